@@ -1,0 +1,20 @@
+"""Hospitals train an ICD-10 coder together, and the server sees only sums."""
+
+from typing import TYPE_CHECKING, Any
+
+from fedicd.errors import FedicdError, InputError, SecureSumError
+from fedicd.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from fedicd.learning.coder import Coder
+
+__all__ = ["Coder", "FedicdError", "InputError", "SecureSumError", "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    # Coder brings torch, which the server and most commands never need.
+    if name == "Coder":
+        from fedicd.learning.coder import Coder
+
+        return Coder
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,65 @@
+"""The entry point: the list of commands, and how errors and signals end one."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fedicd.cli import coding, running
+from fedicd.cli.terminal import new_app, say, warn
+from fedicd.errors import FedicdError
+from fedicd.version import VERSION
+
+_TRACEBACK = "FEDICD_TRACEBACK"
+
+app = new_app("Hospitals train an ICD-10 coder together, and the server sees only sums.")
+for command in (running.demo, running.simulate, coding.predict, coding.evaluate):
+    app.command()(command)
+
+data = new_app("Notes.")
+data.command()(running.sample)
+app.add_typer(data, name="data")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"fedicd {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+    traceback: Annotated[
+        bool, typer.Option("--traceback", help="Show an error's traceback.")
+    ] = False,
+) -> None:
+    if traceback:
+        os.environ[_TRACEBACK] = "1"
+
+
+def main() -> None:
+    # Ending as Ctrl-C does runs the clean-up that stops NVFlare's processes.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="fedicd")
+    except Exception as error:
+        if os.environ.get(_TRACEBACK):
+            raise
+        warn(f"Error: {_explain(error)}")
+        sys.exit(error.exit_status if isinstance(error, FedicdError) else 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, FedicdError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror}. Check the path, its permissions and the free space."
+    return f"unexpected {type(error).__name__}: {error}. `fedicd --traceback ...` shows where."

@@ -1,0 +1,128 @@
+"""`demo` and `simulate`: a whole federation on this machine."""
+
+import itertools
+import json
+import shutil
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedicd.cli.terminal import (
+    JobChoice,
+    Overrides,
+    PolicyChoice,
+    SiteFiles,
+    named_paths,
+    progress,
+    say,
+    table,
+)
+from fedicd.errors import InputError
+
+
+class Engine(StrEnum):
+    provisioned = "provisioned"
+    simulator = "simulator"
+    inprocess = "inprocess"
+
+
+def simulate(
+    job: JobChoice,
+    site: SiteFiles,
+    out: Annotated[Path, typer.Option(help="A new folder for the model, metrics and report.")],
+    policy: PolicyChoice = "standard",
+    overrides: Overrides = None,
+    engine: Annotated[
+        Engine, typer.Option(help="Real kits on loopback, NVFlare's simulator, or no network.")
+    ] = Engine.provisioned,
+    cache: Annotated[
+        Path | None, typer.Option(help="For encoder states. [default: ~/.cache/fedicd/states]")
+    ] = None,
+) -> None:
+    """Run a job with one site for each file of notes."""
+    from fedicd.ops.simulate import simulate as run
+
+    notes = named_paths("--site", site)
+    run(
+        job,
+        notes,
+        out,
+        policy=policy,
+        overrides=overrides or (),
+        engine=engine,
+        cache=cache,
+        announce=progress(),
+    )
+    summarise(out)
+
+
+def summarise(out: Path) -> None:
+    metrics = json.loads((out / "metrics.json").read_text("utf-8"))
+    if split := metrics.get("final_split"):
+        scores, best = metrics[split], metrics["best_round"]
+        say(
+            f"\nPooled {split} scores{f' of round {best}' if best else ''}: "
+            f"micro-F1 {scores['micro_f1']:.3f}, macro-F1 {scores['macro_f1']:.3f}, "
+            f"MAP {scores['map']:.3f}"
+        )
+    if "preflight" in metrics and not metrics["preflight"]["ready"]:
+        raise InputError("\n".join([*metrics["warnings"], f"Report: {out / 'report.html'}"]))
+    for warning in metrics["warnings"]:
+        say(f"Warning: {warning}")
+    say(f"Report: {out / 'report.html'}")
+    if (out / "model").is_dir():
+        say(f"Model:  {out / 'model'}")
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(help="A new folder. [default: runs/demo]")] = None,
+) -> None:
+    """Train on synthetic notes of three hospitals, over real NVFlare, and code one note."""
+    from fedicd.ops.demo import EXAMPLE_NOTE, TITLES_FILE, write_synthetic_notes
+    from fedicd.ops.simulate import simulate as run
+
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    out = out or next(Path("runs", name) for name in names if not Path("runs", name).exists())
+    say(
+        "These notes are synthetic. The scores show that fedicd works, not how well it would code yours."
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        notes = write_synthetic_notes(Path(scratch))
+        # Without an encoder there is nothing to download, so the demo also runs offline.
+        overrides = [
+            "encoder=none",
+            "rounds=6",
+            f"labels.descriptions={Path(scratch, TITLES_FILE)}",
+        ]
+        run("icd-head", notes, out, overrides=overrides, announce=progress())
+        shutil.copytree(scratch, out / "notes")
+    summarise(out)
+
+    from fedicd.learning.coder import Coder
+
+    say(f"\n{EXAMPLE_NOTE}\n")
+    table(
+        ["Code", "Score", "Title", "Evidence"],
+        [
+            [
+                s.code,
+                f"{s.score:.2f}",
+                s.description,
+                ", ".join(EXAMPLE_NOTE[e.start : e.end] for e in s.evidence),
+            ]
+            for s in Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0]
+        ],
+    )
+
+
+def sample(out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
+    """Write the demo's synthetic notes, for trying a deployment without patient data."""
+    from fedicd.files import atomic_folder
+    from fedicd.ops.demo import write_synthetic_notes
+
+    with atomic_folder(out) as draft:
+        names = [path.name for path in write_synthetic_notes(draft).values()]
+    say(f"Wrote synthetic notes to {out}: {', '.join(names)}")

@@ -1,0 +1,1 @@
+"""Notes: reading them, and splitting them by patient."""

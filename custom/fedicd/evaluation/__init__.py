@@ -1,0 +1,1 @@
+"""Counts that add across sites, and the scores that come from them."""

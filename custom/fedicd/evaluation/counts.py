@@ -1,0 +1,113 @@
+"""Counts that add across sites, so that pooled scores are those of the concatenated notes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+THRESHOLDS = np.arange(1, 100) / 100
+CUTOFFS = (5, 8, 15)
+# Sums of fractions travel as whole multiples of 1 / UNIT.
+UNIT = 2**24
+# One absurd logit must not overflow the pooled loss.
+_LARGEST_LOGIT = 100.0
+
+_TOTALS = (
+    "notes",
+    "patients",
+    "coded_notes",
+    "gold",
+    "gold_outside",
+    "pairs",
+    "loss",
+    "average_precision",
+    *(f"hits_at_{cutoff}" for cutoff in CUTOFFS),
+)
+GRID_SIZE = len(_TOTALS) + 2 * len(THRESHOLDS)
+
+TRUE, FALSE, MISSED, PATIENTS = range(4)
+CodeCounts = Counter[tuple[str, int]]
+
+
+def rank(logits: NDArray[np.floating]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """The positions of the logits from best to worst, and their probabilities in that order."""
+    order = np.argsort(-logits, kind="stable")
+    return order, 1 / (1 + np.exp(-logits[order].astype(np.float64).clip(-_LARGEST_LOGIT)))
+
+
+@dataclass(frozen=True, repr=False)
+class ScoredNote:
+    subject: str
+    gold: frozenset[str]
+    codes: Sequence[str]
+    """Best first."""
+    probabilities: NDArray[np.float64]
+    hits: NDArray[np.bool_]
+    loss: float
+
+    @classmethod
+    def of(
+        cls, subject: str, gold: frozenset[str], codes: Sequence[str], logits: NDArray[np.floating]
+    ) -> Self:
+        order, probabilities = rank(logits)
+        ranked = [codes[position] for position in order]
+        hits = np.array([code in gold for code in ranked], bool)
+        bounded = logits[order].astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        loss = float(np.logaddexp(0, np.where(hits, -bounded, bounded)).sum())
+        return cls(subject, gold, ranked, probabilities, hits, loss)
+
+
+@dataclass(frozen=True)
+class GridCounts:
+    """Totals over all codes, and true and false suggestions at each threshold."""
+
+    vector: NDArray[np.int64]
+
+    def __getitem__(self, name: str) -> int:
+        return int(self.vector[_TOTALS.index(name)])
+
+    @property
+    def true_and_false(self) -> NDArray[np.int64]:
+        return self.vector[len(_TOTALS) : GRID_SIZE].reshape(2, -1)
+
+
+def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridCounts:
+    labels = frozenset(label_set)
+    totals: Counter[str] = Counter()
+    subjects = set()
+    grid = np.zeros((2, len(THRESHOLDS)), np.int64)
+    for note in notes:
+        subjects.add(note.subject)
+        ranks = np.flatnonzero(note.hits) + 1
+        precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / max(len(note.gold), 1)
+        totals.update(
+            notes=1,
+            coded_notes=int(bool(note.gold)),
+            gold=len(note.gold),
+            gold_outside=len(note.gold - labels),
+            pairs=len(note.codes),
+            loss=round(note.loss * UNIT),
+            average_precision=round(precision * UNIT),
+            **{f"hits_at_{cutoff}": int((ranks <= cutoff).sum()) for cutoff in CUTOFFS},
+        )
+        suggested = np.searchsorted(-note.probabilities, -THRESHOLDS, side="right")
+        true = np.searchsorted(ranks, suggested, side="right")
+        grid += [true, suggested - true]
+    totals["patients"] = len(subjects)
+    return GridCounts(np.concatenate([[totals[name] for name in _TOTALS], grid.reshape(-1)]))
+
+
+def count_codes(notes: Iterable[ScoredNote], threshold: float) -> CodeCounts:
+    """Every gold code counts, also one that the model could never suggest."""
+    counts: CodeCounts = Counter()
+    holders = set()
+    for note in notes:
+        suggested = set(note.codes[: int((note.probabilities >= threshold).sum())])
+        counts.update((code, TRUE if code in note.gold else FALSE) for code in suggested)
+        counts.update((code, MISSED) for code in note.gold - suggested)
+        holders.update((code, note.subject) for code in note.gold)
+    counts.update((code, PATIENTS) for code, _ in holders)
+    return counts

@@ -1,0 +1,1 @@
+"""What the server does in a job, and what a site does in a task."""

@@ -1,0 +1,116 @@
+"""A site's state folder, which lies outside the NVFlare workspace and which no job can name."""
+
+import traceback
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedicd.corpus.splits import Splitter
+from fedicd.documents import Document, Number, Whole, read_document
+from fedicd.errors import InputError
+from fedicd.learning.cache import StateCache
+from fedicd.learning.checkpoint import EncoderStore
+from fedicd.privacy.audit import AuditLog
+from fedicd.privacy.policy import Policy
+from fedicd.settings import Name, SiteName, SplitShares
+
+SPLIT_KEY_BYTES = 32
+
+
+class SiteConfig(Document):
+    format: Literal[1] = 1
+    datasets: dict[Name, Path]
+    split: SplitShares
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    threads: Whole | None = Field(None, ge=1)
+    cache_gb: Number = Field(20, ge=0)
+    cache_folder: Path | None = None
+
+
+class Peers(Document):
+    """The members of a federation, each by the fingerprint of its key."""
+
+    format: Literal[1] = 1
+    sites: dict[SiteName, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / "site.yaml"
+
+    @property
+    def policy_file(self) -> Path:
+        return self.folder / "policy.yaml"
+
+    @property
+    def peers_file(self) -> Path:
+        return self.folder / "peers.yaml"
+
+    @property
+    def split_key_file(self) -> Path:
+        return self.folder / "split.key"
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "site.log"
+
+    @property
+    def results(self) -> Path:
+        return self.folder / "results"
+
+    @property
+    def audit(self) -> AuditLog:
+        return AuditLog(self.folder / "audit.jsonl")
+
+    @property
+    def encoders(self) -> EncoderStore:
+        return EncoderStore(self.folder / "encoders")
+
+    def config(self) -> SiteConfig:
+        return read_document(SiteConfig, self.config_file)
+
+    def policy(self) -> Policy:
+        return read_document(Policy, self.policy_file)
+
+    def peers(self) -> Peers:
+        if not self.peers_file.exists():
+            raise InputError("No peers are pinned. Run `fedicd site peers` with the members file.")
+        return read_document(Peers, self.peers_file)
+
+    def cache_folder(self) -> Path:
+        return self.config().cache_folder or self.folder / "cache"
+
+    def cache(self) -> StateCache:
+        return StateCache(self.cache_folder(), int(self.config().cache_gb * 1e9))
+
+    def splitter(self) -> Splitter:
+        key = self.split_key_file.read_bytes() if self.split_key_file.is_file() else b""
+        if len(key) != SPLIT_KEY_BYTES:
+            raise InputError(
+                f"{self.split_key_file} is missing or damaged. Restore it from a backup: "
+                "a new key would move patients between the splits."
+            )
+        shares = self.config().split
+        return Splitter(key, shares.validation, shares.test)
+
+    def log(self, text: str, error: BaseException | None = None) -> None:
+        """Not Python's logging: NVFlare routes that to the workspace, which a server can read."""
+        if error is not None:
+            text += "\n" + "".join(traceback.format_exception(error)).rstrip()
+        self.log_file.touch(mode=0o600)
+        with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%SZ} {text}\n")
+
+    def new_result(self, name: str) -> Path:
+        """A job picks the name but never the folder, so it cannot replace an earlier result."""
+        return self.results / name / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+
+    def newest_model(self, name: str) -> Path | None:
+        return max((self.results / name).glob("[0-9]*/model"), default=None)

@@ -1,0 +1,60 @@
+"""A job's settings and the files that come with them, as the server reads them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from fedicd.documents import read_document
+from fedicd.federation.tasks import Start
+from fedicd.icd.catalogue import read_label_list, read_titles
+from fedicd.learning.bundle import read_bundle_files
+from fedicd.privacy.wire import cut
+from fedicd.settings import Settings
+
+# Not arguments in NVFlare's own configuration, where `{$NAME}` would expand to a variable of the
+# server or the site, and where a nested `path` would build a class.
+SETTINGS_FILE = "settings.yaml"
+MODEL_FOLDER = "model"
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    settings: Settings
+    label_list: list[str] | None = None
+    titles: dict[str, str] = field(default_factory=dict)
+    model_files: dict[str, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """From a job's `app/config` folder. Names in the settings cannot lead out of it."""
+        settings = read_document(Settings, folder / SETTINGS_FILE)
+        labels, model = settings.labels, folder / MODEL_FOLDER
+        return cls(
+            settings,
+            read_label_list(folder / labels.list) if labels.list else None,
+            read_titles(folder / labels.descriptions) if labels.descriptions else {},
+            read_bundle_files(model) if model.is_dir() else {},
+        )
+
+    def start(self, sites: list[str]) -> Start:
+        return Start(
+            sites=sorted(sites),
+            settings=self.settings.model_dump(mode="json"),
+            label_list=self.label_list,
+            titles=self.titles,
+            arrays=cut(pack_files(self.model_files)) if self.model_files else [],
+        )
+
+
+def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:
+    arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+    return np.frombuffer(save(arrays), np.uint8)
+
+
+def unpack_files(packed: NDArray[np.uint8]) -> dict[str, bytes]:
+    return {name: array.tobytes() for name, array in load(packed.tobytes()).items()}

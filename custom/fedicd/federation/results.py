@@ -1,0 +1,84 @@
+"""What a finished job leaves: metrics, a report, and the bundle with its model card."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from fedicd.federation.admission import Admitted
+from fedicd.files import atomic_folder, write_file
+from fedicd.icd.catalogue import Catalogue
+from fedicd.learning.bundle import ENCODER, Bundle
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.privacy.floor import MERGED
+from fedicd.privacy.replies import FinalScores
+from fedicd.version import VERSION
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("fedicd.federation"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def final_section(final: FinalScores) -> dict[str, Any]:
+    rows = [asdict(row) | {"f1": round(row.f1, 4)} for row in final.rows]
+    return {"final_split": final.split, final.split: final.scores, "codes": rows}
+
+
+def write_report(folder: Path, metrics: Mapping[str, Any], catalogue: Catalogue) -> None:
+    write_file(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
+    page = _TEMPLATES.get_template("report.html")
+    write_file(
+        folder / "report.html", page.render(m=metrics, title=catalogue.describe, merged=MERGED)
+    )
+
+
+def write_model(
+    folder: Path,
+    bundle: Bundle,
+    checkpoint: Checkpoint | None,
+    metrics: Mapping[str, Any],
+    *,
+    share_disk: bool = False,
+) -> None:
+    card = _TEMPLATES.get_template("model-card.md").render(m=metrics, bundle=bundle)
+    bundle.write(folder / "model", card)
+    if checkpoint is not None:
+        checkpoint.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
+
+
+def keep_site_result(
+    folder: Path,
+    job: Admitted,
+    bundle: Bundle,
+    own: FinalScores,
+    pooled: FinalScores,
+    masking_seconds: float,
+) -> None:
+    """The site's own scores, which never leave it, and its copy of a model that it trained."""
+    shared = {
+        "format": 1,
+        "fedicd": VERSION,
+        "settings": job.settings.model_dump(mode="json"),
+        "sites": job.start.sites,
+        "warnings": [],
+    }
+    local = {
+        "local": True,
+        "notes": {split: len(notes) for split, notes in job.splits.items()},
+        "pooled": pooled.scores,
+        "seconds": {"masking": round(masking_seconds, 3)},
+    }
+    with atomic_folder(folder, private=True) as draft:
+        write_report(draft, shared | local | final_section(own), bundle.catalogue)
+        if job.bundle is None:
+            write_model(
+                draft, bundle, job.checkpoint, shared | final_section(pooled), share_disk=True
+            )

@@ -1,0 +1,106 @@
+"""Reading users' text files, and writing files and folders whole or not at all."""
+
+import codecs
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from fedicd.errors import InputError
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines of a UTF-8 file, or of a UTF-16 one that starts with a byte order mark."""
+    try:
+        with path.open("rb") as raw:
+            wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        # Escaping keeps a bad byte on its own line, so that the error can name the line.
+        with path.open(
+            encoding="utf-16" if wide else "utf-8-sig", errors="surrogateescape"
+        ) as file:
+            for number, line in enumerate(file, 1):
+                if not is_unicode(line) or "\0" in line:
+                    raise InputError(
+                        f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
+                    )
+                yield number, line.rstrip("\n")
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give a file that you can read.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: damaged UTF-16 text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    return "".join(f"{line}\n" for _, line in read_lines(path))
+
+
+def is_unicode(text: str) -> bool:
+    """False for text with a lone surrogate, which no tokenizer or UTF-8 file accepts."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
+
+
+@contextmanager
+def atomic_file(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is complete and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_of(path)
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes | str, *, private: bool = False) -> None:
+    with atomic_file(path, private=private) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_vacant(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(
+            f"{path} already exists and is not an empty folder. Nothing was changed. "
+            "Choose another folder, or move this one away."
+        )
+
+
+@contextmanager
+def atomic_folder(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """A folder that appears at `path` only once it is complete, and never over other files."""
+    require_vacant(path)
+    target = path.resolve()
+    draft = _draft_of(target)
+    try:
+        draft.mkdir(mode=0o700 if private else 0o777, parents=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {path}: {error.strerror}. Choose another folder."
+        ) from None
+    try:
+        yield draft
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    try:
+        draft.rename(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot move the result to {path}: {error.strerror}. It is whole in {draft}."
+        ) from None

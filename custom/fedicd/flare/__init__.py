@@ -1,0 +1,1 @@
+"""Thin adapters between NVFlare and the federation."""

@@ -1,0 +1,66 @@
+"""The release filter. It belongs in the site's own `privacy.json`, where no job can remove it."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nvflare.apis.filter import Filter
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.shareable import Shareable
+
+from fedicd.errors import FedicdError
+from fedicd.federation.home import Home
+from fedicd.flare.kit import Kit
+from fedicd.privacy.gate import Gate
+from fedicd.privacy.replies import Refusal
+
+if TYPE_CHECKING:
+    from fedicd.federation.site import Site
+
+
+def kit_of(fl_ctx: FLContext) -> Kit:
+    return Kit(Path(fl_ctx.get_engine().get_workspace().get_root_dir()))
+
+
+def audited_refusal(rule: str, kit: Kit, job: str) -> Shareable:
+    """For a site that is not whole enough to have a gate of its own."""
+    with contextlib.suppress(FedicdError):
+        return Shareable(Gate(1, kit.home().audit, job).refuse(rule))
+    return Shareable(Refusal(rule=rule).pack())
+
+
+class ReleaseFilter(Filter):
+    """Owns the site's protocol state, and rebuilds from it the only replies that it passes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._site: Site | None = None
+
+    def site(self, fl_ctx: FLContext) -> "Site | None":
+        """None when the site's policy, pins or keys are missing."""
+        if self._site is None:
+            home = None
+            try:
+                home = self._home(fl_ctx)
+                self._site = self._open(home, fl_ctx)
+            except FedicdError as error:
+                with contextlib.suppress(OSError):
+                    if home is not None:
+                        home.log(f"start: refused by not_configured. {error}")
+        return self._site
+
+    def _home(self, fl_ctx: FLContext) -> Home:
+        return kit_of(fl_ctx).home()
+
+    def _open(self, home: Home, fl_ctx: FLContext) -> "Site":
+        # Importing torch takes seconds, and NVFlare builds filters while it times the job's start.
+        from fedicd.federation.site import Site
+
+        kit = kit_of(fl_ctx)
+        return Site(home, kit.identity(), kit.root(), fl_ctx.get_job_id())
+
+    def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
+        site = self.site(fl_ctx)
+        if site is None:
+            return audited_refusal("not_configured", kit_of(fl_ctx), fl_ctx.get_job_id())
+        return Shareable(site.gate.release(shareable))

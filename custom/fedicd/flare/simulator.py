@@ -1,0 +1,55 @@
+"""What stands in for certificates and the site's filter in NVFlare's simulator, which has neither."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.fl_context import FLContext
+
+from fedicd.errors import InputError
+from fedicd.federation.home import Home
+from fedicd.files import write_file
+from fedicd.flare.kit import read_certificate, read_identity
+from fedicd.flare.release import ReleaseFilter, kit_of
+from fedicd.secagg.identity import Identity
+
+if TYPE_CHECKING:
+    from fedicd.federation.site import Site
+
+
+def in_simulator(fl_ctx: FLContext) -> bool:
+    """No job can bring this about: NVFlare's own runner sets the flag, and a real site has a key."""
+    simulated = fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True
+    return simulated and not any(kit_of(fl_ctx).startup.glob("*.key"))
+
+
+def _files(home: Home) -> tuple[Path, Path, Path]:
+    folder = home.folder / "simulator"
+    return folder / "site.crt", folder / "site.key", folder / "root.pem"
+
+
+def write_stand_in(home: Home, identity: Identity, root: x509.Certificate) -> None:
+    certificate_file, key_file, root_file = _files(home)
+    key = identity.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    write_file(key_file, key, private=True)
+    write_file(certificate_file, identity.certificate.public_bytes(Encoding.PEM))
+    write_file(root_file, root.public_bytes(Encoding.PEM))
+
+
+class SimulatorFilter(ReleaseFilter):
+    """The executor applies it itself, because the simulator runs site filters on the server."""
+
+    def _home(self, fl_ctx: FLContext) -> Home:
+        folder = kit_of(fl_ctx).pointer().simulator_sites.get(fl_ctx.get_identity_name())
+        if folder is None:
+            raise InputError("This site is not installed. Run `fedicd site install simulator`.")
+        return Home(folder)
+
+    def _open(self, home: Home, fl_ctx: FLContext) -> "Site":
+        from fedicd.federation.site import Site
+
+        certificate, key, root = _files(home)
+        identity = read_identity(certificate, key)
+        return Site(home, identity, read_certificate(root), fl_ctx.get_job_id())

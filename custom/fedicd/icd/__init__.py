@@ -1,0 +1,1 @@
+"""ICD-10 codes: their spelling, hierarchy, titles and label sets."""

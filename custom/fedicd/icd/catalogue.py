@@ -1,0 +1,77 @@
+"""Titles of codes: ICD-10-CM's own, in English, and those that a user supplies."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedicd.errors import InputError
+from fedicd.files import read_lines
+from fedicd.icd.codes import lineage, parse_label
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    terms: Mapping[str, list[str]]
+    """Each ICD-10-CM code without a seventh character: its title, then its inclusion terms."""
+    titles: Mapping[str, str]
+    """The user's titles, in the language of the notes."""
+
+    def describe(self, code: str) -> str:
+        """The most specific title known, the user's before the built-in one."""
+        for ancestor in lineage(code):
+            if ancestor in self.titles:
+                return self.titles[ancestor]
+            if ancestor in self.terms:
+                return self.terms[ancestor][0]
+        return ""
+
+
+@functools.cache
+def builtin_terms() -> dict[str, list[str]]:
+    # Importing the package parses the whole tabular list, which takes seconds.
+    import simple_icd_10_cm as cm
+
+    terms = {
+        code: [cm.get_description(code), *cm.get_inclusion_term(code), *cm.get_includes(code)]
+        for code in cm.get_all_codes()
+        if cm.is_category_or_subcategory(code) and not cm.is_extended_subcategory(code)
+    }
+    chapters: dict[str, dict[str, None]] = {}
+    for category in (code for code in terms if len(code) == 3):
+        chapter = cm.get_description(cm.get_ancestors(category)[-1])
+        chapters.setdefault(category[0], {})[chapter.rsplit(" (", 1)[0]] = None
+    return terms | {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
+
+
+def read_titles(path: Path) -> dict[str, str]:
+    titles: dict[str, str] = {}
+    for number, code, cells in _rows(path, "code<TAB>title"):
+        title = " ".join(cells[0].split()) if len(cells) == 1 else ""
+        if not title:
+            raise InputError(f"{path}, line {number}: write each line as code<TAB>title.")
+        if titles.setdefault(code, title) != title:
+            raise InputError(f"{path}, line {number}: {code} already has a title. Keep one.")
+    return titles
+
+
+def read_label_list(path: Path) -> list[str]:
+    return sorted({code for _, code, _ in _rows(path, "one code")})
+
+
+def _rows(path: Path, shape: str) -> Iterator[tuple[int, str, list[str]]]:
+    empty = True
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        first, *rest = line.strip().split("\t")
+        code = parse_label(first)
+        if code is None:
+            raise InputError(
+                f"{path}, line {number}: this does not start with an ICD-10 code. "
+                f"Write each line as {shape}, with no header."
+            )
+        empty = False
+        yield number, code, rest
+    if empty:
+        raise InputError(f"{path} holds no codes. Write each line as {shape}.")

@@ -1,0 +1,1 @@
+"""Encoders, heads, local training and the model bundle."""

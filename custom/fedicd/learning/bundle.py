@@ -1,0 +1,113 @@
+"""The model bundle: one folder with everything that prediction needs. Reading it needs no torch."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from fedicd.digest import digest
+from fedicd.documents import Document, validate
+from fedicd.errors import InputError
+from fedicd.files import write_file
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.cache import Arrays
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.settings import Settings
+
+MANIFEST, TENSORS, CATALOGUE, ENCODER = (
+    "bundle.json",
+    "head.safetensors",
+    "catalogue.json",
+    "encoder",
+)
+_REMEDY = "Copy or download the `model` folder of the run again."
+
+
+class _Manifest(Document):
+    format: Literal[1]
+    threshold: float = Field(gt=0, lt=1)
+    settings: Settings
+    encoder_digest: str | None
+    digests: dict[str, str]
+    labels: LabelSet
+
+
+@dataclass(frozen=True, repr=False)
+class Bundle:
+    settings: Settings
+    labels: LabelSet
+    catalogue: Catalogue
+    """As it was in training, so that a later ICD-10-CM release cannot change the predictions."""
+    tensors: Arrays
+    threshold: float
+    encoder_digest: str | None
+
+    def to_files(self) -> dict[str, bytes]:
+        """Every file but the encoder's."""
+        files = {
+            TENSORS: save(self.tensors),
+            CATALOGUE: json.dumps(
+                vars(self.catalogue), ensure_ascii=False, sort_keys=True
+            ).encode(),
+        }
+        manifest = _Manifest(
+            format=1,
+            threshold=self.threshold,
+            settings=self.settings,
+            encoder_digest=self.encoder_digest,
+            digests={name: digest(content).hex() for name, content in files.items()},
+            labels=self.labels,
+        )
+        return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], source: str) -> Self:
+        try:
+            manifest = validate(_Manifest, json.loads(files[MANIFEST]), f"{source}/{MANIFEST}")
+            for name in (TENSORS, CATALOGUE):
+                if digest(files[name]).hex() != manifest.digests[name]:
+                    raise InputError(f"{source}/{name} is damaged. {_REMEDY}")
+            catalogue: Any = json.loads(files[CATALOGUE])
+            return cls(
+                manifest.settings,
+                manifest.labels,
+                Catalogue(**catalogue),
+                load(files[TENSORS]),
+                manifest.threshold,
+                manifest.encoder_digest,
+            )
+        except (KeyError, ValueError, TypeError, SafetensorError):
+            raise InputError(f"The model in {source} is damaged. {_REMEDY}") from None
+
+    def write(self, folder: Path, card: str) -> None:
+        for name, content in (self.to_files() | {"README.md": card.encode()}).items():
+            write_file(folder / name, content)
+
+    def own_encoder(self, folder: Path) -> Checkpoint | None:
+        if self.encoder_digest is None:
+            return None
+        checkpoint = Checkpoint(folder / ENCODER)
+        if checkpoint.digest != self.encoder_digest:
+            raise InputError(f"{checkpoint.folder} is not this model's encoder. {_REMEDY}")
+        return checkpoint
+
+
+def find_bundle(path: Path) -> Path:
+    """The bundle at `path`, which may also be the run that holds it."""
+    for folder in (path, path / "model"):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a run's `model` folder.")
+
+
+def read_bundle_files(folder: Path) -> dict[str, bytes]:
+    try:
+        return {name: (folder / name).read_bytes() for name in (MANIFEST, TENSORS, CATALOGUE)}
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}. {_REMEDY}") from None

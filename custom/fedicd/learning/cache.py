@@ -1,0 +1,56 @@
+"""A bounded disk cache of arrays that are costly to compute."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from fedicd.digest import digest
+from fedicd.files import write_file
+
+Arrays = dict[str, NDArray[Any]]
+
+_FORMAT = "states 1"
+_CHECKSUM_BYTES = 32
+
+
+class StateCache:
+    """Entries are derived from notes, so the folder is as sensitive as the notes themselves.
+
+    A full cache keeps what it has. Training reads every note in turn, so evicting the oldest
+    entry would evict each one just before it is needed again.
+    """
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = folder
+        self._room = limit_bytes - sum(path.stat().st_size for path in folder.glob("*/*.states"))
+        self.has_room = self._room > 0
+
+    def fetch(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:
+        name = digest(_FORMAT, key).hex()
+        path = self._folder / name[:2] / f"{name}.states"
+        with contextlib.suppress(OSError, SafetensorError):
+            stored = path.read_bytes()
+            content = stored[_CHECKSUM_BYTES:]
+            if digest(content) == stored[:_CHECKSUM_BYTES]:
+                return load(content)
+        arrays = compute()
+        content = save(arrays)
+        self.has_room = _CHECKSUM_BYTES + len(content) <= self._room
+        if self.has_room:
+            # A full disk makes the job slower, and must not stop it.
+            with contextlib.suppress(OSError):
+                write_file(path, digest(content) + content, private=True)
+                self._room -= _CHECKSUM_BYTES + len(content)
+        return arrays
+
+    def fetch_once(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:
+        """For an entry that processes sharing the cache all want at the same moment."""
+        with FileLock(self._folder / "lock"):
+            return self.fetch(key, compute)

@@ -1,0 +1,138 @@
+"""An encoder's files: finding, checking and fingerprinting them, without loading torch."""
+
+import contextlib
+import functools
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedicd.digest import digest_all
+from fedicd.documents import read_mapping
+from fedicd.errors import InputError
+
+FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
+WEIGHTS = "model.safetensors"
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+# Everything that is ever read from a checkpoint besides its weights: no code and no pickle.
+DESCRIPTION_FILES = (
+    "config.json",
+    *VOCABULARIES,
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+)
+_BLOCK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    def __post_init__(self) -> None:
+        if not (self.folder / "config.json").is_file():
+            raise InputError(
+                f"{self.folder} is not an encoder: it has no config.json. "
+                "Give a Hugging Face model's name or folder."
+            )
+        family = read_mapping(self.folder / "config.json").get("model_type")
+        if family not in FAMILIES:
+            raise InputError(
+                f"{self.folder} is a {family!r} model. Use an encoder of one of these families: "
+                f"{', '.join(FAMILIES)}."
+            )
+        if not (self.folder / WEIGHTS).is_file():
+            raise InputError(
+                f"{self.folder} has no {WEIGHTS}, the only weights that fedicd loads. "
+                "Convert an older checkpoint with `fedicd encoder import`."
+            )
+        if not any((self.folder / name).is_file() for name in VOCABULARIES):
+            raise InputError(
+                f"{self.folder} has no tokenizer. Add its {' or '.join(VOCABULARIES)}."
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        paths = (self.folder / name for name in (*DESCRIPTION_FILES, WEIGHTS))
+        return [path for path in paths if path.is_file()]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Covers the tokenizer and every tensor, but not how a library laid the tensors out."""
+        try:
+            return digest_all(self._contents()).hex()
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"{self.folder / WEIGHTS} is damaged. Download or copy the encoder again."
+            ) from None
+
+    def _contents(self) -> Iterator[bytes | str]:
+        for path in self.files[:-1]:
+            yield from (path.name, path.read_bytes())
+        size = (self.folder / WEIGHTS).stat().st_size
+        with (self.folder / WEIGHTS).open("rb") as file:
+            header_size = min(int.from_bytes(file.read(8), "little"), size)
+            header = json.loads(file.read(header_size))
+            header.pop("__metadata__", None)
+            for name, tensor in sorted(header.items()):
+                start, end = (8 + header_size + offset for offset in tensor["data_offsets"])
+                if end > size:
+                    raise ValueError("the file ends inside a tensor")
+                yield json.dumps([name, tensor["dtype"], tensor["shape"]])
+                file.seek(start)
+                for position in range(start, end, _BLOCK):
+                    yield file.read(min(_BLOCK, end - position))
+
+    def copy_to(self, folder: Path, *, share_disk: bool = False) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in self.files:
+            if share_disk:
+                with contextlib.suppress(OSError):
+                    (folder / path.name).hardlink_to(path.resolve())
+                    continue
+            shutil.copyfile(path, folder / path.name)
+
+
+@dataclass(frozen=True)
+class EncoderStore:
+    """The encoders that a site or the server has imported, by the names that jobs use."""
+
+    folder: Path
+
+    def path(self, name: str) -> Path:
+        return self.folder / name.replace("/", "--")
+
+    def names(self) -> list[str]:
+        return sorted(path.name.replace("--", "/", 1) for path in self.folder.glob("[!.]*"))
+
+    def has(self, name: str) -> bool:
+        return self.path(name).is_dir()
+
+    def open(self, name: str) -> Checkpoint:
+        return Checkpoint(self.path(name) if self.has(name) else download(name))
+
+
+def download(name: str, files: tuple[str, ...] = (*DESCRIPTION_FILES, WEIGHTS)) -> Path:
+    """The folder of a Hugging Face model: from the hub, or from its local cache when offline."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(files)))
+    # The hub's client raises its own errors, its HTTP library's and the system's.
+    except Exception as error:
+        raise InputError(
+            f"The encoder {name!r} is not a folder here, and Hugging Face did not supply it "
+            f"({type(error).__name__}). Check the name and the connection, or use a local copy."
+        ) from error
+
+
+def find_checkpoint(name_or_folder: str) -> Checkpoint:
+    """For the local user's own arguments. A name from a job must never be tried as a path."""
+    folder = Path(name_or_folder).expanduser()
+    if name_or_folder.startswith(("/", ".", "~")) and not folder.is_dir():
+        raise InputError(f"The encoder folder {folder} does not exist. Check the path.")
+    return Checkpoint(folder.resolve() if folder.is_dir() else download(name_or_folder))

@@ -1,0 +1,87 @@
+"""Suggesting codes from a trained bundle."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedicd.corpus.notes import Note
+from fedicd.errors import InputError
+from fedicd.evaluation.counts import count_codes, count_grid, rank
+from fedicd.evaluation.scores import Scores, code_rows, final_scores, rounded
+from fedicd.files import is_unicode
+from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
+from fedicd.learning.encoder import choose_device
+from fedicd.learning.model import Model, open_encoder
+from fedicd.learning.training import logits_of
+
+DEFAULT_TOP = 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Characters of the text as given: `text[start:end]`."""
+
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    code: str
+    score: float
+    suggested: bool
+    """Whether the score reaches the threshold that was chosen on the validation patients."""
+    description: str
+    evidence: list[Evidence]
+
+
+class Coder:
+    """Suggests codes for a person to check. It works offline, from the bundle alone."""
+
+    def __init__(self, model: Model, threshold: float) -> None:
+        self._model = model
+        self.threshold = threshold
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "auto") -> Self:
+        folder = find_bundle(Path(path))
+        bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
+        chosen = choose_device(device)
+        encoder = open_encoder(bundle.own_encoder(folder), bundle.settings, chosen)
+        return cls(Model.from_bundle(bundle, encoder, chosen), bundle.threshold)
+
+    def predict(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[list[Suggestion]]:
+        """For each text, best first: every suggested code, filled up to `top`."""
+        if isinstance(texts, str):
+            raise InputError("predict takes a list of texts. For one note, pass [text].")
+        if top < 0:
+            raise InputError("`top` is negative. Give 0 for just the suggested codes, or more.")
+        return [self._suggest(text, top) for text in texts]
+
+    def _suggest(self, text: str, top: int) -> list[Suggestion]:
+        if not isinstance(text, str) or not is_unicode(text):
+            raise InputError("A note is not a string of whole characters. Pass each as text.")
+        head = self._model.head
+        example = head.example(text)
+        order, scores = rank(logits_of(head, example))
+        chosen = order[: max(top, int((scores >= self.threshold).sum()))].tolist()
+        return [
+            Suggestion(
+                code := head.codes[example.candidates[row]],
+                round(score, 6),
+                score >= self.threshold,
+                self._model.catalogue.describe(code),
+                [Evidence(*span) for span in spans],
+            )
+            for row, score, spans in zip(
+                chosen, scores.tolist(), head.evidence(example, chosen), strict=False
+            )
+        ]
+
+    def evaluate(self, notes: Iterable[Note]) -> Scores:
+        """Scores on coded notes. Every gold code counts, also those outside the label set."""
+        scored = list(self._model.score(notes))
+        grid = count_grid(scored, self._model.labels.codes)
+        rows = code_rows(count_codes(scored, self.threshold))
+        return {"notes": len(scored), **rounded(final_scores(grid, rows, self.threshold))}

@@ -1,0 +1,67 @@
+"""What every coding head offers to the training loop, the evaluation and the coder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Example:
+    """A note, with the work on it that training does not change already done."""
+
+    text: str
+    candidates: NDArray[np.int32]
+    """The positions in `Head.codes` that get a score for this note."""
+    features: NDArray[Any]
+
+
+class Head(torch.nn.Module, ABC):
+    """Its parameters are what the sites train and the server averages. Its buffers are derived
+    from public input at each site, and travel only in the bundle."""
+
+    codes: list[str]
+    default_learning_rate: float
+
+    @abstractmethod
+    def example(self, text: str) -> Example: ...
+
+    def training_example(self, note: Note) -> Example:
+        return self.example(note.text)
+
+    @abstractmethod
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        """One logit for each candidate of each example."""
+
+    @abstractmethod
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
+        """The words behind each of the `chosen` candidates, strongest first."""
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": learning_rate, "weight_decay": 0.01}]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensor(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.tensor(array, device=self.device).float()
+
+    def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:
+        return np.array([self.codes[index] in gold for index in example.candidates], bool)
+
+
+def uniform_parameter(random: np.random.RandomState, *shape: int) -> torch.nn.Parameter:
+    """numpy freezes RandomState's stream, so every site starts from the same weights."""
+    bound = shape[-1] ** -0.5
+    return torch.nn.Parameter(torch.tensor(random.uniform(-bound, bound, shape)).float())

@@ -1,0 +1,43 @@
+"""The head of Lebeña et al.: dropout and one linear layer over the note's mean state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.encoder import Encoder
+from fedicd.learning.head import Example, Head, Span
+
+_DROPOUT = 0.1
+
+
+class LinearHead(Head):
+    default_learning_rate = 0.02
+
+    def __init__(self, labels: LabelSet, encoder: Encoder) -> None:
+        super().__init__()
+        # No weight is shared between codes, so a code under the floor cannot be scored at all.
+        self.codes = labels.supported
+        self._encoder = encoder
+        self._all = np.arange(len(self.codes), dtype=np.int32)
+        self.weight = torch.nn.Parameter(torch.zeros(len(self.codes), encoder.width))
+        self.bias = torch.nn.Parameter(torch.full((len(self.codes),), -3.0))
+
+    def example(self, text: str) -> Example:
+        return Example(text, self._all, self._encoder.states(text).mean())
+
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        states = np.stack([example.features for example in batch])
+        if dropout is not None:
+            states = states * (dropout.random_sample(states.shape) >= _DROPOUT) / (1 - _DROPOUT)
+        return list(self.tensor(states) @ self.weight.T + self.bias)
+
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
+        words = self._encoder.states(example.text)
+        if not len(words.spans):
+            return [[] for _ in chosen]
+        best = (self.tensor(words.states) @ self.weight[list(chosen)].T).argmax(dim=0)
+        return [[(start, end)] for start, end in words.spans[best.tolist()].tolist()]

@@ -1,0 +1,90 @@
+"""The mention head itself: one small ranker, shared by all codes, over every channel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.encoder import Encoder
+from fedicd.learning.head import Example, Head, Span, uniform_parameter
+from fedicd.learning.mention import features, meaning
+from fedicd.learning.mention.phrases import PhraseTable, SitePhrases
+
+_HIDDEN = 64
+_TRAINING_CANDIDATES = 300
+_SCORED_CANDIDATES = 1000
+
+
+class MentionHead(Head):
+    default_learning_rate = 0.01
+
+    def __init__(
+        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, seed: int
+    ) -> None:
+        super().__init__()
+        self._labels = labels
+        self._featuriser = features.Featuriser(labels, catalogue)
+        self._site_phrases: SitePhrases | None = None
+        self.codes = self._featuriser.families.codes
+        self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+        self.meaning = meaning.MeaningChannel(encoder, labels.supported) if encoder else None
+        width = features.FEATURES + (meaning.FEATURES if encoder else 0)
+        random = np.random.RandomState(seed)
+        self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
+        self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
+        self.output_weight = uniform_parameter(random, _HIDDEN)
+        self.direct_weight = torch.nn.Parameter(torch.zeros(width))
+        self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
+
+    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
+        """This site's part of `phrases`, with the support floor applied."""
+        self._site_phrases = SitePhrases(notes, self._labels, self._featuriser.resembles_title)
+        return self._site_phrases.table
+
+    def example(self, text: str) -> Example:
+        found = self._featuriser.candidates(text, self.phrases, _SCORED_CANDIDATES)
+        return Example(text, found.codes, found.features)
+
+    def training_example(self, note: Note) -> Example:
+        own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
+        found = self._featuriser.candidates(note.text, self.phrases, _TRAINING_CANDIDATES, own)
+        return Example(note.text, found.codes, found.features)
+
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        inputs = self.tensor(np.concatenate([example.features for example in batch]))
+        if self.meaning is not None:
+            rows = [
+                self._featuriser.rows[e.candidates[e.features[:, features.SUPPORTED] > 0]]
+                for e in batch
+            ]
+            extra = inputs.new_zeros(len(inputs), meaning.FEATURES)
+            extra[inputs[:, features.SUPPORTED] > 0] = self.meaning([e.text for e in batch], rows)
+            inputs = torch.cat([inputs, extra], dim=1)
+        hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
+        logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        return list(logits.split([len(example.candidates) for example in batch]))
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        ranker = list(self.parameters(recurse=False))
+        groups = [{"params": ranker, "lr": learning_rate, "weight_decay": 0.1}]
+        if self.meaning is not None:
+            queries = [self.meaning.shifts]
+            groups.append({"params": queries, "lr": learning_rate / 10, "weight_decay": 0.0})
+        return groups
+
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
+        found = self._featuriser.candidates(example.text, self.phrases, _SCORED_CANDIDATES)
+        evidence = [found.evidence(row) for row in chosen]
+        if self.meaning is not None:
+            rows = self._featuriser.rows[found.codes[list(chosen)]]
+            unexplained = [n for n, spans in enumerate(evidence) if not spans and rows[n] >= 0]
+            nearest = self.meaning.spans(example.text, rows[unexplained]).tolist()
+            for n, (start, end) in zip(unexplained, nearest, strict=True):
+                evidence[n] = [(start, end)] if end > start else []
+        return evidence

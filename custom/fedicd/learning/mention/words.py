@@ -1,0 +1,85 @@
+"""Text as a sequence of stems, each with its place in the text as given."""
+
+import functools
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Spanish and English. "no", "sin" and "without" stay, because they separate sibling codes.
+_STOP_WORDS = frozenset(
+    """
+    al ante como con cual cuando de del desde donde durante e el ella en entre era es esta estaba
+    este esto fue fueron ha habia han hasta la las le les lo los mas mediante muy o para pero por
+    que se segun ser sido siendo sobre son su sus tambien tras un una unas uno unos y ya
+    an and are as at be by for from has had have in into is it its nos of on or that the this to
+    was were which with
+    """.split()  # noqa: SIM905
+)
+
+# Spellings that bring Spanish and English medical words together: "nephropathy", "nefropatía".
+_COGNATES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        ("ph", "f"),
+        ("th", "t"),
+        ("rh", "r"),
+        ("y", "i"),
+        ("ch|qu|k", "c"),
+        ("[ae]e(?=.)", "e"),
+        ("tion", "cion"),
+        ("^p(?=[ns])", ""),
+        ("^es(?=[cpt])", "s"),
+        ("mm", "nm"),
+        (r"(.)\1", r"\1"),
+        ("(?<=..)(?:iti|idad|idades)$", "idad"),
+        ("(?<=...)(?:ous|os[oa]s?)$", "os"),
+        ("(?<=...)ical$", "ic"),
+        ("(?<=....)(?:i[aeo]s?|[aeo]s?|um|us|i)$", ""),
+    ]
+]
+
+_TOKEN = re.compile(r"(?P<word>[^\W_](?:[^\W_]|[\u0300-\u036f])*)|[.;:!?](?!\w)|\n")
+_ENDING = re.compile(r"(?:[eao]s|[aoes])$")
+_LONGEST_WORD = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Words:
+    stems: list[str]
+    spellings: list[str]
+    """What is compared, by trigrams, with the words of titles."""
+    spans: NDArray[np.int32]
+    sentences: NDArray[np.int32]
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _forms(word: str) -> tuple[str, str] | None:
+    letters = unicodedata.normalize("NFKD", word.casefold())
+    folded = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    # A capital on its own is a name, as in "hepatitis E".
+    if folded in _STOP_WORDS and not (len(word) == 1 and word.isupper()):
+        return None
+    spelling = folded
+    if len(folded) > 3 and folded.isalpha():
+        for pattern, replacement in _COGNATES:
+            spelling = pattern.sub(replacement, spelling)
+    return (_ENDING.sub("", folded)[:8] if len(folded) > 4 else folded), spelling
+
+
+def split_words(text: str) -> Words:
+    stems, spellings, spans, sentences = [], [], [], []
+    sentence = 0
+    for token in _TOKEN.finditer(text):
+        if token["word"] is None:
+            sentence += 1
+        elif forms := _forms(token["word"][:_LONGEST_WORD]):
+            stems.append(forms[0])
+            spellings.append(forms[1])
+            spans.append(token.span())
+            sentences.append(sentence)
+    return Words(
+        stems, spellings, np.array(spans, np.int32).reshape(-1, 2), np.array(sentences, np.int32)
+    )

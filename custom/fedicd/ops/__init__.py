@@ -1,0 +1,1 @@
+"""Provisioning, setting up sites, and running jobs and local federations."""

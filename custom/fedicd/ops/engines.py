@@ -1,0 +1,127 @@
+"""The three ways in which `simulate` runs a job. Each leaves the result and `server/` in `out`."""
+
+import contextlib
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedicd.errors import FedicdError
+from fedicd.federation.run import RunFolder, run_job
+from fedicd.flare.kit import Kit
+from fedicd.ops.console import Console, gather_result
+from fedicd.ops.jobs import CONFIG
+from fedicd.ops.kits import Federation, ServerAddress, build_kits
+from fedicd.ops.processes import Processes, free_port
+from fedicd.ops.rehearsal import Rehearsal
+from fedicd.secagg.identity import ThrowawayAuthority
+
+Announce = Callable[[str], None]
+
+_ADMIN = "admin@simulation.example"
+_START_SECONDS = 180
+# The sites share this machine's cores, and each sets its own number of torch threads.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+@dataclass(frozen=True)
+class LocalFederation:
+    server: Kit
+    sites: dict[str, Kit]
+    admin: Kit
+    port: int
+
+    @classmethod
+    def provision(cls, rehearsal: Rehearsal, folder: Path) -> "LocalFederation":
+        address = ServerAddress(host="localhost", port=free_port())
+        federation = Federation(
+            name="fedicd-simulation", server=address, sites=list(rehearsal.notes), admins=[_ADMIN]
+        )
+        kits = build_kits(federation, federation.members, folder)
+        sites = {name: kits[name] for name in federation.sites}
+        rehearsal.install_in_kits(kits[address.host], sites)
+        return cls(kits[address.host], sites, kits[_ADMIN], address.port)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Console]:
+        with Processes(_ONE_THREAD) as processes:
+            processes.start_kit(self.server)
+            wait_for_port(self.port, processes)
+            for kit in self.sites.values():
+                processes.start_kit(kit)
+            with Console(self.admin, processes.require_running) as console:
+                console.wait_for_sites(self.sites)
+                yield console
+
+
+def wait_for_port(port: int, processes: Processes) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+            return
+        processes.require_running()
+        if time.monotonic() > deadline:
+            raise FedicdError("NVFlare's server did not start. Read `log.txt` in its kit.")
+        time.sleep(0.2)
+
+
+def provisioned(
+    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
+) -> None:
+    announce(f"Provisioning and starting an NVFlare server and {len(rehearsal.notes)} sites")
+    federation = LocalFederation.provision(rehearsal, scratch / "kits")
+    with federation.running() as console:
+        run = console.follow(console.submit(job), scratch / "download", announce)
+    gather_result(run, scratch / "download", out)
+    # The job store holds the job and its workspace as archives, which the download has unpacked.
+    keep_out = shutil.ignore_patterns("startup", "store", "transfer")
+    shutil.copytree(federation.server.folder, out / "server", ignore=keep_out, dirs_exist_ok=True)
+
+
+def simulator(
+    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
+) -> None:
+    announce(f"Starting NVFlare's simulator with {len(rehearsal.notes)} sites")
+    workspace = scratch / "simulator"
+    rehearsal.install_in_simulator(workspace)
+    command = [sys.executable, "-m", "nvflare.cli", "simulator", str(job), "-w", str(workspace)]
+    # With fewer threads than sites, the simulator starts a new process for every task.
+    command += ["-c", ",".join(rehearsal.notes), "-t", str(len(rehearsal.notes))]
+    run = RunFolder(workspace / "server" / "simulate_job")
+    shown = 0
+    with Processes(_ONE_THREAD) as processes:
+        processes.start("simulator", command, scratch, scratch / "console.log")
+        ended = False
+        while not ended:
+            time.sleep(0.5)
+            ended = bool(processes.ended())
+            for line in run.progress()[shown:]:
+                announce(line)
+                shown += 1
+    run.require_success("NVFlare's simulator ended before the job did. Read its `console.log`.")
+    gather_result(run, workspace / "server", out)
+
+
+def inprocess(
+    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
+) -> None:
+    from fedicd.federation.inprocess import InProcessTransport
+    from fedicd.federation.site import Site
+
+    authority = ThrowawayAuthority()
+    identities = {name: authority.issue(name) for name in rehearsal.notes}
+    rehearsal.create_homes(identities, share_cores=False)
+    sites = {
+        name: Site(rehearsal.home(name), identity, authority.root, "inprocess")
+        for name, identity in identities.items()
+    }
+    run = RunFolder(scratch / "run")
+    run.folder.mkdir()
+    run_job(job / CONFIG, InProcessTransport(sites), rehearsal.server_state, run, announce)
+    gather_result(run, run.folder, out)
+
+
+ENGINES = {"provisioned": provisioned, "simulator": simulator, "inprocess": inprocess}

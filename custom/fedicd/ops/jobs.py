@@ -1,0 +1,80 @@
+"""Job folders: finding one, and writing a checked variant of it."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedicd.assets import asset_folder
+from fedicd.documents import read_mapping, validate, write_document
+from fedicd.errors import InputError
+from fedicd.federation.job import MODEL_FOLDER, SETTINGS_FILE, Job
+from fedicd.files import atomic_folder, write_file
+from fedicd.icd.catalogue import read_label_list, read_titles
+from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
+from fedicd.settings import Settings, with_overrides
+
+CONFIG = Path("app", "config")
+
+
+def find_job(name_or_folder: str) -> Path:
+    builtin = {path.name: path for path in asset_folder("jobs").iterdir()}
+    for folder in (Path(name_or_folder), builtin.get(name_or_folder)):
+        if folder and (folder / CONFIG / SETTINGS_FILE).is_file():
+            return folder
+    raise InputError(
+        f"{name_or_folder!r} is neither a job's folder nor a built-in job. "
+        f"Give a folder from `fedicd job new`, or one of: {', '.join(sorted(builtin))}."
+    )
+
+
+def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
+    """Files that the overrides name are read here, and their content goes into the job."""
+    given = with_overrides({}, overrides)
+    content = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), overrides)
+    if "split" in content:
+        raise InputError(
+            "A job cannot set `split`: each site fixes its own with `fedicd site init`."
+        )
+    files = _label_files(given, content) | _model_files(given, content)
+    settings = validate(Settings, content, "Settings")
+    if out.resolve().is_relative_to(template.resolve()):
+        raise InputError(f"{out} is inside the job that it would copy. Choose another folder.")
+    with atomic_folder(out) as draft:
+        shutil.copytree(template, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        if "model" in given:
+            shutil.rmtree(draft / CONFIG / MODEL_FOLDER, ignore_errors=True)
+        for name, data in files.items():
+            write_file(draft / CONFIG / name, data)
+        write_document(draft / CONFIG / SETTINGS_FILE, settings)
+        meta = read_mapping(draft / "meta.json") | {"name": settings.name}
+        write_file(draft / "meta.json", json.dumps(meta, indent=2) + "\n")
+        Job.read(draft / CONFIG)
+    return settings
+
+
+def _label_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, str | bytes]:
+    labels = given["labels"] if isinstance(given.get("labels"), dict) else {}
+    files: dict[str, str | bytes] = {}
+    if isinstance(path := labels.get("list"), str):
+        content["labels"]["list"] = "labels.txt"
+        files["labels.txt"] = "".join(
+            f"{code}\n" for code in read_label_list(Path(path).expanduser())
+        )
+    if isinstance(path := labels.get("descriptions"), str):
+        content["labels"]["descriptions"] = "descriptions.tsv"
+        titles = read_titles(Path(path).expanduser())
+        files["descriptions.tsv"] = "".join(f"{code}\t{title}\n" for code, title in titles.items())
+    return files
+
+
+def _model_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, str | bytes]:
+    """A bundle travels without its encoder, which each site must hold already."""
+    model = given.get("model")
+    if not isinstance(model, str) or not ("/" in model or Path(model).is_dir()):
+        return {}
+    folder = find_bundle(Path(model).expanduser())
+    files = read_bundle_files(folder)
+    content["model"] = Bundle.from_files(files, str(folder)).settings.name
+    return {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}

@@ -1,0 +1,143 @@
+"""Several sites on one machine, for simulations and for NVFlare's simulator and POC mode."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedicd.assets import asset_folder
+from fedicd.corpus.splits import Splitter
+from fedicd.digest import digest
+from fedicd.documents import Document, read_document, read_mapping, validate, write_document
+from fedicd.errors import InputError
+from fedicd.federation.home import Home, Peers, SiteConfig
+from fedicd.federation.sums import SiteRefusal
+from fedicd.files import require_vacant, write_file
+from fedicd.flare.kit import Kit, Pointer
+from fedicd.flare.simulator import write_stand_in
+from fedicd.learning.checkpoint import Checkpoint, EncoderStore
+from fedicd.ops.sites import check_dataset, create_home
+from fedicd.privacy.policy import Policy
+from fedicd.secagg.identity import Identity, ThrowawayAuthority, pins_of
+from fedicd.settings import SiteName, SplitShares
+
+
+class _Names(Document):
+    site: list[SiteName]
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    notes: Mapping[str, Path]
+    policy: Path
+    state: Path
+    split: SplitShares = field(default_factory=SplitShares)
+    seed: int = 0
+    dataset: str = "default"
+    encoders: Mapping[str, Checkpoint] = field(default_factory=dict)
+    cache: Path | None = None
+
+    @property
+    def server_state(self) -> Path:
+        return self.state / "server"
+
+    def home(self, site: str) -> Home:
+        return Home(self.state / "sites" / site)
+
+    def _splitter(self) -> Splitter:
+        # One key for all sites, so that a patient who is in two files falls in one split.
+        return Splitter(digest("split", str(self.seed)), self.split.validation, self.split.test)
+
+    def check(self) -> None:
+        """One user holds every file here, so errors can name the line before anything starts."""
+        validate(_Names, {"site": list(self.notes)}, "--site")
+        for path in self.notes.values():
+            check_dataset(path, self._splitter())
+        if len(self.notes) < read_document(Policy, self.policy).min_sites:
+            raise SiteRefusal(dict.fromkeys(self.notes, "min_sites"))
+
+    def create_homes(self, identities: Mapping[str, Identity], *, share_cores: bool) -> None:
+        require_vacant(self.state)
+        peers = Peers(sites=pins_of(list(identities.values())))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        for site, path in self.notes.items():
+            config = SiteConfig(
+                datasets={self.dataset: path.resolve()},
+                split=self.split,
+                threads=max(1, (cores or 1) // len(self.notes)) if share_cores else None,
+                cache_folder=self.cache,
+            )
+            home = create_home(self.home(site).folder, config, self.policy, self._splitter().key)
+            write_document(home.peers_file, peers)
+            self._link_encoders(home.encoders)
+        self._link_encoders(EncoderStore(self.server_state / "encoders"))
+        if self.cache:
+            self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.server_state / "cache").symlink_to(self.cache)
+
+    def _link_encoders(self, store: EncoderStore) -> None:
+        store.folder.mkdir(parents=True)
+        for name, checkpoint in self.encoders.items():
+            store.path(name).symlink_to(checkpoint.folder)
+
+    def install_in_kits(self, server: Kit, sites: Mapping[str, Kit]) -> None:
+        self.create_homes({name: kit.identity() for name, kit in sites.items()}, share_cores=True)
+        for name, kit in sites.items():
+            kit.point_to(Pointer(state=self.home(name).folder))
+        server.point_to(Pointer(state=self.server_state))
+
+    def install_in_poc(self, workspace: Path, port: int | None) -> None:
+        kits = [
+            Kit(path.parent) for path in sorted(workspace.resolve().glob("*/prod_00/*/startup"))
+        ]
+        servers = [kit for kit in kits if kit.role == "server"]
+        sites = {kit.name: kit for kit in kits if kit.role == "site"}
+        if not servers:
+            raise InputError(
+                f"{workspace} is not a POC workspace. Run `nvflare poc prepare` first."
+            )
+        if sites.keys() != self.notes.keys():
+            raise InputError(f"The POC's sites are {', '.join(sites)}. Give one --site for each.")
+        self._require_outside(workspace)
+        self.install_in_kits(servers[0], sites)
+        for kit in kits:
+            kit.harden()
+            _keep_to_loopback(kit, port)
+
+    def install_in_simulator(self, workspace: Path) -> None:
+        self._require_outside(workspace)
+        kit = Kit(workspace)
+        # The simulator deletes all but these two folders of its workspace each time it starts.
+        if not kit.pointer_file.exists():
+            require_vacant(workspace)
+        authority = ThrowawayAuthority()
+        identities = {site: authority.issue(site) for site in self.notes}
+        self.create_homes(identities, share_cores=True)
+        for site, identity in identities.items():
+            write_stand_in(self.home(site), identity, authority.root)
+        allowed = read_mapping(asset_folder("policies") / "allowed-classes.json")
+        resources = {"format_version": 2, "class_allow_list": allowed["site"] + allowed["server"]}
+        write_file(kit.local / "resources.json", json.dumps(resources, indent=2))
+        kit.startup.mkdir(exist_ok=True)
+        homes = {site: self.home(site).folder for site in self.notes}
+        kit.point_to(Pointer(state=self.server_state, simulator_sites=homes))
+
+    def _require_outside(self, workspace: Path) -> None:
+        for path in (self.state, *self.notes.values()):
+            if path.resolve().is_relative_to(workspace.resolve()):
+                raise InputError(f"{path} is inside NVFlare's workspace. Keep it outside.")
+
+
+def _keep_to_loopback(kit: Kit, port: int | None) -> None:
+    """A POC server is named `server`, and would listen on every interface."""
+    for path in kit.startup.glob("fed_*.json"):
+        config = read_mapping(path)
+        for server in config.get("servers", ()):
+            service = server["service"]
+            service["target"] = f"localhost:{port or service['target'].rpartition(':')[2]}"
+            if port and "admin_port" in server:
+                server["admin_port"] = port
+        if port and "admin" in config:
+            config["admin"]["port"] = port
+        write_file(path, json.dumps(config, indent=2) + "\n")

@@ -1,0 +1,155 @@
+"""A whole federation on one machine, from files of notes to a run's folder."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fedicd.documents import Document, read_mapping, validate
+from fedicd.errors import FedicdError, InputError
+from fedicd.federation.job import SETTINGS_FILE, Job
+from fedicd.files import atomic_folder, require_vacant
+from fedicd.learning.bundle import Bundle, find_bundle
+from fedicd.learning.checkpoint import Checkpoint, find_checkpoint
+from fedicd.ops.engines import ENGINES, Announce
+from fedicd.ops.jobs import CONFIG, find_job, write_job
+from fedicd.ops.rehearsal import Rehearsal
+from fedicd.privacy.policy import find_policy
+from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
+
+_LOGS = ("console.log", "log.txt", "site.log", "audit.jsonl", "outcome.json")
+
+
+class _Split(Document):
+    split: SplitShares = SplitShares()
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedicd" / "states"
+
+
+def simulate(
+    job: str,
+    notes: Mapping[str, Path],
+    out: Path,
+    *,
+    policy: str = "standard",
+    overrides: Sequence[str] = (),
+    engine: str = "provisioned",
+    cache: Path | None = None,
+    announce: Announce = lambda line: None,
+) -> None:
+    require_vacant(out)
+    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
+    split = validate(_Split, with_overrides({}, of_split), "Settings").split
+    others = [override for override in overrides if override not in of_split]
+    with tempfile.TemporaryDirectory(prefix="fedicd-") as temporary:
+        scratch = Path(temporary).resolve()
+        template = find_job(job)
+        wanted = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), others).get(
+            "encoder"
+        )
+        source = wanted if isinstance(wanted, str) and wanted != NO_ENCODER else None
+        # A job names an encoder and never gives a path, so a folder goes by a name of its own.
+        if source and (Path(source).expanduser().is_dir() or source.startswith(("/", ".", "~"))):
+            others.append(f"encoder={_local_name(Path(source))}")
+        else:
+            source = None
+        settings = write_job(template, others, scratch / "job")
+        encoders: dict[str, Checkpoint] = {}
+        rehearsal = Rehearsal(
+            notes,
+            find_policy(policy),
+            scratch / "state",
+            split,
+            settings.seed,
+            settings.dataset,
+            encoders,
+            (cache or default_cache()).resolve(),
+        )
+        rehearsal.check()
+        if settings.work == "evaluate":
+            encoders |= _bundled_encoder(scratch / "job", others)
+        elif settings.encoder != NO_ENCODER:
+            announce(f"Fetching the encoder {source or settings.encoder}")
+            encoders[settings.encoder] = find_checkpoint(source or settings.encoder)
+            announce(f"Encoder states derived from the notes are cached in {rehearsal.cache}")
+        with (
+            atomic_folder(out) as draft,
+            _keeping_logs(scratch),
+            _following_sites(rehearsal, announce),
+        ):
+            ENGINES[engine](scratch / "job", rehearsal, scratch, draft, announce)
+            for site in notes:
+                _copy_site_files(rehearsal, site, draft / "sites" / site)
+
+
+def _local_name(folder: Path) -> str:
+    return "local-" + re.sub(r"[^A-Za-z0-9_-]", "_", folder.expanduser().resolve().name)[:80]
+
+
+def _bundled_encoder(job: Path, overrides: Sequence[str]) -> dict[str, Checkpoint]:
+    files = Job.read(job / CONFIG).model_files
+    if not files:
+        raise InputError("Scratch sites have kept no model. Give --set model=RUN/model.")
+    bundle = Bundle.from_files(files, str(job))
+    if bundle.encoder_digest is None:
+        return {}
+    given = with_overrides({}, overrides).get("model")
+    checkpoint = (
+        bundle.own_encoder(find_bundle(Path(given).expanduser().resolve())) if given else None
+    )
+    return {bundle.settings.encoder: checkpoint or find_checkpoint(bundle.settings.encoder)}
+
+
+def _copy_site_files(rehearsal: Rehearsal, site: str, folder: Path) -> None:
+    home = rehearsal.home(site)
+    folder.mkdir(mode=0o700, parents=True)
+    for path in (home.audit.path, *home.results.glob("*/*/*.*")):
+        shutil.copyfile(path, folder / path.name)
+
+
+@contextlib.contextmanager
+def _keeping_logs(scratch: Path) -> Iterator[None]:
+    """A refusal explains itself. After any other failure the logs outlive the scratch folder."""
+    try:
+        yield
+    except FedicdError as error:
+        if error.exit_status == 2:
+            raise
+        kept = Path(tempfile.mkdtemp(prefix="fedicd-logs-"))
+        for path in (path for name in _LOGS for path in scratch.rglob(name)):
+            copy = kept / path.relative_to(scratch)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        raise FedicdError(f"{error}\nThe server's and the sites' logs are in {kept}") from error
+
+
+@contextlib.contextmanager
+def _following_sites(rehearsal: Rehearsal, announce: Announce) -> Iterator[None]:
+    """A site tells the server nothing while it works, so its progress comes from its own log."""
+    stop = threading.Event()
+
+    def follow() -> None:
+        shown: dict[str, str] = {}
+        while not stop.wait(10):
+            latest = {}
+            for site in rehearsal.notes:
+                with contextlib.suppress(OSError, IndexError):
+                    line = rehearsal.home(site).log_file.read_text("utf-8").splitlines()[-1]
+                    if "Z progress: " in line and shown.get(site) != line:
+                        shown[site], latest[site] = line, line.partition("progress: ")[2]
+            if latest:
+                announce("  " + "; ".join(f"{site}: {text}" for site, text in latest.items()))
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -1,0 +1,147 @@
+"""Setting up a site's state folder, changing its pins, and purging it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedicd.corpus.splits import Splitter
+from fedicd.digest import digest
+from fedicd.documents import read_document, validate, write_document
+from fedicd.errors import InputError
+from fedicd.federation.home import SPLIT_KEY_BYTES, Home, Peers, SiteConfig
+from fedicd.files import atomic_folder, write_file
+from fedicd.flare.kit import Kit, Pointer
+from fedicd.privacy.policy import find_policy
+from fedicd.secagg.identity import fingerprint
+from fedicd.settings import SplitShares
+
+
+@dataclass(frozen=True)
+class SiteChoices:
+    """What `site init` was told. Whatever it was not told stays as it is."""
+
+    datasets: Mapping[str, Path] = field(default_factory=dict)
+    policy: str | None = None
+    peers: Path | None = None
+    split: Mapping[str, float] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes) -> Home:
+    with atomic_folder(folder, private=True) as draft:
+        home = Home(draft)
+        write_document(home.config_file, config, private=True)
+        write_file(home.policy_file, policy.read_bytes())
+        write_file(home.split_key_file, split_key, private=True)
+        write_file(home.audit.path, b"", private=True)
+    return Home(folder)
+
+
+def check_dataset(path: Path, splitter: Splitter) -> str:
+    """Read the whole file as a job would. Returns a summary for the site's own staff."""
+    splits = splitter.coded_notes(path)
+    if not any(splits.values()):
+        raise InputError(f"{path} has no coded notes. Give each note a list of `codes`.")
+    return ", ".join(f"{len(notes):,} {name}" for name, notes in splits.items()) + " notes"
+
+
+def init_site(kit: Kit, state: Path | None, choices: SiteChoices) -> Home:
+    """Checks everything before it writes anything. Run again, it keeps the split and the log."""
+    home = _choose_home(kit, state)
+    before = home.config() if home.config_file.exists() else None
+    content = before.model_dump() if before else {"datasets": {}, "split": {}}
+    content["datasets"] |= {
+        name: path.expanduser().resolve() for name, path in choices.datasets.items()
+    }
+    content["split"] |= choices.split
+    config = validate(SiteConfig, content | dict(choices.options), "site init")
+    if not config.datasets:
+        raise InputError("A site needs notes. Give --dataset default=PATH.")
+    if before and before.split != config.split:
+        raise InputError(
+            f"The split is fixed at {_shares(before.split)}. Another would put held-out patients "
+            "into training, so run this again without --validation and --test."
+        )
+    for path in (home.folder, *config.datasets.values()):
+        if path.is_relative_to(kit.folder):
+            raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
+    splitter = (
+        home.splitter()
+        if before
+        else Splitter(os.urandom(SPLIT_KEY_BYTES), **config.split.model_dump())
+    )
+    for name in choices.datasets:
+        check_dataset(config.datasets[name], splitter)
+    offered = str(kit.offered_policy) if kit.offered_policy.exists() else "standard"
+    policy = find_policy(choices.policy or offered)
+    members = choices.peers
+    if members is None and not home.peers_file.exists() and kit.offered_members.exists():
+        members = kit.offered_members
+    peers = read_members(members, kit) if members else None
+
+    if before:
+        write_document(home.config_file, config, private=True)
+        if choices.policy:
+            write_file(home.policy_file, policy.read_bytes())
+    else:
+        create_home(home.folder, config, policy, splitter.key)
+    if peers:
+        write_document(home.peers_file, peers)
+    kit.harden()
+    kit.point_to(Pointer(state=home.folder))
+    return home
+
+
+def _shares(split: SplitShares) -> str:
+    return f"validation {split.validation:g} and test {split.test:g}"
+
+
+def _choose_home(kit: Kit, state: Path | None) -> Home:
+    if not kit.pointer_file.exists():
+        if state is None:
+            raise InputError("A site needs a state folder outside its kit. Give --state FOLDER.")
+        return Home(state.expanduser().resolve())
+    home = Home(state.expanduser().resolve()) if state else kit.home()
+    # Starting afresh would draw a new split and an empty audit log.
+    if not home.config_file.exists():
+        raise InputError(
+            f"This site's state folder was {kit.home().folder}, and {home.folder} does not hold "
+            "it. Move or restore that folder whole, then name it with --state."
+        )
+    return home
+
+
+def read_members(path: Path, kit: Kit) -> Peers:
+    peers = read_document(Peers, path)
+    if peers.sites.get(kit.name) != fingerprint(kit.certificate()):
+        raise InputError(
+            f"{path} does not list {kit.name} with this kit's key. "
+            "Ask the coordinator for the current members file."
+        )
+    if len(set(peers.sites.values())) != len(peers.sites):
+        raise InputError(f"{path} gives two sites one key. Ask the coordinator for a correct file.")
+    return peers
+
+
+def membership_code(peers: Peers) -> str:
+    """Short enough for two hospitals to compare by telephone, and too long to forge."""
+    code = digest(*(part for pin in sorted(peers.sites.items()) for part in pin)).hex()[:40]
+    return " ".join(code[start : start + 4] for start in range(0, len(code), 4))
+
+
+def derived_paths(home: Home) -> list[Path]:
+    """All that comes from notes. The split key and the audit log must outlive any purge."""
+    cache = home.cache_folder()
+    cached = [*cache.glob("*/*.states"), *cache.glob("*/.*.part")]
+    return [path for path in (*cached, home.results, home.log_file) if path.exists()]
+
+
+def purge(home: Home) -> None:
+    for path in derived_paths(home):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

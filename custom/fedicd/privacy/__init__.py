@@ -1,0 +1,1 @@
+"""Site policy, and the rules on what may leave a site."""

@@ -1,0 +1,53 @@
+"""The one way out of a site."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedicd.privacy.audit import AuditLog
+from fedicd.privacy.floor import respects_floor
+from fedicd.privacy.replies import REPLIES, Refusal, Reply
+from fedicd.privacy.wire import Packet, unpack
+
+
+class Gate:
+    """Masked numbers look like plain ones, so the gate does not judge a reply by its looks.
+
+    It passes a reply only if the site's protocol state produced exactly that reply, passes it
+    once, and logs it before it leaves. Anything else becomes a refusal.
+    """
+
+    def __init__(self, floor: int, audit: AuditLog, job: str) -> None:
+        self._floor = floor
+        self._audit = audit
+        self._job = job
+        self._expected: tuple[bytes, str] | None = None
+
+    def expect(self, reply: Reply, step: str) -> None:
+        self._expected = reply.digest(), step
+
+    def release(self, packet: Mapping[str, Any]) -> Packet:
+        (expected, step), self._expected = self._expected or (b"", ""), None
+        try:
+            reply = unpack(REPLIES, packet)
+            approved = reply.digest() == expected and respects_floor(reply, self._floor)
+        except (ValueError, TypeError):
+            approved = False
+        return self._log(reply, expected, step) if approved else self.refuse("unapproved_release")
+
+    def refuse(self, rule: str) -> Packet:
+        refusal = Refusal(rule=rule)
+        return self._log(refusal, refusal.digest(), "")
+
+    def _log(self, reply: Reply, digest: bytes, step: str) -> Packet:
+        try:
+            self._audit.append(
+                job=self._job,
+                kind=reply.kind,
+                step=step,
+                size=reply.size_in_bytes(),
+                digest_hex=digest.hex(),
+                rule=reply.rule if isinstance(reply, Refusal) else None,
+            )
+        except OSError:
+            return Refusal(rule="audit_log").pack()
+        return reply.pack()

@@ -1,0 +1,38 @@
+"""What a hospital enforces. A job asks, and the policy decides."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from fedicd.assets import asset_folder
+from fedicd.documents import Document, Number, Whole, read_document
+from fedicd.errors import InputError
+from fedicd.settings import EncoderName, Stage
+
+LARGEST_FLOOR = 1000
+
+
+class Policy(Document):
+    """No field has a default: a line lost from the file must not fall back to anything."""
+
+    format: Literal[1]
+    min_sites: Whole = Field(ge=2)
+    max_share: Number = Field(gt=0, le=1)
+    min_support: Whole = Field(ge=1, le=LARGEST_FLOOR)
+    allow_absent_sites: bool
+    stages: list[Stage]
+    encoders: list[EncoderName]
+
+
+def find_policy(name_or_file: str, relative_to: Path = Path()) -> Path:
+    """The file of a built-in policy or of the user's own, checked."""
+    builtin = {path.stem: path for path in asset_folder("policies").glob("*.yaml")}
+    path = builtin.get(name_or_file, relative_to / Path(name_or_file).expanduser())
+    if not path.is_file():
+        raise InputError(
+            f"The policy {name_or_file!r} is neither a file nor built in. "
+            f"Give a YAML file, or one of: {', '.join(sorted(builtin))}."
+        )
+    read_document(Policy, path)
+    return path

@@ -1,0 +1,87 @@
+"""The rules by which a site refuses. Only a rule's name leaves the site; the wording is fixed."""
+
+from fedicd.errors import FedicdError
+
+# Refusals that a change of job, policy or installation settles.
+POLICY_RULES = {
+    "version": "it runs another version of fedicd. Install the same release everywhere.",
+    "not_configured": (
+        "its release filter, policy or pinned peers are missing or damaged. "
+        "Its staff can run `fedicd site check`."
+    ),
+    "job_config": (
+        "the job brings code, classes, filters or arguments of its own. "
+        "Write it with `fedicd job new`."
+    ),
+    "bad_settings": "the job has a setting that a site does not accept. Use `fedicd job new`.",
+    "stages": "its policy does not allow this stage. Ask its data protection officer.",
+    "dataset": "it has no dataset of this name. Name another, or have `fedicd site init` bind it.",
+    "data": "it cannot read its notes. Its staff can run `fedicd site check` to see the line.",
+    "no_notes": "it has no coded notes for this job. Add notes with `codes` to its dataset.",
+    "encoders": (
+        "the encoder is not on its allowed list. "
+        "Name a listed one, or have its staff run `fedicd encoder import`."
+    ),
+    "encoder_unavailable": (
+        "it cannot load the encoder. Its staff can run `fedicd encoder import`, "
+        "then `fedicd site check`."
+    ),
+    "model": "it cannot load the model to evaluate. Name one that it kept, or send a bundle.",
+    "min_sites": (
+        "its policy needs more sites. Add sites or, for two hospitals that accept that each can "
+        "derive the other's update, use the `two-site` policy."
+    ),
+    "allow_absent_sites": (
+        "its policy needs every pinned peer to take part. Start the missing site, "
+        "or have the sites accept the new membership with `fedicd site peers`."
+    ),
+    "untrusted_peer": (
+        "a peer is not pinned there, or its certificate or signature is not valid. "
+        "Compare `fedicd site peers` at every site."
+    ),
+    "max_share": (
+        "it holds so much of the notes that the sum would be mostly its own. "
+        "Add notes or sites, or give it a smaller dataset."
+    ),
+    "min_support": (
+        "the sites together have too few held-out patients to release a score. "
+        "Add notes, or use a larger validation share."
+    ),
+    "empty_label_set": (
+        "no code reaches the policy's `min_support` patients and the job's `labels` settings. "
+        "Add notes, relax `labels.min_share`, `labels.at_every_site` or `labels.list`, "
+        "or use `labels.level=category`."
+    ),
+}
+
+# Refusals that mean that something went wrong.
+FAULT_RULES = {
+    "bad_task": "the task was malformed. Check the server's installation.",
+    "out_of_order": "the server asked for a step out of order, or twice. Check the server.",
+    "bad_roster": "the roster was not the one that it agreed to. Check the server.",
+    "context_mismatch": (
+        "another site worked on a different task, model, encoder or label set. "
+        "Compare the installations, and check the server."
+    ),
+    "altered_sum": "a sum was altered on the way. Run the job again, and check the server.",
+    "bad_update": (
+        "its update or its scores held NaN, infinity or a value past `value_range`. "
+        "Lower `learning_rate`. The site's own log names the tensor."
+    ),
+    "unapproved_release": (
+        "its release filter stopped a reply that the protocol did not produce. "
+        "Its staff should check the installation."
+    ),
+    "audit_log": "it cannot write its audit log, so it releases nothing. Its staff can check the disk.",
+    "site_error": "it failed. The cause is in `site.log` in its state folder, and stays there.",
+}
+
+RULES = POLICY_RULES | FAULT_RULES
+
+
+class Refused(FedicdError):
+    """Raised at a site. The text may hold anything, so it goes only to the site's own log."""
+
+    def __init__(self, rule: str, detail: str = "") -> None:
+        super().__init__(f"{rule}: {detail or RULES[rule]}")
+        self.rule = rule

@@ -1,0 +1,89 @@
+"""Model updates as integers modulo 2^32."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.secagg.masks import BLOCK_BYTES, chunk_lengths
+from fedicd.secagg.messages import ProtocolError, Words
+
+Tensors = Mapping[str, NDArray[np.floating[Any]]]
+
+DEFAULT_RANGE = 16.0
+
+
+def _scale(value_range: float) -> float:
+    # The sites' shares sum to 1, so the total stays within 2^30 plus half a step for each site.
+    if not (math.isfinite(value_range) and 1e-6 <= value_range <= 1e9):
+        raise ProtocolError("bad_update", "The value range must be between 1e-6 and 1e9.")
+    return 2**30 / value_range
+
+
+def check_tensors(tensors: Tensors, value_range: float) -> None:
+    _scale(value_range)
+    for name, tensor in tensors.items():
+        if (
+            not isinstance(tensor, np.ndarray | np.floating)
+            or tensor.dtype.kind != "f"
+            or np.ma.isMA(tensor)
+        ):
+            raise ProtocolError("bad_update", f"{name} is not a numpy array of floats. Convert it.")
+        # NaN fails both comparisons.
+        if (
+            tensor.size
+            and not -value_range <= float(tensor.min()) <= float(tensor.max()) <= value_range
+        ):
+            problem = (
+                f"a value past ±{value_range:g}" if np.isfinite(tensor).all() else "NaN or infinity"
+            )
+            raise ProtocolError(
+                "bad_update",
+                f"{name} holds {problem}. Lower the learning rate, or widen the range.",
+            )
+
+
+def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words]:
+    """Chunks of share x value, in the order of the names, with the check word left unset."""
+    factor = share * _scale(value_range)
+    # A tiny share would underflow in half precision, so nothing narrower than float32 is used.
+    scratch = np.empty(
+        BLOCK_BYTES // 4, np.result_type(np.float32, *{t.dtype for t in tensors.values()})
+    )
+    pending = (tensors[name].reshape(-1) for name in sorted(tensors))
+    values: NDArray[np.floating[Any]] = scratch[:0]
+    for length in chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4):
+        chunk = np.empty(length, np.int32)
+        filled = 0
+        while filled < length - 1:
+            if not len(values):
+                values = next(pending)
+            count = min(len(values), len(scratch), length - 1 - filled)
+            scaled = np.multiply(values[:count], factor, out=scratch[:count], dtype=scratch.dtype)
+            chunk[filled : filled + count] = np.rint(scaled, out=scaled)
+            values, filled = values[count:], filled + count
+        yield chunk.view(np.uint32)
+
+
+def decode(chunks: Iterable[Words], size: int, value_range: float) -> NDArray[np.float32]:
+    values = np.empty(size, np.float32)
+    filled = 0
+    for chunk in chunks:
+        out = values[filled : filled + len(chunk)]
+        np.multiply(chunk.view(np.int32), 1 / _scale(value_range), out=out, casting="same_kind")
+        filled += len(chunk)
+    return values
+
+
+def unflatten(
+    values: NDArray[np.float32], shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, NDArray[np.float32]]:
+    """Views of a flat vector, which holds the tensors in the order of their names."""
+    tensors, start = {}, 0
+    for name in sorted(shapes):
+        size = math.prod(shapes[name])
+        tensors[name] = values[start : start + size].reshape(shapes[name])
+        start += size
+    return {name: tensors[name] for name in shapes}

@@ -1,0 +1,54 @@
+"""AES-256-CTR masks, applied in place to chunks that each sum to zero."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from fedicd.secagg.messages import ProtocolError, Words
+
+KEY_BYTES = 32
+CHUNK_BYTES = 1 << 22
+# A block and its keystream stay in the processor's cache while every mask is added.
+BLOCK_BYTES = 1 << 17
+
+_ZEROS = memoryview(bytes(BLOCK_BYTES))
+
+
+def chunk_lengths(values: int, word_bytes: int) -> Iterator[int]:
+    """The words in each chunk of a vector: its values, and one check word."""
+    per_chunk = CHUNK_BYTES // word_bytes - 1
+    for start in range(0, max(values, 1), per_chunk):
+        yield min(per_chunk, values - start) + 1
+
+
+def close_chunk(chunk: Words) -> None:
+    """Set the last word so that the chunk sums to zero, as any sum of such chunks then does."""
+    chunk[-1:] = np.negative(chunk[:-1].sum(dtype=chunk.dtype, keepdims=True))
+
+
+def open_chunk(chunk: Words) -> Words:
+    if chunk.sum(dtype=chunk.dtype):
+        raise ProtocolError(
+            "altered_sum",
+            "The sum is noise: an upload was damaged, or the masks did not cancel. Run it again.",
+        )
+    return chunk[:-1]
+
+
+def apply_masks(chunk: Words, index: int, add: Sequence[bytes], subtract: Sequence[bytes]) -> None:
+    # The chunk's index fills the counter's upper half, so that no two chunks share a block.
+    counter = modes.CTR(index.to_bytes(8, "big") + bytes(8))
+    streams = [
+        (Cipher(algorithms.AES256(key), counter).encryptor(), operation)
+        for keys, operation in ((add, np.add), (subtract, np.subtract))
+        for key in keys
+    ]
+    buffer = bytearray(min(BLOCK_BYTES, chunk.nbytes) + 16)
+    step = BLOCK_BYTES // chunk.itemsize
+    for start in range(0, len(chunk), step):
+        block = chunk[start : start + step]
+        mask = np.frombuffer(buffer, chunk.dtype.newbyteorder("<"), len(block))
+        for stream, operation in streams:
+            stream.update_into(_ZEROS[: block.nbytes], buffer)
+            operation(block, mask, out=block)

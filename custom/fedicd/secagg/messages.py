@@ -1,0 +1,60 @@
+"""What the parties to a secure sum send each other, and how they reject it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.digest import digest, digest_all
+from fedicd.errors import SecureSumError
+
+Words = NDArray[np.unsignedinteger[Any]]
+
+Fault = Literal[
+    "untrusted_peer",
+    "context_mismatch",
+    "bad_roster",
+    "min_sites",
+    "allow_absent_sites",
+    "out_of_order",
+    "altered_sum",
+    "bad_update",
+]
+
+
+class ProtocolError(SecureSumError):
+    """A step was refused. `fault` may leave the site; the text is for its own log."""
+
+    def __init__(self, fault: Fault, text: str) -> None:
+        super().__init__(text)
+        self.fault: Fault = fault
+
+
+@dataclass(frozen=True)
+class Offer:
+    site: str
+    context: bytes
+    key: bytes
+    """A fresh X25519 public key."""
+    certificate: bytes
+    signature: bytes
+
+
+def signed_bytes(site: str, context: bytes, key: bytes) -> bytes:
+    # The kit's key also signs TLS handshakes and NVFlare's login challenges, whose text the
+    # server partly chooses. Neither can start with 0xFF, so neither can be passed off as an offer.
+    return b"\xfffedicd offer 1" + digest(site, context, key)
+
+
+def roster_digest(roster: Sequence[Offer]) -> bytes:
+    return digest_all(
+        part
+        for offer in sorted(roster, key=lambda offer: offer.site)
+        for part in (offer.site, offer.context, offer.key, offer.certificate)
+    )
+
+
+def upload_digest(chunks: Sequence[Words]) -> bytes:
+    return digest_all(chunk.data for chunk in chunks)

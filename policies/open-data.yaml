@@ -1,0 +1,24 @@
+# For public corpora only. Never use it on patients' notes.
+#
+# The model shows codes and phrases that a single patient has, to everyone who gets it. The server
+# can get one site's update by running a job with and without that site, and one site may supply
+# nearly all of a sum. Updates are still masked, and no note leaves a site.
+format: 1
+
+# The fewest hospitals in a sum.
+min_sites: 2
+# This site refuses when it holds more than this share of the training notes.
+max_share: 1
+# Nothing released is specific to a code or phrase that fewer patients have.
+min_support: 1
+# Whether a job may run without one of the pinned peers.
+allow_absent_sites: true
+
+stages: [head, evaluate, preflight]
+
+# Hugging Face models that a job may name. Encoders imported at this site are allowed too.
+encoders:
+  - sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+  - google-bert/bert-base-multilingual-cased
+  - distilbert/distilbert-base-multilingual-cased
+  - FacebookAI/xlm-roberta-base

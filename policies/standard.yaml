@@ -1,0 +1,27 @@
+# The default, for three or more hospitals.
+#
+# To the server and whoever submits jobs, it gives away sums over all hospitals: the trained model,
+# the label set, counts of phrases and codes that at least five patients have, and pooled scores.
+# To the other hospitals it also gives pooled counts of codes that fewer patients have.
+# If the server and all hospitals but one work together, they get the last one's update and counts.
+# There is no differential privacy: the model can memorise, and whoever chooses the model can probe
+# for single patients.
+format: 1
+
+# The fewest hospitals in a sum.
+min_sites: 3
+# This site refuses when it holds more than this share of the training notes.
+max_share: 0.9
+# Nothing released is specific to a code or phrase that fewer patients have.
+min_support: 5
+# Whether a job may run without one of the pinned peers.
+allow_absent_sites: false
+
+stages: [head, evaluate, preflight]
+
+# Hugging Face models that a job may name. Encoders imported at this site are allowed too.
+encoders:
+  - sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+  - google-bert/bert-base-multilingual-cased
+  - distilbert/distilbert-base-multilingual-cased
+  - FacebookAI/xlm-roberta-base

@@ -1,0 +1,24 @@
+# For two hospitals that accept that they hide nothing from each other.
+#
+# It gives away all that `standard` does. Also, each hospital can subtract its own part from every
+# sum, and so gets the other's update and counts, including counts of codes that one patient has.
+# The server alone still sees only sums.
+format: 1
+
+# The fewest hospitals in a sum.
+min_sites: 2
+# This site refuses when it holds more than this share of the training notes.
+max_share: 0.9
+# Nothing released is specific to a code or phrase that fewer patients have.
+min_support: 5
+# Whether a job may run without one of the pinned peers.
+allow_absent_sites: false
+
+stages: [head, evaluate, preflight]
+
+# Hugging Face models that a job may name. Encoders imported at this site are allowed too.
+encoders:
+  - sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+  - google-bert/bert-base-multilingual-cased
+  - distilbert/distilbert-base-multilingual-cased
+  - FacebookAI/xlm-roberta-base
