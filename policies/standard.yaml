@@ -10,9 +10,9 @@ format: 1
 
 # The fewest hospitals in a sum.
 min_sites: 3
-# This site refuses when it holds more than this share of the training notes.
+# This site refuses when it holds more than this share of the training or held-out notes.
 max_share: 0.9
-# Nothing released is specific to a code or phrase that fewer patients have.
+# No count or weight is released for a code or phrase that fewer patients have.
 min_support: 5
 # Whether a job may run without one of the pinned peers.
 allow_absent_sites: false

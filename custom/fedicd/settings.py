@@ -16,7 +16,7 @@ NO_ENCODER = "none"
 Stage = Literal["head", "evaluate", "preflight"]
 
 
-def _check_encoder_name(name: str) -> str:
+def check_encoder_name(name: str) -> str:
     for part in name.split("/", 1):
         check_name(part)
     return name
@@ -35,7 +35,7 @@ def _as_text(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(check_name)]
 SiteName = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_site_name)]
-EncoderName = Annotated[str, AfterValidator(_check_encoder_name)]
+EncoderName = Annotated[str, AfterValidator(check_encoder_name)]
 
 
 class LabelSettings(Document):
@@ -88,7 +88,7 @@ class Settings(Document):
 
 
 class SplitShares(Document):
-    """Fixed by each site. Only a simulation, whose sites are scratch ones, takes them as settings."""
+    """Fixed by each site. Only a simulation, with its scratch sites, takes them as settings."""
 
     validation: Number = Field(0.1, gt=0, lt=1)
     test: Number = Field(0.1, ge=0, lt=1)

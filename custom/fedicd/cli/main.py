@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli import coding, running
+from fedicd.cli import coding, deploying, jobs, provisioning, running, site
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
 from fedicd.version import VERSION
@@ -15,12 +15,27 @@ from fedicd.version import VERSION
 _TRACEBACK = "FEDICD_TRACEBACK"
 
 app = new_app("Hospitals train an ICD-10 coder together, and the server sees only sums.")
-for command in (running.demo, running.simulate, coding.predict, coding.evaluate):
+for command in (
+    running.demo,
+    running.simulate,
+    coding.predict,
+    coding.evaluate,
+    deploying.start,
+    deploying.offline,
+):
     app.command()(command)
 
 data = new_app("Notes.")
 data.command()(running.sample)
-app.add_typer(data, name="data")
+groups = {
+    "data": data,
+    "job": jobs.app,
+    "encoder": deploying.encoder,
+    "site": site.app,
+    "provision": provisioning.app,
+}
+for name, group in groups.items():
+    app.add_typer(group, name=name)
 
 
 def _show_version(asked: bool) -> None:

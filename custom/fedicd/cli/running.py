@@ -86,9 +86,7 @@ def demo(
 
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = out or next(Path("runs", name) for name in names if not Path("runs", name).exists())
-    say(
-        "These notes are synthetic. The scores show that fedicd works, not how well it would code yours."
-    )
+    say("These notes are synthetic: the scores show that fedicd runs, not how well it codes.")
     with tempfile.TemporaryDirectory() as scratch:
         notes = write_synthetic_notes(Path(scratch))
         # Without an encoder there is nothing to download, so the demo also runs offline.

@@ -103,7 +103,7 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
 def count_codes(notes: Iterable[ScoredNote], threshold: float) -> CodeCounts:
     """Every gold code counts, also one that the model could never suggest."""
     counts: CodeCounts = Counter()
-    holders = set()
+    holders: set[tuple[str, str]] = set()
     for note in notes:
         suggested = set(note.codes[: int((note.probabilities >= threshold).sum())])
         counts.update((code, TRUE if code in note.gold else FALSE) for code in suggested)

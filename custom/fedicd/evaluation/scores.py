@@ -38,7 +38,7 @@ def _ratio(part: float, whole: float) -> float:
 
 
 def best_threshold(grid: GridCounts) -> float:
-    """The threshold with the best micro-F1. Among equals the middle one, the safest on new notes."""
+    """The threshold with the best micro-F1. Among equals, the middle one is the safest."""
     true, false = grid.true_and_false
     f1 = true / np.maximum(true + false + grid["gold"], 1)
     best = np.flatnonzero(f1 == f1.max())

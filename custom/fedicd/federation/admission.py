@@ -85,7 +85,7 @@ def _model_files(start: Start, settings: Settings, home: Home) -> dict[str, byte
 def _encoder(name: str, home: Home, policy: Policy) -> Checkpoint | None:
     if name == NO_ENCODER:
         return None
-    if name not in policy.encoders and not home.encoders.has(name):
+    if name not in policy.encoders and not home.encoders.find(name):
         raise Refused("encoders")
     with refusing("encoder_unavailable"):
         checkpoint = home.encoders.open(name)

@@ -12,7 +12,7 @@ from fedicd.corpus.splits import Splitter
 from fedicd.documents import Document, Number, Whole, read_document
 from fedicd.errors import InputError
 from fedicd.learning.cache import StateCache
-from fedicd.learning.checkpoint import EncoderStore
+from fedicd.learning.store import EncoderStore
 from fedicd.privacy.audit import AuditLog
 from fedicd.privacy.policy import Policy
 from fedicd.settings import Name, SiteName, SplitShares

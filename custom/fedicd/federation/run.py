@@ -12,7 +12,7 @@ from fedicd.federation.server import Server
 from fedicd.federation.transport import Transport
 from fedicd.files import atomic_folder
 from fedicd.learning.cache import StateCache
-from fedicd.learning.checkpoint import EncoderStore
+from fedicd.learning.store import EncoderStore
 
 # The server caches only the embeddings of public titles.
 _CACHE_BYTES = 10**9

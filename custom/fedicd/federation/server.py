@@ -19,7 +19,8 @@ from fedicd.federation.transport import Transport
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import StateCache
-from fedicd.learning.checkpoint import Checkpoint, EncoderStore
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import EncoderStore
 from fedicd.privacy.replies import (
     Accepted,
     Census,

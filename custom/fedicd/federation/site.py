@@ -72,9 +72,12 @@ class Site:
             case Upload() if steps and current:
                 with self._timed(steps):
                     return _upload(task, steps, current)
-            case Reveal() if current:
+            case Reveal() if steps and current:
                 opening = current.reveal(task.roster)
                 self._revealed = True
+                # The roster's fresh keys tie every later sum to this run. Otherwise a server could
+                # run one job twice, with two models, and take a roster's sites from both runs.
+                steps.terms = digest(steps.terms, task.roster)
                 return (
                     Seed(seed=opening)
                     if isinstance(opening, bytes)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
 from fedicd.evaluation.counts import GridCounts, count_codes, count_grid
 from fedicd.evaluation.scores import (
@@ -94,16 +95,16 @@ class Steps:
     def _census(self, _: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
             self._population = population = Population.from_totals(totals)
-            self.share = len(self._train) / max(population.notes["train"], 1)
-            if self._job.bundle:
-                own = sum(map(len, self._job.splits.values()))
-                self.share = own / sum(population.notes.values())
-            if self.share > self._policy.max_share:
-                raise Refused("max_share")
-            if not population.reaches_floor(
-                population.final_split if self._job.bundle else "validation"
-            ):
+            used: list[SplitName] = [population.final_split]
+            used += [] if self._job.bundle else ["train", "validation"]
+            if not all(population.reaches_floor(split) for split in used):
                 raise Refused("min_support")
+            shares = {
+                split: len(self._job.splits[split]) / population.notes[split] for split in used
+            }
+            if max(shares.values()) > self._policy.max_share:
+                raise Refused("max_share")
+            self.share = shares.get("train", 0.0)
             if self._job.bundle:
                 self._allowed = {("final", 0)} if self.settings.stage == "evaluate" else set()
             else:
@@ -129,8 +130,6 @@ class Steps:
             mention = self.settings.head == "mention"
             if not (labels.codes if mention else labels.patients):
                 raise Refused("empty_label_set")
-            if not self._population.reaches_floor("train"):
-                raise Refused("min_support")
             if self.settings.stage == "head":
                 catalogue = Catalogue(builtin_terms(), self._job.start.titles)
                 self._learner.begin(labels, catalogue)

@@ -11,7 +11,7 @@ from fedicd.errors import FedicdError
 from fedicd.federation.tasks import Contribute, Open, Reveal, Task, Upload
 from fedicd.federation.transport import Transport
 from fedicd.privacy.replies import REPLIES, Masked, Offered, Refusal, Reply, SealedSeeds, Seed
-from fedicd.privacy.rules import POLICY_RULES, RULES
+from fedicd.privacy.rules import POLICY_RULES, explain
 from fedicd.privacy.wire import Message, unpack
 from fedicd.secagg.fixed_point import decode
 from fedicd.secagg.messages import Offer, roster_digest
@@ -27,7 +27,7 @@ class SiteRefusal(FedicdError):
         for rule in dict.fromkeys(self.rules.values()):
             sites = [site for site, own in self.rules.items() if own == rule]
             who = f"Site {sites[0]}" if len(sites) == 1 else f"Each of {', '.join(sites)}"
-            lines.append(f"{who} refused by the rule `{rule}`: {RULES[rule]}")
+            lines.append(f"{who} {explain(rule)}")
         super().__init__("\n".join(lines))
         self.exit_status = 2 if set(rules.values()) <= POLICY_RULES.keys() else 1
 

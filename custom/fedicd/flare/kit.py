@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from pydantic import Field
 
 from fedicd.assets import asset_folder
 from fedicd.documents import Document, read_document, read_mapping, write_document
@@ -28,11 +29,11 @@ _STORAGE = "fedicd.flare.store.KitStorage"
 
 
 class Pointer(Document):
-    """The only trace of the state folder inside the workspace, which a server may be able to read."""
+    """The only trace of the state folder in the workspace, which a server may read."""
 
     format: Literal[1] = 1
     state: Path
-    simulator_sites: dict[str, Path] = {}
+    simulator_sites: dict[str, Path] = Field(default_factory=dict)
 
 
 def read_certificate(path: Path) -> x509.Certificate:

@@ -9,9 +9,10 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.job_def import JobMetaKey
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 
+from fedicd.flare.commands import restrict_server_commands
 from fedicd.flare.kit import Kit
 from fedicd.flare.release import audited_refusal
-from fedicd.privacy.rules import RULES
+from fedicd.privacy.rules import explain
 
 SITE_CONFIG = {
     "format_version": 2,
@@ -38,10 +39,15 @@ class ScreeningLauncher(ClientProcessJobLauncher):
     """The class allow-list would stop most other jobs too, but only after expanding `{$NAME}` in
     them, with no entry in the audit log, and with no reason for the submitter."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Here because no job can start without a launcher, so none can start without this.
+        restrict_server_commands()
+
     def launch_job(self, job_meta: dict[str, Any], fl_ctx: FLContext) -> Any:
         workspace = fl_ctx.get_prop(FLContextKey.WORKSPACE_OBJECT)
         job_id = job_meta[JobMetaKey.JOB_ID.value]
         if not is_fedicd_job(Path(workspace.get_app_dir(job_id))):
             audited_refusal("job_config", Kit(Path(workspace.get_root_dir())), job_id)
-            raise RuntimeError(f"refused by the rule `job_config`: {RULES['job_config']}")
+            raise RuntimeError(explain("job_config"))
         return super().launch_job(job_meta, fl_ctx)

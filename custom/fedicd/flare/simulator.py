@@ -1,4 +1,4 @@
-"""What stands in for certificates and the site's filter in NVFlare's simulator, which has neither."""
+"""Stand-ins for certificates and the site's filter in NVFlare's simulator, which has neither."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def in_simulator(fl_ctx: FLContext) -> bool:
-    """No job can bring this about: NVFlare's own runner sets the flag, and a real site has a key."""
+    """No job can cause this: NVFlare's own runner sets the flag, and a real site has a key."""
     simulated = fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True
     return simulated and not any(kit_of(fl_ctx).startup.glob("*.key"))
 

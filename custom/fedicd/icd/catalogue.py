@@ -17,6 +17,10 @@ class Catalogue:
     titles: Mapping[str, str]
     """The user's titles, in the language of the notes."""
 
+    def __post_init__(self) -> None:
+        if any(parse_label(code) != code for code in (*self.terms, *self.titles)):
+            raise ValueError("a catalogue lists something that is not a code")
+
     def describe(self, code: str) -> str:
         """The most specific title known, the user's before the built-in one."""
         for ancestor in lineage(code):

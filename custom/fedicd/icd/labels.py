@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedicd.icd.codes import Level
+from fedicd.icd.codes import Level, parse_label
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,15 @@ class LabelSet:
     floor: int
     closed: bool
     """Whether a head must keep to `codes`, or may also suggest the rest of the catalogue."""
+
+    def __post_init__(self) -> None:
+        if not (
+            self.patients.keys() <= set(self.codes)
+            and all(0 < n < 2**31 for n in self.patients.values())
+        ):
+            raise ValueError("counts patients for a code that it does not list")
+        if any(parse_label(code) != code for code in self.codes):
+            raise ValueError("lists something that is not a code")
 
     @property
     def supported(self) -> list[str]:

@@ -21,7 +21,6 @@ from fedicd.learning.linear import LinearHead
 from fedicd.learning.mention.phrases import PhraseTable
 from fedicd.learning.mention.ranker import MentionHead
 from fedicd.learning.training import Labelled, logits_of
-from fedicd.secagg.messages import ProtocolError
 from fedicd.settings import Settings
 
 _PHRASE_KEYS, _PHRASE_COUNTS = "phrases.keys", "phrases.counts"
@@ -75,11 +74,13 @@ class Model:
         tensors = dict(bundle.tensors)
         try:
             if isinstance(model.head, MentionHead):
-                model.head.phrases = PhraseTable(
-                    tensors.pop(_PHRASE_KEYS), tensors.pop(_PHRASE_COUNTS)
-                )
+                table = PhraseTable(tensors.pop(_PHRASE_KEYS), tensors.pop(_PHRASE_COUNTS))
+                table.check(len(bundle.labels.patients))
+                model.head.phrases = table
+            if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+                raise ValueError("not finite")
             model.head.load_state_dict({name: torch.tensor(t) for name, t in tensors.items()})
-        except (KeyError, RuntimeError):
+        except (KeyError, ValueError, TypeError, RuntimeError):
             raise InputError(
                 "The model's tensors do not fit its manifest. Use the bundle as it was written."
             ) from None
@@ -108,9 +109,5 @@ class Model:
         for note in notes:
             example = example_of(note) if example_of else self.head.example(note.text)
             logits = logits_of(self.head, example)
-            if not np.isfinite(logits).all():
-                raise ProtocolError(
-                    "bad_update", "The model gives NaN or infinite scores. Train it again."
-                )
             codes = [self.head.codes[position] for position in example.candidates]
             yield ScoredNote.of(note.subject, self.gold(note), codes, logits)

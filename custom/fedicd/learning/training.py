@@ -102,4 +102,6 @@ def _batches(
 def logits_of(head: Head, example: Example) -> NDArray[np.float32]:
     """One note at a time, so that a note's scores do not depend on the notes beside it."""
     with _one_thread():
-        return head([example])[0].cpu().numpy()
+        logits = head([example])[0]
+    # Failing here would let a crafted model ask one site whether some note holds some word.
+    return logits.nan_to_num(nan=-1e4).cpu().numpy()

@@ -5,7 +5,7 @@ import io
 import logging
 import shutil
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -46,11 +46,17 @@ class Console:
         with contextlib.suppress(Exception):
             self.session.close()
 
-    def wait_for_sites(self, names: Collection[str]) -> None:
+    def sites(self) -> list[str]:
+        return sorted(client.name for client in self.session.get_system_info().client_info)
+
+    def wait_for_sites(self, count: int) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while missing := set(names) - {c.name for c in self.session.get_system_info().client_info}:
+        while len(connected := self.sites()) < count:
             if time.monotonic() > deadline:
-                raise FedicdError(f"{', '.join(sorted(missing))} did not connect. Read its log.")
+                raise FedicdError(
+                    f"Only {len(connected)} of {count} sites connected ({', '.join(connected)}). "
+                    "The others' staff can run `fedicd site check`."
+                )
             self._watch()
             time.sleep(_POLL_SECONDS / 2)
 
@@ -76,7 +82,9 @@ class Console:
                     announce(line)
                     shown += 1
                 time.sleep(_POLL_SECONDS)
-            shutil.move(self.session.download_job_result(job_id), into)
+            # A job that never started has no workspace, and its download fails.
+            if meta["status"] != "FINISHED:FAILED_TO_RUN":
+                shutil.move(self.session.download_job_result(job_id), into)
         except _UNREACHABLE as error:
             raise FedicdError(
                 f"Lost the server while following job {job_id}: {error}. The job may still be "

@@ -53,7 +53,7 @@ class LocalFederation:
             for kit in self.sites.values():
                 processes.start_kit(kit)
             with Console(self.admin, processes.require_running) as console:
-                console.wait_for_sites(self.sites)
+                console.wait_for_sites(len(self.sites))
                 yield console
 
 

@@ -53,7 +53,7 @@ class Federation(Document):
     policy: str = "standard"
     sites: list[SiteName] = Field(min_length=2)
     admins: list[Email] = Field(min_length=1)
-    researchers: list[Email] = []
+    researchers: list[Email] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -86,7 +86,7 @@ class Federation(Document):
 def build_kits(
     federation: Federation, names: Collection[str], out: Path, authority: Path | None = None
 ) -> dict[str, Kit]:
-    """A kit with a new key for each of `names`. With no `authority`, a throwaway root signs them."""
+    """A kit with a new key for each name. With no `authority`, a throwaway root signs them."""
     participants = [
         federation.participant(n) for n in dict.fromkeys([federation.server.host, *names])
     ]
@@ -108,6 +108,5 @@ def build_kits(
         for name in names:
             built = Kit(Path(context.get_result_location()) / name)
             built.harden()
-            built.folder.chmod(0o700)
             shutil.move(built.folder, out / name)
     return {name: Kit(out.resolve() / name) for name in names}

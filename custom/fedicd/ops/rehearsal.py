@@ -16,7 +16,8 @@ from fedicd.federation.sums import SiteRefusal
 from fedicd.files import require_vacant, write_file
 from fedicd.flare.kit import Kit, Pointer
 from fedicd.flare.simulator import write_stand_in
-from fedicd.learning.checkpoint import Checkpoint, EncoderStore
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import EncoderStore
 from fedicd.ops.sites import check_dataset, create_home
 from fedicd.privacy.policy import Policy
 from fedicd.secagg.identity import Identity, ThrowawayAuthority, pins_of

@@ -14,7 +14,8 @@ from fedicd.errors import FedicdError, InputError
 from fedicd.federation.job import SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.learning.bundle import Bundle, find_bundle
-from fedicd.learning.checkpoint import Checkpoint, find_checkpoint
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import find_checkpoint, is_path
 from fedicd.ops.engines import ENGINES, Announce
 from fedicd.ops.jobs import CONFIG, find_job, write_job
 from fedicd.ops.rehearsal import Rehearsal
@@ -53,12 +54,12 @@ def simulate(
         wanted = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), others).get(
             "encoder"
         )
-        source = wanted if isinstance(wanted, str) and wanted != NO_ENCODER else None
+        source = (
+            wanted if isinstance(wanted, str) and wanted != NO_ENCODER and is_path(wanted) else None
+        )
         # A job names an encoder and never gives a path, so a folder goes by a name of its own.
-        if source and (Path(source).expanduser().is_dir() or source.startswith(("/", ".", "~"))):
+        if source:
             others.append(f"encoder={_local_name(Path(source))}")
-        else:
-            source = None
         settings = write_job(template, others, scratch / "job")
         encoders: dict[str, Checkpoint] = {}
         rehearsal = Rehearsal(

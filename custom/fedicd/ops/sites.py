@@ -26,7 +26,7 @@ class SiteChoices:
     datasets: Mapping[str, Path] = field(default_factory=dict)
     policy: str | None = None
     peers: Path | None = None
-    split: Mapping[str, float] = field(default_factory=dict)
+    split: Mapping[str, Any] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -126,22 +126,29 @@ def read_members(path: Path, kit: Kit) -> Peers:
     return peers
 
 
+def accept_members(kit: Kit, path: Path) -> list[str]:
+    """Pin the members in `path`. Returns what changed."""
+    home, peers = kit.home(), read_members(path, kit)
+    before = home.peers().sites if home.peers_file.exists() else {}
+    write_document(home.peers_file, peers)
+    now = peers.sites
+    return [
+        *(f"Added {site}" for site in now if site not in before),
+        *(f"Removed {site}" for site in before if site not in now),
+        *(f"New key for {site}" for site in now if before.get(site, now[site]) != now[site]),
+    ]
+
+
 def membership_code(peers: Peers) -> str:
     """Short enough for two hospitals to compare by telephone, and too long to forge."""
     code = digest(*(part for pin in sorted(peers.sites.items()) for part in pin)).hex()[:40]
     return " ".join(code[start : start + 4] for start in range(0, len(code), 4))
 
 
-def derived_paths(home: Home) -> list[Path]:
-    """All that comes from notes. The split key and the audit log must outlive any purge."""
-    cache = home.cache_folder()
-    cached = [*cache.glob("*/*.states"), *cache.glob("*/.*.part")]
-    return [path for path in (*cached, home.results, home.log_file) if path.exists()]
-
-
 def purge(home: Home) -> None:
-    for path in derived_paths(home):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    """Names what to remove, never what to keep, so that it cannot take the log or the split key."""
+    cache = home.cache_folder()
+    for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), home.log_file):
+        path.unlink(missing_ok=True)
+    if home.results.exists():
+        shutil.rmtree(home.results)

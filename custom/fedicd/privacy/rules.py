@@ -13,6 +13,7 @@ POLICY_RULES = {
         "the job brings code, classes, filters or arguments of its own. "
         "Write it with `fedicd job new`."
     ),
+    "server_command": "a site takes no command but those that run a job. Ask its staff instead.",
     "bad_settings": "the job has a setting that a site does not accept. Use `fedicd job new`.",
     "stages": "its policy does not allow this stage. Ask its data protection officer.",
     "dataset": "it has no dataset of this name. Name another, or have `fedicd site init` bind it.",
@@ -40,7 +41,7 @@ POLICY_RULES = {
         "Compare `fedicd site peers` at every site."
     ),
     "max_share": (
-        "it holds so much of the notes that the sum would be mostly its own. "
+        "it holds so much of a split's notes that a sum would be mostly its own. "
         "Add notes or sites, or give it a smaller dataset."
     ),
     "min_support": (
@@ -65,18 +66,22 @@ FAULT_RULES = {
     ),
     "altered_sum": "a sum was altered on the way. Run the job again, and check the server.",
     "bad_update": (
-        "its update or its scores held NaN, infinity or a value past `value_range`. "
+        "its update held NaN, infinity or a value past `value_range`. "
         "Lower `learning_rate`. The site's own log names the tensor."
     ),
     "unapproved_release": (
         "its release filter stopped a reply that the protocol did not produce. "
         "Its staff should check the installation."
     ),
-    "audit_log": "it cannot write its audit log, so it releases nothing. Its staff can check the disk.",
+    "audit_log": "it cannot write its audit log. Its staff can run `fedicd site check`.",
     "site_error": "it failed. The cause is in `site.log` in its state folder, and stays there.",
 }
 
 RULES = POLICY_RULES | FAULT_RULES
+
+
+def explain(rule: str) -> str:
+    return f"refused by the rule `{rule}`: {RULES[rule]}"
 
 
 class Refused(FedicdError):

@@ -44,6 +44,19 @@ class PhraseTable:
     keys: Keys
     counts: Integers
 
+    def check(self, codes: int) -> None:
+        """For a table from a bundle. One that broke only on notes with a certain phrase would
+        turn a site's failure into that site's answer to "do you have this phrase?"."""
+        keys, counts = self.keys, self.counts
+        if not (
+            (keys.dtype.name, counts.dtype.name) == ("uint64", "int64")
+            and keys.shape == counts.shape == (keys.size,)
+            and (keys[1:] > keys[:-1]).all()
+            and (keys & CODE_MASK <= codes).all()
+            and ((counts > 0) & (counts < 2**31)).all()
+        ):
+            raise ValueError("not a phrase table")
+
     def lookup(self, keys: Keys) -> Integers:
         if not len(self.keys):
             return np.zeros(len(keys), np.int64)

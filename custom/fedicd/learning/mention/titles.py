@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fedicd.learning.mention.words import Words, split_words
+from fedicd.learning.mention.words import Words, distinct_spellings
 
 FEATURES = 14
 SCORE = 0
@@ -58,7 +58,7 @@ class TitleIndex:
         kept, rows = [], []
         for title in sorted(titles, key=lambda title: title.code):
             if title.text not in rows_by_text:
-                words = dict.fromkeys(split_words(_BRACKETS.sub(" ", title.text)).spellings)
+                words = distinct_spellings(_BRACKETS.sub(" ", title.text))
                 rows_by_text[title.text] = [
                     vocabulary.setdefault(w, len(vocabulary)) for w in words
                 ]

@@ -69,6 +69,12 @@ def _forms(word: str) -> tuple[str, str] | None:
     return (_ENDING.sub("", folded)[:8] if len(folded) > 4 else folded), spelling
 
 
+@functools.lru_cache(maxsize=1 << 17)
+def distinct_spellings(title: str) -> tuple[str, ...]:
+    words = (_forms(word[:_LONGEST_WORD]) for word in _TOKEN.findall(title) if word)
+    return tuple(dict.fromkeys(forms[1] for forms in words if forms))
+
+
 def split_words(text: str) -> Words:
     stems, spellings, spans, sentences = [], [], [], []
     sentence = 0

@@ -1,0 +1,51 @@
+"""`fedicd job`: for the researcher."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedicd.cli.running import summarise
+from fedicd.cli.terminal import JobChoice, Overrides, new_app, progress, say
+from fedicd.files import atomic_folder
+
+app = new_app("Write jobs, and run them on a deployed federation.")
+
+
+@app.command()
+def new(
+    template: JobChoice,
+    out: Annotated[Path, typer.Option(help="A new folder for the job.")],
+    overrides: Overrides = None,
+) -> None:
+    """Write a checked variant of a job, ready for `submit_job`."""
+    from fedicd.ops.jobs import find_job, write_job
+
+    write_job(find_job(template), overrides or (), out)
+    say(f"Wrote the job to {out.resolve()}")
+
+
+@app.command()
+def run(
+    job: JobChoice,
+    kit: Annotated[Path, typer.Option(help="Your admin or researcher kit.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the model, metrics and report.")],
+    overrides: Overrides = None,
+    sites: Annotated[int, typer.Option(min=2, help="Wait until this many are connected.")] = 2,
+) -> None:
+    """Submit a job, follow it and download its result. Ctrl-C leaves the job running."""
+    from fedicd.flare.kit import Kit
+    from fedicd.ops.console import Console, gather_result
+    from fedicd.ops.jobs import find_job, write_job
+
+    admin, announce = Kit.open(kit, "admin"), progress()
+    with tempfile.TemporaryDirectory() as scratch, atomic_folder(out) as draft:
+        settings = write_job(find_job(job), overrides or (), Path(scratch, "job"))
+        with Console(admin) as console:
+            console.wait_for_sites(sites)
+            job_id = console.submit(Path(scratch, "job"))
+            announce(f"Submitted {settings.name} as job {job_id}")
+            result = console.follow(job_id, draft / "download", announce)
+        gather_result(result, draft / "download", draft)
+    summarise(out)

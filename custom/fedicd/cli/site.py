@@ -1,0 +1,185 @@
+"""`fedicd site`: for a hospital's IT staff and its data protection officer."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedicd.cli.terminal import PolicyChoice, SiteFiles, named_paths, new_app, say, table, warn
+from fedicd.errors import FedicdError, InputError
+
+if TYPE_CHECKING:
+    from fedicd.flare.kit import Kit
+
+app = new_app("Set up, check and audit a hospital's site.")
+
+KitFolder = Annotated[Path, typer.Argument(help="The site's startup kit.")]
+
+
+def _kit(folder: Path) -> "Kit":
+    from fedicd.flare.kit import Kit
+
+    return Kit.open(folder, "site")
+
+
+@app.command()
+def init(
+    kit: KitFolder,
+    state: Annotated[Path | None, typer.Option(help="The state folder, outside the kit.")] = None,
+    dataset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="Notes. Repeat for each dataset.")
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Default: the kit's.")
+    ] = None,
+    peers: Annotated[
+        Path | None, typer.Option(help="The members file. Default: the kit's.")
+    ] = None,
+    validation: Annotated[
+        float | None, typer.Option(help="Share of patients; default 0.1.")
+    ] = None,
+    test: Annotated[float | None, typer.Option(help="Share of patients; default 0.1.")] = None,
+    device: Annotated[str | None, typer.Option(help="auto (default), cpu, cuda or cuda:N.")] = None,
+    threads: Annotated[int | None, typer.Option(help="CPU threads; default all.")] = None,
+    cache_gb: Annotated[float | None, typer.Option(help="For encoder states; default 20.")] = None,
+) -> None:
+    """Bind datasets, and set the policy, split, device and state folder. Run again to change."""
+    from fedicd.ops.sites import SiteChoices, init_site, membership_code
+
+    def given(**values: float | str | None) -> dict[str, float | str]:
+        return {name: value for name, value in values.items() if value is not None}
+
+    choices = SiteChoices(
+        named_paths("--dataset", dataset or ()),
+        policy,
+        peers,
+        given(validation=validation, test=test),
+        given(device=device, threads=threads, cache_gb=cache_gb),
+    )
+    home = init_site(_kit(kit), state, choices)
+    say(f"State folder: {home.folder}\nPolicy in force: {home.policy_file}")
+    say(f"Datasets: {', '.join(home.config().datasets)}")
+    if home.peers_file.exists():
+        pinned = home.peers()
+        say(f"Pinned {', '.join(pinned.sites)}. Membership code: {membership_code(pinned)}")
+    else:
+        say("No peers are pinned, so every job is refused. Run `fedicd site peers --accept`.")
+
+
+@app.command()
+def check(kit: KitFolder) -> None:
+    """Report every problem at once."""
+    from fedicd.ops.site_check import check_site
+
+    problems = []
+    for finding in check_site(_kit(kit)):
+        say(f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.subject}: {finding.text}")
+        problems += [] if finding.ok else [finding.subject]
+    if problems:
+        raise InputError(f"The site is not ready: {', '.join(problems)}.")
+
+
+@app.command()
+def peers(
+    kit: KitFolder,
+    accept: Annotated[Path | None, typer.Option(help="A members file to pin from now on.")] = None,
+) -> None:
+    """Show the pinned peers, or accept a changed membership."""
+    from fedicd.ops.sites import accept_members, membership_code
+
+    opened = _kit(kit)
+    for change in accept_members(opened, accept) if accept else ():
+        say(change)
+    pinned = opened.home().peers()
+    table(["Site", "Key fingerprint"], list(pinned.sites.items()))
+    say(f"Membership code: {membership_code(pinned)}\nIt must be the same at every hospital.")
+
+
+@app.command()
+def audit(
+    kit: KitFolder,
+    job: Annotated[str, typer.Option(help="Only the jobs whose id starts so.")] = "",
+    refusals: Annotated[bool, typer.Option("--refusals", help="Only refusals.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="JSON Lines, with whole digests.")
+    ] = False,
+) -> None:
+    """Show each release and refusal."""
+    from fedicd.privacy.rules import RULES
+
+    lines = list(_kit(kit).home().audit.read())
+    entries = [e for _, e, _ in lines if e and e.job.startswith(job) and (e.rule or not refusals)]
+    if as_json:
+        for entry in entries:
+            say(entry.model_dump_json())
+    else:
+        table(
+            ["When (UTC)", "Job", "Step", "Kind", "Bytes", "Digest", "Rule"],
+            [
+                [
+                    f"{e.when:%Y-%m-%d %H:%M:%S}",
+                    e.job[:8],
+                    e.step,
+                    e.kind,
+                    e.size,
+                    e.digest[:12],
+                    e.rule or "",
+                ]
+                for e in entries
+            ],
+        )
+        for rule in sorted({entry.rule for entry in entries if entry.rule}):
+            say(f"{rule}: {RULES.get(rule, '')}")
+    if broken := [number for number, _, follows in lines if not follows]:
+        raise FedicdError(
+            f"The log was damaged or edited at line {broken[0]}. Keep a copy, and investigate."
+        )
+
+
+@app.command()
+def purge(
+    kit: KitFolder,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Remove what was derived from notes: the cache, kept models, local reports and site.log."""
+    from fedicd.ops.sites import purge as remove
+
+    home = _kit(kit).home()
+    question = f"Remove the cache, kept models, local reports and site.log in {home.folder}?"
+    if not yes and not typer.confirm(question):
+        warn("Nothing was removed.")
+        raise typer.Exit(1)
+    remove(home)
+    say("Purged. The notes, settings, policy, pins, split key and audit log remain.")
+
+
+class Stock(StrEnum):
+    simulator = "simulator"
+    poc = "poc"
+
+
+@app.command()
+def install(
+    mode: Stock,
+    workspace: Annotated[Path, typer.Argument(help="The simulator's or the POC's workspace.")],
+    site: SiteFiles,
+    state: Annotated[Path, typer.Option(help="A new folder, outside the workspace.")],
+    policy: PolicyChoice = "standard",
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="For the POC's server.")
+    ] = None,
+) -> None:
+    """Install policies and data in NVFlare's own simulator or POC mode."""
+    from fedicd.ops.rehearsal import Rehearsal
+    from fedicd.privacy.policy import find_policy
+
+    rehearsal = Rehearsal(named_paths("--site", site), find_policy(policy), state.resolve())
+    rehearsal.check()
+    if mode is Stock.poc:
+        rehearsal.install_in_poc(workspace, port)
+        say("Installed. Next: nvflare poc start")
+    else:
+        rehearsal.install_in_simulator(workspace)
+        names = ",".join(rehearsal.notes)
+        say(f"Installed. Next: nvflare simulator JOB -w {workspace} -c {names} -t {len(site)}")

@@ -1,0 +1,192 @@
+"""Everything that could stop a site from taking part, found in one pass."""
+
+import os
+import shutil
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from cryptography import x509
+
+from fedicd.errors import FedicdError, InputError
+from fedicd.federation.home import Home
+from fedicd.flare.kit import Kit
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import cached_download
+from fedicd.ops.sites import check_dataset, membership_code, read_members
+
+_EXPIRY_WARNING_DAYS = 30
+# Room for a model, an encoder and logs. The cache takes what is left, up to its own limit.
+_LEAST_FREE_GB = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    text: str
+
+
+def _attempt(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, check())
+    except (FedicdError, OSError) as error:
+        return Finding(subject, False, str(error))
+
+
+def check_site(kit: Kit) -> Iterator[Finding]:
+    yield _attempt("kit settings", partial(_hardening, kit))
+    yield _attempt("certificate", lambda: _expiry(kit.identity().certificate))
+    yield _attempt("root", lambda: _expiry(kit.root()))
+    yield _attempt("server", partial(_server, kit))
+    yield (state := _attempt("state folder", partial(_state_folder, kit)))
+    if not state.ok:
+        return
+    home = kit.home()
+    yield _attempt("policy", partial(_policy, home))
+    yield _attempt("peers", partial(_peers, home, kit))
+    yield _attempt("audit log", partial(_audit_log, home))
+    yield _attempt("disk", partial(_disk, home))
+    yield (settings := _attempt("site settings", partial(_settings, home, kit)))
+    if settings.ok:
+        yield _attempt("device", partial(_device, home))
+        for name, path in home.config().datasets.items():
+            yield _attempt(f"dataset {name}", partial(_dataset, home, path))
+    yield from _encoders(home)
+
+
+def _hardening(kit: Kit) -> str:
+    if drift := kit.drift():
+        raise InputError(
+            f"{'; '.join(drift)}. Remove what was added, then run `fedicd site init` again."
+        )
+    return "hardened"
+
+
+def _expiry(certificate: x509.Certificate) -> str:
+    end, now = certificate.not_valid_after_utc, datetime.now(UTC)
+    if now < certificate.not_valid_before_utc:
+        raise InputError("it is not valid yet. Check this machine's clock.")
+    if (end - now).days < _EXPIRY_WARNING_DAYS:
+        raise InputError(
+            f"it expires or expired on {end:%Y-%m-%d}. Ask the coordinator to renew it."
+        )
+    return f"valid until {end:%Y-%m-%d}"
+
+
+def _server(kit: Kit) -> str:
+    host, port = kit.server_address()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(kit.startup / "rootCA.pem")
+    context.load_cert_chain(kit.startup / "client.crt", kit.startup / "client.key")
+    try:
+        with (
+            socket.create_connection((host, port), 10) as plain,
+            context.wrap_socket(plain, server_hostname=host),
+        ):
+            return f"{host}:{port} answers with a certificate of this federation"
+    except ssl.SSLError as error:
+        raise InputError(
+            f"{host}:{port} is not this federation's server ({error.reason}). "
+            "Check the kit, and exempt the server from any proxy that inspects TLS."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot reach {host}:{port} ({error.strerror or 'no answer'}). "
+            "Check that the server runs, and that this one outbound port is open."
+        ) from None
+
+
+def _state_folder(kit: Kit) -> str:
+    folder = kit.home().folder
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"{folder} is missing or not writable. Restore it, or use its account.")
+    return str(folder)
+
+
+def _settings(home: Home, kit: Kit) -> str:
+    config = home.config()
+    for path in (home.folder, home.cache_folder(), *config.datasets.values()):
+        if path.resolve().is_relative_to(kit.folder):
+            raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
+    return f"validation {config.split.validation:g}, test {config.split.test:g}"
+
+
+def _dataset(home: Home, path: Path) -> str:
+    return check_dataset(path, home.splitter())
+
+
+def _policy(home: Home) -> str:
+    policy = home.policy()
+    absent = "allowed" if policy.allow_absent_sites else "refused"
+    return f"min_sites {policy.min_sites}, min_support {policy.min_support}, absent sites {absent}"
+
+
+def _peers(home: Home, kit: Kit) -> str:
+    home.peers()
+    peers = read_members(home.peers_file, kit)
+    if home.policy_file.exists() and len(peers.sites) < home.policy().min_sites:
+        raise InputError(
+            "fewer sites are pinned than `min_sites`. Accept the current members file."
+        )
+    return f"{', '.join(peers.sites)}; membership code {membership_code(peers)}"
+
+
+def _audit_log(home: Home) -> str:
+    if not os.access(home.audit.path, os.W_OK):
+        raise InputError(f"{home.audit.path} is missing or not writable. Restore it.")
+    linked = [follows for _, _, follows in home.audit.read()]
+    if not all(linked):
+        raise InputError(
+            f"it was damaged or edited at line {linked.index(False) + 1}. Investigate."
+        )
+    return f"{len(linked):,} entries"
+
+
+def _disk(home: Home) -> str:
+    free = shutil.disk_usage(home.folder).free / 1e9
+    if free < _LEAST_FREE_GB:
+        raise InputError(f"only {free:.1f} GB is free. Free {_LEAST_FREE_GB} GB or more.")
+    return f"{free:.0f} GB free"
+
+
+def _device(home: Home) -> str:
+    from fedicd.learning.encoder import choose_device
+
+    return str(choose_device(home.config().device))
+
+
+def _loads(find: Callable[[], Checkpoint]) -> str:
+    from fedicd.learning.encoder import Encoder, choose_device
+
+    checkpoint = find()
+    Encoder(checkpoint, chunk_tokens=128, device=choose_device("cpu")).encode(["prueba"])
+    return f"loads; digest {checkpoint.digest}"
+
+
+def _encoders(home: Home) -> Iterator[Finding]:
+    """Never touches the network: an encoder counts only if it is on this machine already."""
+    store = home.encoders
+    finders: dict[str, Callable[[], Checkpoint]] = {
+        n: partial(store.open, n) for n in store.names()
+    }
+    try:
+        listed = home.policy().encoders
+    except InputError:
+        listed = []
+    for name in listed:
+        if name not in finders and (folder := cached_download(name)):
+            finders[name] = partial(Checkpoint, folder)
+    for name, find in finders.items():
+        yield _attempt(f"encoder {name}", partial(_loads, find))
+    if listed and not finders:
+        yield Finding(
+            "encoder",
+            False,
+            "none is on this machine, so offline only `encoder: none` jobs can run. "
+            "Run `fedicd encoder import`.",
+        )

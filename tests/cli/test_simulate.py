@@ -1,0 +1,178 @@
+import json
+import os
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests import consortium as c
+from tests.scenes import (
+    BIN,
+    fedicd,
+    files_with_marker,
+    read_rows,
+    site_flags,
+    small_catalogue,
+    succeed,
+)
+
+
+@pytest.fixture
+def simulate(tmp_path, notes):
+    def run(*options, sites=notes):
+        with small_catalogue():
+            flags = [
+                "--engine=inprocess",
+                "--set=encoder=none",
+                "--set=rounds=1",
+                *site_flags(sites),
+            ]
+            return fedicd("simulate", "icd-head", "--out", tmp_path / "out", *flags, *options)
+
+    return run
+
+
+def assert_short_error(ended, status, message):
+    assert (ended.status, message in ended.err) == (status, True), ended.err
+    assert len(ended.err.splitlines()) <= 3
+    assert "Traceback" not in ended.err
+
+
+@pytest.mark.parametrize(
+    ("option", "status", "message"),
+    [
+        ("--site=d=absent.jsonl", 2, "absent.jsonl: no such file"),
+        (f"--site=d={__file__}", 2, "line 1: this is not a JSON object"),
+        ("--site=a=other.jsonl", 2, "given twice"),
+        ("--site=notes.jsonl", 2, "NAME=PATH"),
+        ("--site=server=notes.jsonl", 2, "not `server`"),
+        ("--set=round=3", 2, "Did you mean `rounds`?"),
+        ("--set=label.level=full", 2, "Did you mean `labels.level`?"),
+        ("--set=split.tset=0", 2, "Did you mean `split.test`?"),
+        ("--set=split.test=0.95", 2, "no patients for training"),
+        ("--set=rounds=0", 2, "`rounds` should be greater"),
+        ("--set=rounds", 2, "KEY=VALUE"),
+        ("--set=head=linear", 2, "needs an encoder"),
+        ("--set=labels.list=absent.txt", 2, "absent.txt: no such file"),
+        ("--set=labels.min_share=1", 2, "relax `labels.min_share`"),
+        ("--set=encoder=./absent", 2, "does not exist"),
+        ("--set=encoder=nobody/nothing", 2, "fedicd encoder import"),
+        ("--set=learning_rate=1e30", 1, "Lower `learning_rate`"),
+        ("--policy=lenient", 2, "one of: "),
+    ],
+)
+def test_bad_input_gets_a_short_error_and_leaves_nothing(
+    simulate, tmp_path, monkeypatch, option, status, message
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert_short_error(simulate(option), status, message)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_two_sites_need_the_policy_that_says_so(simulate, notes):
+    two = {name: notes[name] for name in "ab"}
+    assert_short_error(simulate(sites=two), 2, "`min_sites`")
+    assert simulate("--policy=two-site", sites=two).status == 0
+
+
+def test_a_run_is_never_overwritten(simulate, tmp_path):
+    assert simulate().status == 0
+    before = (tmp_path / "out/metrics.json").read_bytes()
+    assert_short_error(simulate("--set=seed=1"), 2, "Choose another folder")
+    assert (tmp_path / "out/metrics.json").read_bytes() == before
+
+
+def test_predict_and_evaluate_agree(trained, notes, tmp_path):
+    out = tmp_path / "codes.jsonl"
+    succeed("predict", trained.result / "model", notes["c"], "--out", out, "--top=1000")
+    true = suggested = gold = 0
+    precisions = []
+    for note, row in zip(read_rows(notes["c"]), read_rows(out), strict=True):
+        assert row["id"] == note["id"]
+        assert set(row["codes"][0]) == {"code", "score", "suggested", "description", "evidence"}
+        chosen = {entry["code"] for entry in row["codes"] if entry["suggested"]}
+        true, suggested, gold = (
+            true + len(chosen & {*note["codes"]}),
+            suggested + len(chosen),
+            gold + len(note["codes"]),
+        )
+        ranks = [
+            rank for rank, entry in enumerate(row["codes"], 1) if entry["code"] in note["codes"]
+        ]
+        precisions.append(sum(n / rank for n, rank in enumerate(ranks, 1)) / len(note["codes"]))
+    scores = json.loads(succeed("evaluate", trained.result / "model", notes["c"]))
+    assert (scores["micro_f1"], scores["map"]) == pytest.approx(
+        (2 * true / (suggested + gold), np.mean(precisions)), abs=5e-5
+    )
+
+
+def test_predict_never_writes_over_notes(trained, notes):
+    before = notes["b"].read_bytes()
+    assert_short_error(
+        fedicd("predict", trained.result, notes["a"], "--out", notes["b"]), 2, "Choose another"
+    )
+    assert notes["b"].read_bytes() == before
+
+
+def test_an_error_cannot_write_escapes_to_the_terminal(tmp_path):
+    assert "\x1b" not in fedicd("evaluate", tmp_path, tmp_path / "\x1b[2J").err
+
+
+@pytest.mark.federation
+def test_real_nvflare_and_the_in_process_engine_train_the_same_model(tmp_path, notes, encoder):
+    options = [
+        *site_flags(notes),
+        f"--set=encoder={encoder.folder}",
+        "--set=rounds=3",
+        "--set=seed=7",
+    ]
+    # A restriction keeps the head to the label set, which spares indexing the whole catalogue.
+    options.append("--set=labels.min_share=0.01")
+    for engine in ("provisioned", "inprocess"):
+        cache = f"--cache={tmp_path / engine}-cache"
+        succeed(
+            "simulate",
+            "icd-head",
+            f"--engine={engine}",
+            "--out",
+            tmp_path / engine,
+            cache,
+            *options,
+        )
+    real, local = (
+        load_file(tmp_path / e / "model/head.safetensors") for e in ("provisioned", "inprocess")
+    )
+    assert real.keys() == local.keys()
+    assert np.abs(real["meaning.shifts"]).max() > 1e-4
+    for name in real:
+        assert np.allclose(real[name], local[name], rtol=0, atol=1e-5), name
+    server = tmp_path / "provisioned/server"
+    assert (server / "log.txt").is_file()
+    assert (server / "job/workspace/received.jsonl").is_file()
+    assert not list(server.rglob("*.key"))
+    assert files_with_marker(tmp_path / "provisioned") == []
+
+
+@pytest.mark.federation
+def test_ctrl_c_in_the_demo_leaves_no_process_and_no_file(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    env = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(
+        [BIN / "fedicd", "demo"],
+        cwd=tmp_path,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as demo:
+        assert "synthetic" in demo.stdout.readline()
+        assert any("Asking" in line for line in iter(demo.stdout.readline, ""))
+        assert len(c.processes_under(scratch)) >= 8
+        demo.send_signal(signal.SIGINT)
+        _, errors = demo.communicate(timeout=60)
+    assert (demo.returncode, "Traceback" in errors) == (130, False)
+    assert c.processes_under(scratch) == []
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

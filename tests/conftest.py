@@ -1,0 +1,56 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import scenes
+
+settings.register_profile("fedicd", deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("fedicd")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_account():
+    """No test reads or leaves anything in the developer's own folders, except downloaded models."""
+    hub = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")  # noqa: PTH111
+    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", hub)
+        patch.setenv("HOME", home)
+        patch.setenv("TMPDIR", home)
+        patch.setattr(tempfile, "tempdir", home)
+        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def notes(tmp_path_factory):
+    """Three hospitals' files. Every text, id and patient holds the marker."""
+    return scenes.write_marked_notes(tmp_path_factory.mktemp("notes"))
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory, notes):
+    return scenes.write_encoder(tmp_path_factory.mktemp("encoders") / "tiny", "bert", notes)
+
+
+@pytest.fixture
+def scene(tmp_path, notes, encoder):
+    """Makes in-process federations, with a catalogue small enough to index at once."""
+    folders = (tmp_path / f"scene-{number}" for number in range(100))
+    with scenes.small_catalogue():
+        yield lambda **options: scenes.Scene(
+            next(folders), options.pop("notes", notes), encoder, **options
+        )
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, notes, encoder):
+    """A finished run of the mention head with an encoder, under `standard`."""
+    with scenes.small_catalogue():
+        finished = scenes.Scene(tmp_path_factory.mktemp("trained") / "scene", notes, encoder)
+        finished.run(
+            encoder="tiny", titles=scenes.titles_of(notes), rounds=4, local_epochs=3, batch_size=8
+        )
+    return finished

@@ -1,0 +1,120 @@
+import shutil
+from datetime import UTC, datetime, timedelta
+from unittest import mock
+
+import pytest
+
+from fedicd.flare.kit import Kit
+from fedicd.ops.kits import Federation, ServerAddress, build_kits
+from fedicd.ops.processes import free_port
+from fedicd.privacy.gate import Gate
+from tests import consortium as c
+from tests.scenes import fedicd, succeed
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    address = ServerAddress(host="localhost", port=free_port())
+    federation = Federation(name="f", server=address, sites=["a", "b"], admins=[c.ADMIN])
+    return build_kits(federation, ["a"], tmp_path_factory.mktemp("kits"))["a"].folder
+
+
+@pytest.fixture
+def kit(built, tmp_path):
+    return Kit(shutil.copytree(built, tmp_path / "kit"))
+
+
+@pytest.fixture
+def home(kit, notes):
+    c.init_site(kit.folder, notes["a"])
+    return kit.home()
+
+
+def test_init_again_keeps_the_split_and_the_log(kit, home, notes):
+    key = home.split_key_file.read_bytes()
+    Gate(5, home.audit, "job").refuse("dataset")
+    succeed("site", "init", kit.folder, f"--dataset=2026={notes['b']}", "--policy=two-site")
+    assert (list(home.config().datasets), home.policy().min_sites) == (["default", "2026"], 2)
+    assert (home.split_key_file.read_bytes(), len(c.audit(kit.folder))) == (key, 1)
+    assert home.folder.stat().st_mode & 0o077 == 0
+    assert "split is fixed" in fedicd("site", "init", kit.folder, "--test=0.3").err
+
+
+def test_a_lost_state_folder_is_not_begun_again(kit, home, notes, tmp_path):
+    shutil.move(home.folder, tmp_path / "moved")
+    assert (
+        "Move or restore"
+        in fedicd("site", "init", kit.folder, f"--dataset=default={notes['a']}").err
+    )
+    succeed("site", "init", kit.folder, "--state", tmp_path / "moved")
+    assert kit.home().folder == tmp_path / "moved"
+
+
+def test_nothing_from_notes_may_lie_inside_the_kit(kit, notes, tmp_path):
+    inside = shutil.copy(notes["a"], kit.folder / "notes.jsonl")
+    for state, dataset in [(kit.folder / "state", notes["a"]), (tmp_path / "state", inside)]:
+        ended = fedicd("site", "init", kit.folder, "--state", state, f"--dataset=default={dataset}")
+        assert (ended.status, "inside the kit" in ended.err, state.exists()) == (2, True, False)
+
+
+def test_members_that_do_not_hold_this_kits_key_are_not_pinned(kit, home, tmp_path):
+    (tmp_path / "members.yaml").write_text(f"sites: {{a: '{'0' * 64}', b: '{'1' * 64}'}}")
+    assert (
+        "this kit's key"
+        in fedicd("site", "peers", kit.folder, "--accept", tmp_path / "members.yaml").err
+    )
+    assert not home.peers_file.exists()
+
+
+def test_check_reports_every_problem_at_once(kit, home, tmp_path, encoder, notes):
+    copy = shutil.copy(notes["b"], tmp_path / "more.jsonl")
+    succeed("site", "init", kit.folder, f"--dataset=more={copy}", "--device=cuda:63")
+    copy.write_text("{")
+    c.edit_json(kit.local / "resources.json", lambda r: r.update(allow_log_streaming=True))
+    (kit.local / "privacy.json").unlink()
+    home.audit.path.write_text("edited\n")
+    shutil.copytree(encoder.folder, home.encoders.path("cut"))
+    (home.encoders.path("cut") / "model.safetensors").write_bytes(b"")
+    with (
+        mock.patch(
+            "fedicd.ops.site_check.datetime", now=lambda _: datetime.now(UTC) + timedelta(days=345)
+        ),
+        mock.patch("shutil.disk_usage", return_value=mock.Mock(free=10**8)),
+    ):
+        ended = fedicd("site", "check", kit.folder)
+    assert (ended.status, ended.err) == (
+        2,
+        "Error: The site is not ready: kit settings, certificate, root, server, peers, audit log, "
+        "disk, device, dataset more, encoder cut.\n",
+    )
+    for detail in (
+        "`allow_log_streaming` was changed",
+        "privacy.json is missing",
+        "more.jsonl, line 1",
+    ):
+        assert detail in ended.out
+
+
+def test_audit_shows_refusals_with_their_rule_and_fails_on_an_edited_log(kit, home):
+    for job in ("first", "second"):
+        Gate(5, home.audit, job).refuse("encoders")
+    shown = succeed("site", "audit", kit.folder, "--job=sec")
+    assert ("second" in shown, "first" in shown, "not on its allowed list" in shown) == (
+        True,
+        False,
+        True,
+    )
+    home.audit.path.write_text(home.audit.path.read_text().replace("first", "other"))
+    assert "edited at line 2" in fedicd("site", "audit", kit.folder).err
+
+
+def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_path):
+    state = shutil.copytree(trained.home("a").folder, tmp_path / "state", symlinks=True)
+    succeed("site", "init", kit.folder, "--state", state)
+    kit.home().log("progress")
+    log = kit.home().audit.path.read_bytes()
+    assert list(state.rglob("*.states"))
+    succeed("site", "purge", kit.folder, "--yes")
+    left = {path.name for path in state.rglob("*") if path.is_file() and "lock" not in path.name}
+    assert left == {"audit.jsonl", "peers.yaml", "policy.yaml", "site.yaml", "split.key"}
+    assert kit.home().audit.path.read_bytes() == log

@@ -1,0 +1,214 @@
+"""Notes, encoders and in-process federations for tests."""
+
+import contextlib
+import functools
+import io
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from fedicd.assets import asset_folder
+from fedicd.documents import read_mapping
+from fedicd.federation.job import Job
+from fedicd.federation.server import Server
+from fedicd.federation.tasks import TASKS
+from fedicd.icd.catalogue import builtin_terms, read_titles
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import EncoderStore
+from fedicd.ops.demo import TITLES_FILE, write_synthetic_notes
+from fedicd.ops.rehearsal import Rehearsal
+from fedicd.privacy.policy import find_policy
+from fedicd.privacy.replies import REPLIES
+from fedicd.privacy.wire import unpack
+from fedicd.secagg.identity import ThrowawayAuthority
+from fedicd.settings import Settings, SplitShares
+
+REPOSITORY = asset_folder("jobs").parent
+BIN = Path(sys.executable).parent
+MARKER = "zqxmarcador"
+SHARES = SplitShares(validation=0.2, test=0.2)
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), "utf-8")
+    return path
+
+
+def write_marked_notes(folder):
+    files = write_synthetic_notes(folder, patients=(70, 55, 45))
+    for path in files.values():
+        rows = read_rows(path)
+        for row in rows:
+            row["text"] += f" Firma {MARKER}."
+            row["id"] += MARKER
+            row["patient"] += MARKER
+        write_rows(path, rows)
+    return dict(zip("abc", files.values(), strict=True))
+
+
+def titles_of(notes):
+    return read_titles(notes["a"].with_name(TITLES_FILE))
+
+
+def write_encoder(folder, family, notes, *, positions=66, seed=0):
+    """A small random checkpoint with the family's own kind of tokenizer."""
+    import torch
+    import transformers
+
+    texts = [row["text"] for path in notes.values() for row in read_rows(path)]
+    texts = [text.replace(MARKER, "") for text in texts]
+    blank = {
+        "bert": transformers.BertTokenizer,
+        "distilbert": transformers.DistilBertTokenizer,
+        "roberta": transformers.RobertaTokenizer,
+        "xlm-roberta": transformers.XLMRobertaTokenizer,
+    }[family]()
+    tokenizer = blank.train_new_from_iterator(texts, 700, show_progress=False)
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        pad_token_id=tokenizer.pad_token_id,
+        max_position_embeddings=positions,
+        **sizes,
+    )
+    torch.manual_seed(seed)
+    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return Checkpoint(folder)
+
+
+@functools.cache
+def small_terms():
+    used = read_mapping(Path(sys.modules["fedicd.ops.demo"].__file__).with_name("synthetic.yaml"))
+    categories = {code[:3] for code in used["conditions"]} | {"A00", "S72"}
+    return {c: terms for c, terms in builtin_terms().items() if c[:3] in categories or len(c) == 1}
+
+
+@contextlib.contextmanager
+def small_catalogue():
+    with (
+        mock.patch("fedicd.federation.steps.builtin_terms", small_terms),
+        mock.patch("fedicd.federation.server.builtin_terms", small_terms),
+    ):
+        yield
+
+
+class Scene:
+    """Real sites and a real server in one process, with a hook on what the server sends."""
+
+    def __init__(self, folder, notes, encoder, policy="standard", split=SHARES):
+        self.folder = folder
+        self.rehearsal = Rehearsal(
+            notes, find_policy(policy), folder / "state", split, encoders={"tiny": encoder}
+        )
+        self.authority = ThrowawayAuthority()
+        self.identities = {name: self.authority.issue(name) for name in notes}
+        self.rehearsal.create_homes(self.identities, share_cores=False)
+        self.home = self.rehearsal.home
+        self.tamper = lambda site, task: task
+        self.result = folder / "result"
+        self.restart()
+
+    def restart(self):
+        from fedicd.federation.site import Site
+
+        self.members = {
+            name: Site(self.home(name), identity, self.authority.root, "job")
+            for name, identity in self.identities.items()
+        }
+        self.sites = list(self.members)
+        self.sent, self.received = [], []
+
+    def ask(self, site, task):
+        member = self.members[site]
+        reply = unpack(REPLIES, member.gate.release(member.answer(task.pack())))
+        self.sent.append((site, task))
+        self.received.append((site, reply))
+        return reply
+
+    def send(self, task, sites, deadline_seconds):
+        for site in sites:
+            if (changed := self.tamper(site, unpack(TASKS, task))) is not None:
+                yield site, self.ask(site, changed).pack()
+
+    def job(self, label_list=None, titles=None, model_files=None, **settings):
+        settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
+        return Job(settings, label_list, titles or {}, model_files or {})
+
+    def run(self, **settings):
+        store = EncoderStore(self.rehearsal.server_state / "encoders")
+        transcript = self.folder / "received.jsonl"
+        Server(self.job(**settings), self, store, transcript, lambda line: None).run(self.result)
+        return self.metrics
+
+    @property
+    def metrics(self):
+        return json.loads((self.result / "metrics.json").read_text())
+
+    def split(self, name):
+        homes = map(self.home, self.members)
+        return [
+            note
+            for home in homes
+            for note in home.splitter().coded_notes(home.config().datasets["default"])[name]
+        ]
+
+    def replies(self, kind):
+        return [reply for _, reply in self.received if isinstance(reply, kind)]
+
+
+@dataclass
+class Ended:
+    status: int
+    out: str
+    err: str
+
+
+def fedicd(*arguments):
+    """Run the command in this process, through its real entry point."""
+    from fedicd.cli.main import main
+
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["fedicd", *map(str, arguments)]),
+        mock.patch("signal.signal"),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as end:
+            status = end.code or 0
+    return Ended(status, out.getvalue(), err.getvalue())
+
+
+def succeed(*arguments):
+    ended = fedicd(*arguments)
+    assert ended.status == 0, ended.out + ended.err
+    return ended.out
+
+
+def site_flags(notes):
+    return [f"--site={name}={path}" for name, path in notes.items()]
+
+
+def files_with_marker(folder):
+    import zipfile
+
+    found = []
+    for path in (path for path in folder.rglob("*") if path.is_file()):
+        contents = [path.read_bytes()]
+        if zipfile.is_zipfile(path):
+            with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+                contents += [archive.read(name) for name in archive.namelist()]
+        if any(MARKER.encode() in content for content in contents):
+            found.append(path)
+    return found
