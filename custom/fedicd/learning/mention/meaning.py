@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import Arrays
 from fedicd.learning.encoder import Encoder
 
@@ -13,6 +14,8 @@ FEATURES = 2
 
 _SAMPLE_TITLES = 600
 _SHRINKAGE = 0.05
+# Trained on fewer patients, a query memorises their notes and the ranker comes to trust it.
+_FEWEST_TO_TRAIN = 5
 
 
 class MeaningChannel(torch.nn.Module):
@@ -22,14 +25,17 @@ class MeaningChannel(torch.nn.Module):
     whitening: torch.Tensor
     anchors: torch.Tensor
 
-    def __init__(self, encoder: Encoder, codes: list[str]) -> None:
+    def __init__(self, encoder: Encoder, labels: LabelSet) -> None:
         super().__init__()
         self._encoder = encoder
-        self._codes = codes
+        self._codes = codes = labels.supported
+        self.trained_codes = [code for code in codes if labels.patients[code] >= _FEWEST_TO_TRAIN]
+        rows = {code: row for row, code in enumerate(self.trained_codes)}
+        self._shift_rows = np.array([rows.get(code, len(rows)) for code in codes], np.int64)
         self.register_buffer("centre", torch.zeros(encoder.width))
         self.register_buffer("whitening", torch.zeros(encoder.width, encoder.width))
         self.register_buffer("anchors", torch.zeros(len(codes), encoder.width))
-        self.shifts = torch.nn.Parameter(torch.zeros(len(codes), encoder.width))
+        self.shifts = torch.nn.Parameter(torch.zeros(len(rows), encoder.width))
 
     def embed_titles(self, catalogue: Catalogue) -> None:
         """Fill the buffers. Only public titles are read, so every site gets the same."""
@@ -61,9 +67,7 @@ class MeaningChannel(torch.nn.Module):
 
     def forward(self, texts: list[str], rows: list[NDArray[np.intp]]) -> torch.Tensor:
         """Features for each text's `rows` of the supported codes, one text after another."""
-        index = torch.tensor(np.concatenate(rows), device=self.shifts.device)
-        anchors = self.anchors[index]
-        queries = anchors + self.shifts.index_select(0, index)
+        anchors, queries = self._queries(np.concatenate(rows))
         sizes = [len(own) for own in rows]
         nearest = [
             self._nearest(text, own)[0]
@@ -73,8 +77,16 @@ class MeaningChannel(torch.nn.Module):
         return 4 * torch.stack([(words * queries).sum(dim=1), (words * anchors).sum(dim=1)], dim=1)
 
     def spans(self, text: str, rows: NDArray[np.intp]) -> NDArray[np.int32]:
-        index = torch.tensor(rows, device=self.shifts.device)
-        return self._nearest(text, self.anchors[index] + self.shifts[index])[1]
+        return self._nearest(text, self._queries(rows)[1])[1]
+
+    def _queries(self, rows: NDArray[np.intp]) -> tuple[torch.Tensor, torch.Tensor]:
+        device = self.shifts.device
+        anchors = self.anchors[torch.tensor(rows, device=device)]
+        # The added row, of zeros, is for every query that does not train.
+        shifts = torch.nn.functional.pad(self.shifts, (0, 0, 0, 1))
+        return anchors, anchors + shifts.index_select(
+            0, torch.tensor(self._shift_rows[rows], device=device)
+        )
 
     @torch.no_grad()
     def _nearest(self, text: str, queries: torch.Tensor) -> tuple[torch.Tensor, NDArray[np.int32]]:

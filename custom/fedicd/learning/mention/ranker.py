@@ -31,7 +31,7 @@ class MentionHead(Head):
         self._site_phrases: SitePhrases | None = None
         self.codes = self._featuriser.families.codes
         self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
-        self.meaning = meaning.MeaningChannel(encoder, labels.supported) if encoder else None
+        self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
         random = np.random.RandomState(seed)
         self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
