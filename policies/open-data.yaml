@@ -14,7 +14,10 @@ min_support: 1
 # Whether a job may run without one of the pinned peers.
 allow_absent_sites: true
 
-stages: [head, evaluate, preflight]
+stages: [pretrain, head, evaluate]
+# How a job may train the encoder. The floor does not extend to its weights, and `full` pretraining
+# moves the row of every word in the notes.
+tune: [lora, full]
 
 # Hugging Face models that a job may name. Encoders imported at this site are allowed too.
 encoders:

@@ -95,7 +95,7 @@ def small_terms():
 @contextlib.contextmanager
 def small_catalogue():
     with (
-        mock.patch("fedicd.federation.steps.builtin_terms", small_terms),
+        mock.patch("fedicd.federation.coding_steps.builtin_terms", small_terms),
         mock.patch("fedicd.federation.server.builtin_terms", small_terms),
     ):
         yield
@@ -144,7 +144,7 @@ class Scene:
         return Job(settings, label_list, titles or {}, model_files or {})
 
     def run(self, **settings):
-        store = EncoderStore(self.rehearsal.server_state / "encoders")
+        store = EncoderStore(self.rehearsal.server_state)
         transcript = self.folder / "received.jsonl"
         Server(self.job(**settings), self, store, transcript, lambda line: None).run(self.result)
         return self.metrics
@@ -153,8 +153,8 @@ class Scene:
     def metrics(self):
         return json.loads((self.result / "metrics.json").read_text())
 
-    def split(self, name):
-        homes = map(self.home, self.members)
+    def split(self, name, sites=None):
+        homes = map(self.home, sites or self.members)
         return [
             note
             for home in homes

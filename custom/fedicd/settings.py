@@ -13,7 +13,8 @@ from fedicd.secagg.fixed_point import DEFAULT_RANGE
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_ENCODER = "none"
 
-Stage = Literal["head", "evaluate", "preflight"]
+Stage = Literal["pretrain", "head", "evaluate"]
+Tune = Literal["none", "lora", "full"]
 
 
 def check_encoder_name(name: str) -> str:
@@ -47,17 +48,10 @@ class LabelSettings(Document):
     descriptions: Name | None = None
 
 
-class Settings(Document):
-    format: Literal[1] = 1
-    stage: Stage = "head"
-    name: Name = "coder"
-    dataset: Name = "default"
-    model: Name | None = None
-    encoder: EncoderName = DEFAULT_ENCODER
-    head: Literal["mention", "linear"] = "mention"
-    tune: Literal["none"] = "none"
-    hierarchy: Literal["none"] = "none"
-    labels: LabelSettings = LabelSettings()
+class Training(Document):
+    """What each stage of a pipeline sets for itself."""
+
+    tune: Tune = "none"
     rounds: Whole = Field(15, ge=1, le=10_000)
     local_epochs: Whole = Field(2, ge=1, le=1000)
     local_steps: Whole | None = Field(None, ge=1)
@@ -65,26 +59,76 @@ class Settings(Document):
     batch_size: Whole = Field(16, ge=1, le=4096)
     max_tokens: Whole | None = Field(None, ge=1)
     chunk_tokens: Whole = Field(128, ge=16, le=8192)
+    lora_rank: Whole = Field(8, ge=1, le=256)
+    fedprox_mu: Number = Field(0.0, ge=0)
+
+
+class FirstStage(Training):
+    dataset: Name | None = None
+    tune: Literal["lora", "full"] = "full"
+
+
+class Settings(Training):
+    format: Literal[1] = 1
+    stage: Stage | Literal["pipeline"] = "head"
+    preflight: bool = False
+    name: Name = Field("coder", max_length=80)
+    dataset: Name = "default"
+    model: Name | None = None
+    init_from: Name | None = None
+    encoder: EncoderName = DEFAULT_ENCODER
+    encoder_learning_rate: Number | None = Field(None, gt=0)
+    head: Literal["mention", "attention", "linear"] = "mention"
+    hierarchy: Literal["none"] = "none"
+    labels: LabelSettings = LabelSettings()
+    pretrain: FirstStage | None = None
     value_range: Number = Field(DEFAULT_RANGE, ge=1e-6, le=1e9)
     seed: Whole = Field(0, ge=0, lt=2**32)
     task_deadline_minutes: Number = Field(1440, gt=0, le=100_000)
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if self.head == "linear" and self.encoder == NO_ENCODER:
-            raise ValueError("the linear head needs an encoder. Name one, or use `head=mention`")
-        if self.model is not None and self.stage == "head":
-            raise ValueError("`model` names what the evaluate job scores. Remove it, or use `name`")
-        if self.model is None and self.stage == "evaluate":
-            raise ValueError(
-                "the evaluate job needs a `model`. Give a bundle or a kept model's name"
-            )
+        needs_encoder = self.pretrains or self.head != "mention" or self.tune != "none"
+        problems = {
+            "this job needs an encoder. Only `head=mention` with `tune=none` does without": (
+                needs_encoder and self.encoder == NO_ENCODER
+            ),
+            "the evaluate job, and only that, needs a `model`: a bundle or a kept model's name": (
+                (self.model is not None) != (self.stage == "evaluate")
+            ),
+            "`init_from` continues a coding head. Use it with the icd-head job": (
+                self.init_from is not None and self.stage != "head"
+            ),
+            "`pretrain.*` is for the pipeline job. Drop the prefix, or use that job": (
+                self.pretrain is not None and self.stage != "pipeline"
+            ),
+            "pretraining trains the encoder. Set `tune` to `full` or `lora`": (
+                self.stage == "pretrain" and self.tune == "none"
+            ),
+        }
+        if found := [problem for problem, holds in problems.items() if holds]:
+            raise ValueError(found[0])
         return self
 
     @property
-    def work(self) -> Stage:
-        """What the job does or, for a preflight, what it asks about."""
-        return "head" if self.model is None else "evaluate"
+    def pretrains(self) -> bool:
+        return self.stage in ("pretrain", "pipeline")
+
+    @property
+    def bundle_name(self) -> str | None:
+        """The earlier model that the job evaluates or continues."""
+        return self.model or self.init_from
+
+    def stages(self) -> list["Settings"]:
+        """A pipeline is a pretraining job, and then a head job on its result."""
+        if self.stage != "pipeline":
+            return [self]
+        own = (self.pretrain or FirstStage()).model_dump()
+        own |= {"dataset": own["dataset"] or self.dataset, "name": f"{self.name}-encoder"}
+        return [
+            self.model_copy(update=own | {"stage": "pretrain", "pretrain": None}),
+            self.model_copy(update={"stage": "head", "pretrain": None, "encoder": own["name"]}),
+        ]
 
 
 class SplitShares(Document):

@@ -6,7 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from transformers import AutoModel
 
+from fedicd.learning.checkpoint import Checkpoint
 from tests import consortium as c
 from tests.scenes import (
     BIN,
@@ -84,6 +86,38 @@ def test_a_run_is_never_overwritten(simulate, tmp_path):
     assert (tmp_path / "out/metrics.json").read_bytes() == before
 
 
+def test_init_from_and_evaluate_take_a_runs_folder(simulate, tmp_path, notes, encoder):
+    assert (
+        simulate(f"--set=encoder={encoder.folder}", "--set=head=linear", "--set=tune=lora").status
+        == 0
+    )
+    common = ["--engine=inprocess", *site_flags(notes)]
+    with small_catalogue():
+        succeed(
+            "simulate",
+            "icd-head",
+            "--out",
+            tmp_path / "next",
+            f"--set=init_from={tmp_path / 'out'}",
+            "--set=rounds=1",
+            *common,
+        )
+        succeed(
+            "simulate",
+            "evaluate",
+            "--out",
+            tmp_path / "scores",
+            f"--set=model={tmp_path / 'next/model'}",
+            *common,
+        )
+    first, second, scores = (
+        json.loads((tmp_path / run / "metrics.json").read_text())
+        for run in ("out", "next", "scores")
+    )
+    assert second["test"]["loss"] < first["test"]["loss"]
+    assert scores["test"] == second["test"]
+
+
 def test_predict_and_evaluate_agree(trained, notes, tmp_path):
     out = tmp_path / "codes.jsonl"
     succeed("predict", trained.result / "model", notes["c"], "--out", out, "--top=1000")
@@ -121,7 +155,7 @@ def test_an_error_cannot_write_escapes_to_the_terminal(tmp_path):
 
 
 @pytest.mark.federation
-def test_real_nvflare_and_the_in_process_engine_train_the_same_model(tmp_path, notes, encoder):
+def test_real_nvflare_and_the_in_process_engine_train_the_same_pipeline(tmp_path, notes, encoder):
     options = [
         *site_flags(notes),
         f"--set=encoder={encoder.folder}",
@@ -129,12 +163,16 @@ def test_real_nvflare_and_the_in_process_engine_train_the_same_model(tmp_path, n
         "--set=seed=7",
     ]
     # A restriction keeps the head to the label set, which spares indexing the whole catalogue.
-    options.append("--set=labels.min_share=0.01")
+    options += [
+        "--set=labels.min_share=0.01",
+        "--set=pretrain.rounds=1",
+        "--set=pretrain.local_steps=2",
+    ]
     for engine in ("provisioned", "inprocess"):
         cache = f"--cache={tmp_path / engine}-cache"
         succeed(
             "simulate",
-            "icd-head",
+            "pipeline",
             f"--engine={engine}",
             "--out",
             tmp_path / engine,
@@ -148,6 +186,11 @@ def test_real_nvflare_and_the_in_process_engine_train_the_same_model(tmp_path, n
     assert np.abs(real["meaning.shifts"]).max() > 1e-4
     for name in real:
         assert np.allclose(real[name], local[name], rtol=0, atol=1e-5), name
+    metrics = json.loads((tmp_path / "provisioned/metrics.json").read_text())
+    assert [entry["stage"] for entry in metrics["rounds"]] == ["pretrain"] * 2 + ["head"] * 3
+    for folder in ("encoder", "model/encoder"):
+        assert AutoModel.from_pretrained(tmp_path / "provisioned" / folder).config.hidden_size == 32
+        assert Checkpoint(tmp_path / "provisioned" / folder).digest == metrics["encoder"]["digest"]
     server = tmp_path / "provisioned/server"
     assert (server / "log.txt").is_file()
     assert (server / "job/workspace/received.jsonl").is_file()

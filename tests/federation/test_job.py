@@ -1,5 +1,6 @@
 """Whole jobs with an honest server."""
 
+import itertools
 from collections import Counter
 from unittest import mock
 
@@ -13,9 +14,9 @@ from fedicd.federation.sums import SiteRefusal
 from fedicd.federation.tasks import Contribute
 from fedicd.icd.codes import all_at_level
 from fedicd.learning.bundle import Bundle, read_bundle_files
-from fedicd.learning.local import Learner
 from fedicd.learning.mention.phrases import CODE_MASK, find_phrases
 from fedicd.learning.mention.words import split_words
+from fedicd.learning.weights import Weights
 from fedicd.privacy.replies import FinalScores, LabelList
 from fedicd.privacy.wire import join
 from fedicd.settings import SplitShares
@@ -49,13 +50,15 @@ def test_test_scores_equal_scikit_learns_on_the_concatenated_notes(trained):
 
 def test_the_best_round_and_its_threshold_are_kept(scene):
     federation = scene()
-    train = Learner.train
+    movement = Weights.movement
 
-    def spoil_the_last_round(self, notes, offset, number, pulse):
-        update = train(self, notes, offset, number, pulse)
-        return {name: tensor * 0 - 9 for name, tensor in update.items()} if number == 3 else update
+    calls = itertools.count()
 
-    with mock.patch.object(Learner, "train", spoil_the_last_round):
+    def spoil_the_last_round(weights):
+        update = movement(weights)
+        return {name: t * 0 - 9 for name, t in update.items()} if next(calls) >= 6 else update
+
+    with mock.patch.object(Weights, "movement", spoil_the_last_round):
         metrics = federation.run(rounds=3, local_epochs=3)
     assert metrics["best_round"] == 2
     kept = Coder.load(federation.result).evaluate(federation.split("validation"))
@@ -65,23 +68,21 @@ def test_the_best_round_and_its_threshold_are_kept(scene):
 
 def test_a_round_is_the_average_of_local_updates_weighted_by_notes(scene):
     federation, updates = scene(), []
-    train = Learner.train
+    movement = Weights.movement
 
-    def record(self, notes, *arguments):
-        update = train(self, notes, *arguments)
-        updates.append(
-            (len(notes), np.concatenate([update[name].ravel() for name in sorted(update)]))
-        )
+    def record(weights):
+        update = movement(weights)
+        updates.append(np.concatenate([update[name].ravel() for name in sorted(update)]))
         return update
 
-    with mock.patch.object(Learner, "train", record):
+    with mock.patch.object(Weights, "movement", record):
         federation.run()
     sent = [
         t for _, t in federation.sent if isinstance(t, Contribute) and t.purpose == "validation"
     ]
-    sizes, vectors = zip(*updates, strict=True)
+    sizes = [len(federation.split("train", site)) for site in "abc"]
     assert len(set(sizes)) == 3
-    expected = np.average(vectors, axis=0, weights=sizes)
+    expected = np.average(updates, axis=0, weights=sizes)
     assert np.abs(join(sent[0].arrays, np.float32) - expected).max() < 1e-7 < np.abs(expected).max()
 
 
@@ -110,7 +111,7 @@ def test_each_head_learns_at_each_level(scene, notes, head, level):
 
 
 def agreed_labels(federation, **settings):
-    assert federation.run(stage="preflight", **settings)["preflight"]["ready"]
+    assert federation.run(preflight=True, **settings)["preflight"]["ready"]
     return federation.replies(LabelList)[0].labels
 
 
@@ -210,7 +211,7 @@ def test_the_marker_reaches_nothing_at_the_server(trained):
 def test_an_exceptions_text_stays_in_the_sites_own_log(scene):
     federation = scene()
     with (
-        mock.patch.object(Learner, "train", side_effect=KeyError(MARKER)),
+        mock.patch.object(Weights, "movement", side_effect=KeyError(MARKER)),
         pytest.raises(SiteRefusal) as caught,
     ):
         federation.run()
@@ -223,7 +224,7 @@ def test_a_nan_update_is_refused_before_masking_and_named_at_the_site(scene):
     federation = scene()
     update = {"ranker": np.array([np.nan], np.float32)}
     with (
-        mock.patch.object(Learner, "train", return_value=update),
+        mock.patch.object(Weights, "movement", return_value=update),
         pytest.raises(SiteRefusal, match="Lower `learning_rate`"),
     ):
         federation.run()
@@ -263,11 +264,11 @@ def test_preflight_names_each_sites_answer_and_trains_nothing(scene):
     federation.home("c").config_file.write_text(
         federation.home("c").config_file.read_text().replace("default:", "other:")
     )
-    verdict = federation.run(stage="preflight")["preflight"]
+    verdict = federation.run(preflight=True)["preflight"]
     assert verdict == {"ready": False, "sites": {"a": "accepted", "b": "accepted", "c": "dataset"}}
 
     federation = scene()
-    metrics = federation.run(stage="preflight")
+    metrics = federation.run(preflight=True)
     assert metrics["notes"]["train"] == len(federation.split("train"))
     assert federation.ask("a", Contribute(purpose="phrase_sizes")).rule == "out_of_order"
 

@@ -43,7 +43,6 @@ def nudged(task):
             ),
             "untrusted_peer",
         ),
-        (changing(Contribute, nudged, "b", purpose="update", round=2), "context_mismatch"),
         (changing(Contribute, nudged, "b", purpose="validation"), "context_mismatch"),
         (
             changing(Start, lambda t: {"settings": t.settings | {"seed": 1}}, "c"),
@@ -56,7 +55,6 @@ def nudged(task):
             "out_of_order",
         ),
         (changing(Contribute, lambda t: {"round": 1}, purpose="update", round=2), "out_of_order"),
-        (changing(Contribute, nudged, purpose="final"), "bad_task"),
         (
             changing(Contribute, lambda t: {"arrays": [t.arrays[0][1:]]}, purpose="validation"),
             "bad_task",
@@ -64,14 +62,12 @@ def nudged(task):
     ],
     ids=[
         "swapped key",
-        "another model to train at one site",
-        "another model to score at one site",
+        "another model for one site",
         "other settings at one site",
         "roster below the minimum",
         "altered blind sum",
         "skipped census",
         "repeated round",
-        "final model that was never validated",
         "model of the wrong size",
     ],
 )
@@ -79,6 +75,18 @@ def test_a_dishonest_server_is_refused(scene, tamper, rule):
     federation = scene()
     federation.tamper = tamper
     assert refused(federation, rounds=2) == {rule}
+
+
+def test_the_test_patients_are_scored_only_with_a_model_that_was_validated(scene):
+    federation = scene()
+
+    def another(_):
+        sent = (task for _, task in federation.sent if getattr(task, "purpose", "") == "validation")
+        return {"round": 1} | nudged(next(sent))
+
+    federation.tamper = changing(Contribute, another, purpose="final")
+    assert refused(federation, rounds=2) == {"bad_task"}
+    assert "not the one validated" in federation.home("a").log_file.read_text()
 
 
 def test_a_missing_peer_is_refused_under_standard(scene, notes):

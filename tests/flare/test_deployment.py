@@ -55,7 +55,7 @@ def deployment(tmp_path_factory, notes, encoder):
     # A modified server can skip a site's authorization check. Site c has none, which is the same.
     c.edit_json(
         kits["c"] / "local/authorization.json",
-        lambda a: a["permissions"].update(project_admin="any"),
+        lambda a: a["permissions"].update(org_admin="any"),
     )
     tap = {
         "id": "tap",
@@ -153,7 +153,7 @@ def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
 def test_each_site_refuses_by_its_own_policy_and_preflight_says_why(deployment, tmp_path):
     homes = {name: Kit(kit).home() for name, kit in deployment.sites.items()}
     with (
-        edited(homes["a"].policy_file, lambda text: text.replace("[head, ", "[")),
+        edited(homes["a"].policy_file, lambda text: text.replace(" head,", "")),
         edited(
             deployment.sites["c"] / "local/privacy.json",
             lambda _: '{"scopes": [{"name": "fedicd"}], "default_scope": "fedicd"}',

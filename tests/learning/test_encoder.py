@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save_file
 from fedicd import InputError
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import FAMILIES, Checkpoint
-from fedicd.learning.encoder import Encoder, choose_device
+from fedicd.learning.encoder import Encoder
+from fedicd.learning.hardware import Hardware
 from fedicd.learning.importing import import_checkpoint
 from tests.scenes import write_encoder
 
@@ -94,7 +95,7 @@ def test_a_cut_checkpoint_is_refused(copy):
 
 def test_an_absent_gpu_is_named():
     with pytest.raises(InputError, match="no cuda:63 device"):
-        choose_device("cuda:63")
+        Hardware.choose("cuda:63")
 
 
 def as_old_checkpoint(folder, extra=None):

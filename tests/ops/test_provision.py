@@ -173,7 +173,7 @@ def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, no
                 "b": "untrusted_peer",
                 "c": "accepted",
             }
-            c.pipe_to_console(admin, "disable_client c")
+            c.pipe_to_console(admin, "disable_client c", c.ADMIN)
             with Console(Kit(admin)) as console:
                 assert console.sites() == ["a", "b"]
             assert preflight("two again") == {

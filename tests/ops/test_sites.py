@@ -1,3 +1,4 @@
+import re
 import shutil
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -93,6 +94,29 @@ def test_check_reports_every_problem_at_once(kit, home, tmp_path, encoder, notes
         "more.jsonl, line 1",
     ):
         assert detail in ended.out
+
+
+@pytest.mark.slow
+def test_check_estimates_each_stage_of_a_job_or_says_why_it_would_be_refused(
+    kit, home, encoder, tmp_path, monkeypatch
+):
+    shutil.copytree(encoder.folder, home.encoders.path("own"))
+    succeed(
+        "job",
+        "new",
+        "pipeline",
+        "--out",
+        tmp_path / "job",
+        "--set=encoder=own",
+        "--set=head=attention",
+    )
+    monkeypatch.setenv("FEDICD_KIT", str(kit.folder))
+    shown = fedicd("site", "check", tmp_path / "job").out
+    assert re.findall(r"ok +job, (\w+): about \d+ \w+ of work", shown) == ["pretrain", "head"]
+    assert (
+        "PROBLEM job: it would be refused. model"
+        in fedicd("site", "check", kit.folder, "evaluate").out
+    )
 
 
 def test_audit_shows_refusals_with_their_rule_and_fails_on_an_edited_log(kit, home):

@@ -73,6 +73,8 @@ def summarise(out: Path) -> None:
     for warning in metrics["warnings"]:
         say(f"Warning: {warning}")
     say(f"Report: {out / 'report.html'}")
+    if "encoder" in metrics:
+        say(f"Encoder: {out / 'encoder'}, which the sites keep as `{metrics['encoder']['name']}`")
     if (out / "model").is_dir():
         say(f"Model:  {out / 'model'}")
 

@@ -1,5 +1,7 @@
 """`fedicd site`: for a hospital's IT staff and its data protection officer."""
 
+import itertools
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -41,6 +43,12 @@ def init(
     ] = None,
     test: Annotated[float | None, typer.Option(help="Share of patients; default 0.1.")] = None,
     device: Annotated[str | None, typer.Option(help="auto (default), cpu, cuda or cuda:N.")] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="auto (default), fp32, bf16 or fp16.")
+    ] = None,
+    gradient_checkpointing: Annotated[
+        bool | None, typer.Option(help="Slower, in less memory.")
+    ] = None,
     threads: Annotated[int | None, typer.Option(help="CPU threads; default all.")] = None,
     cache_gb: Annotated[float | None, typer.Option(help="For encoder states; default 20.")] = None,
 ) -> None:
@@ -55,7 +63,13 @@ def init(
         policy,
         peers,
         given(validation=validation, test=test),
-        given(device=device, threads=threads, cache_gb=cache_gb),
+        given(
+            device=device,
+            precision=precision,
+            gradient_checkpointing=gradient_checkpointing,
+            threads=threads,
+            cache_gb=cache_gb,
+        ),
     )
     home = init_site(_kit(kit), state, choices)
     say(f"State folder: {home.folder}\nPolicy in force: {home.policy_file}")
@@ -68,12 +82,24 @@ def init(
 
 
 @app.command()
-def check(kit: KitFolder) -> None:
-    """Report every problem at once."""
-    from fedicd.ops.site_check import check_site
+def check(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KIT] [JOB]", help="KIT defaults to $FEDICD_KIT, then ./kit."),
+    ] = None,
+) -> None:
+    """Report every problem at once. With a job, also estimate its time and disk here."""
+    from fedicd.federation.job import Job
+    from fedicd.flare.kit import Kit
+    from fedicd.ops.jobs import CONFIG, find_job
+    from fedicd.ops.site_check import check_job, check_site
 
+    jobs = list(paths or ())
+    named = len(jobs) > 1 or (jobs and Kit(Path(jobs[0])).role)
+    kit = _kit(Path(jobs.pop(0) if named else os.environ.get("FEDICD_KIT", "kit")))
+    checks = [check_job(kit, Job.read(find_job(job) / CONFIG)) for job in jobs]
     problems = []
-    for finding in check_site(_kit(kit)):
+    for finding in itertools.chain(check_site(kit), *checks):
         say(f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.subject}: {finding.text}")
         problems += [] if finding.ok else [finding.subject]
     if problems:

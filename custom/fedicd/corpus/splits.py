@@ -1,5 +1,7 @@
 """The split of a site's patients into training, validation and test."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,6 +9,8 @@ from cryptography.hazmat.primitives import hashes, hmac
 
 from fedicd.corpus.notes import Note, SplitName, read_notes
 from fedicd.errors import InputError
+
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -25,20 +29,48 @@ class Splitter:
             return "validation"
         return "test" if 1 - position <= self.test else "train"
 
+    def place_all(
+        self, notes: Iterable[Note], stated: Mapping[str, SplitName]
+    ) -> Iterator[tuple[SplitName, Note]]:
+        return ((stated.get(note.subject) or self.place(note.subject), note) for note in notes)
+
     def coded_notes(self, path: Path) -> dict[SplitName, list[Note]]:
-        """The file's coded notes by split. A note's own `split` holds for its whole patient."""
-        notes = list(read_notes(path))
-        stated: dict[str, Note] = {}
-        for note in notes:
-            if note.split and (other := stated.setdefault(note.subject, note)).split != note.split:
-                raise InputError(
-                    f"{path}: notes {other.id!r} and {note.id!r} put one patient in two splits. "
-                    "Give all of a patient's notes the same `split`."
-                )
-        splits: dict[SplitName, list[Note]] = {"train": [], "validation": [], "test": []}
+        coded = [note for note in read_notes(path) if note.codes is not None]
+        splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
-        for note in sorted(notes, key=lambda note: note.id):
-            if note.codes is not None:
-                chosen = stated.get(note.subject, note).split or self.place(note.subject)
-                splits[chosen].append(note)
+        for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated_splits([path])):
+            splits[name].append(note)
         return splits
+
+
+def stated_splits(paths: Iterable[Path]) -> dict[str, SplitName]:
+    """A note's own `split` holds for its whole patient. Between files, a held-out one wins."""
+    merged: dict[str, SplitName] = {}
+    for path in paths:
+        stated: dict[str, tuple[SplitName, str]] = {}
+        for note in read_notes(path):
+            if note.split:
+                split, first = stated.setdefault(note.subject, (note.split, note.id))
+                if split != note.split:
+                    raise InputError(
+                        f"{path}: notes {first!r} and {note.id!r} put one patient in two splits. "
+                        "Give all of a patient's notes the same `split`."
+                    )
+                merged[note.subject] = max(split, merged.get(note.subject, split), key=SPLITS.index)
+    return merged
+
+
+@dataclass(frozen=True)
+class SplitSizes:
+    notes: Mapping[SplitName, int]
+    patients: Mapping[SplitName, int]
+
+    @classmethod
+    def count(cls, placed: Iterable[tuple[SplitName, Note]]) -> "SplitSizes":
+        subjects: dict[SplitName, Counter[str]] = {name: Counter() for name in SPLITS}
+        for name, note in placed:
+            subjects[name][note.subject] += 1
+        return cls(
+            {name: own.total() for name, own in subjects.items()},
+            {name: len(own) for name, own in subjects.items()},
+        )

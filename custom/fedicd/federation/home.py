@@ -12,7 +12,7 @@ from fedicd.corpus.splits import Splitter
 from fedicd.documents import Document, Number, Whole, read_document
 from fedicd.errors import InputError
 from fedicd.learning.cache import StateCache
-from fedicd.learning.store import EncoderStore
+from fedicd.learning.store import EncoderStore, kept_results
 from fedicd.privacy.audit import AuditLog
 from fedicd.privacy.policy import Policy
 from fedicd.settings import Name, SiteName, SplitShares
@@ -25,6 +25,8 @@ class SiteConfig(Document):
     datasets: dict[Name, Path]
     split: SplitShares
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    gradient_checkpointing: bool = False
     threads: Whole | None = Field(None, ge=1)
     cache_gb: Number = Field(20, ge=0)
     cache_folder: Path | None = None
@@ -71,7 +73,7 @@ class Home:
 
     @property
     def encoders(self) -> EncoderStore:
-        return EncoderStore(self.folder / "encoders")
+        return EncoderStore(self.folder)
 
     def config(self) -> SiteConfig:
         return read_document(SiteConfig, self.config_file)
@@ -108,9 +110,5 @@ class Home:
         with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%SZ} {text}\n")
 
-    def new_result(self, name: str) -> Path:
-        """A job picks the name but never the folder, so it cannot replace an earlier result."""
-        return self.results / name / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
-
     def newest_model(self, name: str) -> Path | None:
-        return max((self.results / name).glob("[0-9]*/model"), default=None)
+        return next(iter(kept_results(self.folder, name, "model")), None)

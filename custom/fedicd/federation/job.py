@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from fedicd.documents import read_document
+from fedicd.errors import InputError
 from fedicd.federation.tasks import Start
 from fedicd.icd.catalogue import read_label_list, read_titles
-from fedicd.learning.bundle import read_bundle_files
+from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.privacy.wire import cut
 from fedicd.settings import Settings
 
@@ -41,10 +42,22 @@ class Job:
             read_bundle_files(model) if model.is_dir() else {},
         )
 
-    def start(self, sites: list[str]) -> Start:
+    def earlier_model(self) -> Bundle | None:
+        """The bundle that the job continues."""
+        if self.settings.init_from is None:
+            return None
+        if not self.model_files:
+            raise InputError(
+                "The job lacks its `init_from` bundle. Give `fedicd job new` its folder."
+            )
+        bundle = Bundle.from_files(self.model_files, "the job's model")
+        bundle.require_continuable(self.settings)
+        return bundle
+
+    def start(self, sites: list[str], settings: Settings | None = None) -> Start:
         return Start(
             sites=sorted(sites),
-            settings=self.settings.model_dump(mode="json"),
+            settings=(settings or self.settings).model_dump(mode="json"),
             label_list=self.label_list,
             titles=self.titles,
             arrays=cut(pack_files(self.model_files)) if self.model_files else [],

@@ -72,13 +72,13 @@ def keep_site_result(
     }
     local = {
         "local": True,
-        "notes": {split: len(notes) for split, notes in job.splits.items()},
+        "notes": job.sizes.notes,
         "pooled": pooled.scores,
         "seconds": {"masking": round(masking_seconds, 3)},
     }
     with atomic_folder(folder, private=True) as draft:
         write_report(draft, shared | local | final_section(own), bundle.catalogue)
-        if job.bundle is None:
+        if job.settings.stage != "evaluate":
             write_model(
                 draft, bundle, job.checkpoint, shared | final_section(pooled), share_disk=True
             )

@@ -72,7 +72,7 @@ def run_job(
         server = Server(
             Job.read(config),
             transport,
-            EncoderStore(state / "encoders"),
+            EncoderStore(state),
             run.folder / "received.jsonl",
             note,
             StateCache(state / "cache", _CACHE_BYTES),

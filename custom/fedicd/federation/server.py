@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedicd.errors import FedicdError, InputError
-from fedicd.evaluation.scores import collapse_warning
+from fedicd.errors import FedicdError
+from fedicd.evaluation.scores import Scores, collapse_warning
 from fedicd.federation.job import Job
 from fedicd.federation.results import final_section, write_model, write_report
-from fedicd.federation.sums import SiteRefusal, Sums, expect
+from fedicd.federation.sums import Offset, SiteRefusal, Sums, expect
 from fedicd.federation.tasks import Contribute
 from fedicd.federation.transport import Transport
+from fedicd.files import atomic_folder
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.bundle import ENCODER
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
-from fedicd.learning.store import EncoderStore
+from fedicd.learning.store import EncoderStore, new_result
 from fedicd.privacy.replies import (
     Accepted,
     Census,
@@ -35,6 +36,10 @@ from fedicd.privacy.replies import (
 from fedicd.privacy.wire import Message, cut, join
 from fedicd.settings import NO_ENCODER
 from fedicd.version import VERSION
+
+
+def _merit(scores: Scores) -> tuple[float, float]:
+    return scores.get("micro_f1", 0.0), -scores["loss"]
 
 
 class Server:
@@ -68,16 +73,25 @@ class Server:
 
     def run(self, result: Path) -> None:
         """Fill `result`. Raises FedicdError unless the job did all that it was asked."""
-        started = time.monotonic()
-        stages = {"head": self._train, "evaluate": self._evaluate, "preflight": self._preflight}
+        started, whole = time.monotonic(), self._job.settings
+        work = {"pretrain": self._pretrain, "head": self._train, "evaluate": self._evaluate}
         self._announce(f"Asking {', '.join(self._sums.sites)} to accept the job")
-        answers = dict(self._sums.replies(self._job.start(self._sums.sites)))
-        stages[self._settings.stage](answers, result)
+        for number, self._settings in enumerate(whole.stages()):
+            # Sites get the whole job first, to check all of its stages before they begin one.
+            start = self._job.start(self._sums.sites, self._settings if number else whole)
+            answers = dict(self._sums.replies(start))
+            if whole.preflight:
+                self._preflight(answers)
+                break
+            work[self._settings.stage](answers, result)
         self._metrics["seconds"] = {
             "job": round(time.monotonic() - started, 1),
             "server_unmasking": round(self._sums.unmasking_seconds, 3),
         }
-        write_report(result, self._metrics, Catalogue(builtin_terms(), self._job.titles))
+        titled = self._metrics.get("codes")
+        write_report(
+            result, self._metrics, Catalogue(builtin_terms() if titled else {}, self._job.titles)
+        )
 
     def _record(self, site: str, reply: Reply) -> None:
         """All that the server received, with digests that match the site's own audit log."""
@@ -97,17 +111,14 @@ class Server:
         self._metrics |= {"notes": census.notes, "patients": census.patients}
         self._announce("Pooled notes: " + ", ".join(f"{n} {s}" for s, n in census.notes.items()))
 
-    def _agree(self, answers: dict[str, Reply]) -> tuple[Checkpoint | None, LabelSet]:
+    def _encoder(self, answers: dict[str, Reply]) -> Checkpoint | None:
+        """Only once the sites accept, so that a job cannot make the server fetch any model."""
         accepted = expect(self._sums.unanimous(answers), Accepted)
-        # Only now, so that a job cannot make the server fetch a model that no site allows.
-        name = self._settings.encoder
-        checkpoint = None if name == NO_ENCODER else self._encoders.open(name)
-        if accepted.encoder_digest != (checkpoint.digest if checkpoint else None):
-            raise InputError(
-                f"The server's copy of {name} differs from the sites', so its bundle would be "
-                "wrong. Import the sites' copy at the server with `fedicd encoder import`."
-            )
-        self._census(answers)
+        if self._settings.encoder == NO_ENCODER:
+            return None
+        return self._encoders.open(self._settings.encoder, accepted.encoder_digest or "none")
+
+    def _labels(self) -> LabelSet:
         step = 0
         while isinstance(
             reply := self._sums.blind(Contribute(purpose="labels", round=step), Message), Done
@@ -120,14 +131,18 @@ class Server:
             "floor": labels.floor,
         }
         self._announce(f"Label set: {len(labels.codes)} codes at the {labels.level} level")
-        return checkpoint, labels
+        return labels
 
-    def _preflight(self, answers: dict[str, Reply], _: Path) -> None:
+    def _preflight(self, answers: dict[str, Reply]) -> None:
         """A refusal is this job's answer, not its failure."""
         rules = {site: reply.rule for site, reply in answers.items() if isinstance(reply, Refusal)}
         problems = []
         try:
-            (self._agree if self._settings.work == "head" else self._census)(answers)
+            if self._settings.stage != "evaluate":
+                self._encoder(answers)
+            self._census(answers)
+            if self._settings.stage == "head":
+                self._labels()
         except SiteRefusal as refusal:
             rules, problems = refusal.rules, str(refusal).splitlines()
         except FedicdError as error:
@@ -142,54 +157,107 @@ class Server:
         self._score(Contribute(purpose="final"))
 
     def _train(self, answers: dict[str, Reply], result: Path) -> None:
-        checkpoint, labels = self._agree(answers)
+        checkpoint, earlier = self._encoder(answers), self._job.earlier_model()
+        self._census(answers)
+        labels = self._labels()
         phrases = None
         if self._settings.head == "mention":
             self._sums.blind(Contribute(purpose="phrase_sizes"), Done)
             table = self._sums.blind(Contribute(purpose="phrases"), PhraseCounts)
             phrases = join(table.arrays, np.uint64).reshape(-1, 2)
             self._announce(f"Pooled {len(phrases):,} phrase counts")
-        best_round, offset, threshold = self._rounds()
-        self._score(Contribute(purpose="final", round=best_round, arrays=cut(offset)))
+        final, offset, scores = self._rounds()
+        self._score(final)
 
         self._announce("Writing the model")
-        # The first and only use of torch at the server.
-        from fedicd.learning.local import Learner
+        # The server needs torch only now.
+        from fedicd.learning.coding import Coding
+        from fedicd.learning.hardware import Hardware
+        from fedicd.learning.model import Model
+        from fedicd.learning.weights import shift
 
-        learner = Learner(self._settings, checkpoint, "cpu", self._cache)
-        learner.begin(labels, Catalogue(builtin_terms(), self._job.titles))
+        catalogue = Catalogue(builtin_terms(), self._job.titles)
+        model = Model(
+            self._settings, labels, catalogue, checkpoint, Hardware.choose("cpu"), self._cache
+        )
+        coding = Coding(model)
         if phrases is not None:
-            learner.use_phrases(phrases[:, 0], phrases[:, 1].astype(np.int64))
-        learner.move_to(offset)
-        write_model(result, learner.model.to_bundle(threshold), checkpoint, self._metrics)
+            coding.use_phrases(phrases[:, 0], phrases[:, 1].astype(np.int64))
+        coding.start(earlier)
+        shift(model.parameters(), offset)
+        write_model(result, model.to_bundle(scores["threshold"]), checkpoint, self._metrics)
 
-    def _rounds(self) -> tuple[int, NDArray[np.float32], float]:
-        """The best round by validation micro-F1 and then loss, its model and its threshold."""
-        settings = self._settings
-        offset = best_offset = np.zeros(0, np.float32)
-        best_merit, threshold = (-1.0, 0.0), 0.5
-        for number in range(1, settings.rounds + 1):
-            task = Contribute(purpose="update", round=number, arrays=cut(offset))
-            average = self._sums.average(task, settings.value_range)
-            offset = offset + average if number > 1 else average
-            task = Contribute(purpose="validation", round=number, arrays=cut(offset))
-            scores = self._sums.blind(task, RoundScores).scores
-            self._metrics["rounds"].append(
-                {
-                    "round": number,
-                    "stage": "head",
-                    "sites": len(self._sums.sites),
-                    "validation": scores,
-                }
+    def _pretrain(self, answers: dict[str, Reply], result: Path) -> None:
+        checkpoint = self._encoder(answers)
+        assert checkpoint is not None
+        if not checkpoint.has_language_head:
+            warning = (
+                f"{self._settings.encoder} has no masked-language head, so one starts afresh. "
+                "Much of the first fall in loss is that head learning, and not the encoder."
             )
+            self._metrics["warnings"].append(warning)
+            self._announce(warning)
+        self._census(answers)
+        self._validate(0, None)
+        final, offset, _ = self._rounds()
+        kept = self._sums.blind(final, Accepted).encoder_digest
+
+        self._announce("Writing the encoder")
+        from fedicd.learning.hardware import Hardware
+        from fedicd.learning.pretraining import Pretraining
+        from fedicd.learning.weights import shift
+
+        pretraining = Pretraining(self._settings, checkpoint, Hardware.choose("cpu"))
+        shift(pretraining.parameters(), offset)
+        del final, offset
+        encoder = pretraining.save(result / ENCODER)
+        if encoder.digest != kept:
+            raise FedicdError(
+                "The server's encoder differs from the sites'. Compare the installations."
+            )
+        with atomic_folder(new_result(self._encoders.state, self._settings.name)) as draft:
+            encoder.copy_to(draft / ENCODER, share_disk=True)
+        self._metrics["encoder"] = {
+            "name": self._settings.name,
+            "digest": kept,
+            "round": self._metrics["best_round"],
+        }
+
+    def _rounds(self) -> tuple[Contribute, Offset, Scores]:
+        """The task that ends the stage, and the best round's model and scores."""
+        rounds, offset = self._settings.rounds, None
+        best: tuple[int, Offset, Scores] | None = None
+        for number in range(1, rounds + 1):
+            if best and best[1] is offset:
+                offset = best[1].copy()
+            task = Contribute(purpose="update", round=number)
+            offset = self._sums.add_average(task, self._settings.value_range, offset)
+            scores = self._validate(number, offset)
+            if best is None or _merit(scores) >= _merit(best[2]):
+                best = number, offset, scores
+        assert best is not None
+        number, offset, scores = best
+        self._metrics["best_round"] = number
+        # The sites still hold the last round's model.
+        arrays = cut(offset) if number < rounds else []
+        return Contribute(purpose="final", round=number, arrays=arrays), offset, scores
+
+    def _validate(self, number: int, offset: Offset | None) -> Scores:
+        arrays = [] if offset is None else cut(offset)
+        task = Contribute(purpose="validation", round=number, arrays=arrays)
+        scores = self._sums.blind(task, RoundScores).scores
+        stage, sites = self._settings.stage, len(self._sums.sites)
+        self._metrics["rounds"].append(
+            {"round": number, "stage": stage, "sites": sites, "validation": scores}
+        )
+        line = f"{number} of {self._settings.rounds}: validation loss {scores['loss']:.4f}"
+        if stage == "pretrain":
+            self._announce(f"Pretraining round {line}")
+        else:
             self._announce(
-                f"Round {number} of {settings.rounds}: validation loss {scores['loss']:.4f}, "
-                f"micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
+                f"Round {line}, micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
             )
-            if (merit := (scores["micro_f1"], -scores["loss"])) >= best_merit:
-                best_merit, best_offset, threshold = merit, offset, scores["threshold"]
-                self._metrics["best_round"] = number
-        return self._metrics["best_round"], best_offset, threshold
+        return scores
 
     def _score(self, task: Contribute) -> None:
         self._sums.blind(task, Done)

@@ -1,19 +1,43 @@
 """A site in one job: it answers each task, or refuses it by naming a rule."""
 
 import contextlib
+import errno
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cryptography import x509
+from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.federation.admission import admit
+from fedicd.federation.coding_steps import CodingSteps
 from fedicd.federation.home import Home
+from fedicd.federation.pretraining_steps import PretrainingSteps
 from fedicd.federation.steps import BlindStep, Steps
-from fedicd.federation.tasks import TASKS, Contribute, Open, Reveal, Start, Task, Upload
+from fedicd.federation.tasks import (
+    TASKS,
+    Contribute,
+    NextPiece,
+    Open,
+    Parcel,
+    Reveal,
+    Start,
+    Task,
+    Upload,
+)
+from fedicd.learning.hardware import is_out_of_memory
 from fedicd.privacy.gate import Gate
-from fedicd.privacy.replies import Accepted, Masked, Offered, Refusal, Reply, SealedSeeds, Seed
+from fedicd.privacy.replies import (
+    Accepted,
+    Done,
+    Masked,
+    Offered,
+    Refusal,
+    Reply,
+    SealedSeeds,
+    Seed,
+)
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import WIRE_VERSION, Packet, unpack
 from fedicd.secagg.contribution import Counts, Update
@@ -34,6 +58,7 @@ class Site:
         self.gate = Gate(policy.min_support, home.audit, job)
         self._steps: Steps | None = None
         self._sum: Update | Counts | None = None
+        self._parcels: list[NDArray[Any]] = []
         self._work = b""
         self._revealed = True
         self._step = "start"
@@ -49,9 +74,7 @@ class Site:
         try:
             reply = self._handle(_read(packet))
         except Exception as error:
-            rule = "site_error"
-            if isinstance(error, Refused | ProtocolError):
-                rule = error.rule if isinstance(error, Refused) else error.fault
+            rule = _rule_for(error)
             with contextlib.suppress(OSError):
                 unforeseen = error if rule == "site_error" else None
                 self._home.log(f"{self._step}: refused by {rule}. {error}", unforeseen)
@@ -60,18 +83,28 @@ class Site:
         return reply.pack()
 
     def _handle(self, task: Task) -> Reply:
+        self._parcels += task.arrays
+        if isinstance(task, Parcel):
+            return Done()
+        task, self._parcels = task.model_copy(update={"arrays": self._parcels}), []
+        if isinstance(task, Start) and self._steps and self._steps.hands_over:
+            self._steps, self._sum, self._step = None, None, "start"
         steps, current = self._steps, self._sum
         match task:
             case Start() if steps is None:
                 self._trust.check_names(task.sites)
                 job = admit(task, self._home, self._policy)
-                self._steps = Steps(job, self._home, self._policy, self._pulse)
+                kind = PretrainingSteps if job.settings.pretrains else CodingSteps
+                self._steps = kind(job, self._home, self._policy, self._pulse)
                 return Accepted(encoder_digest=job.checkpoint.digest if job.checkpoint else None)
             case Contribute() if steps:
                 return self._offer(task, steps)
             case Upload() if steps and current:
                 with self._timed(steps):
                     return _upload(task, steps, current)
+            case NextPiece() if steps and current:
+                with self._timed(steps):
+                    return Masked(arrays=current.next_piece())
             case Reveal() if steps and current:
                 opening = current.reveal(task.roster)
                 self._revealed = True
@@ -106,16 +139,17 @@ class Site:
                 self._conclude = local.conclude
             else:
                 self._sum = Update(self._identity, self._trust, local, steps.settings.value_range)
+            self._sum.threads = steps.threads
             self._work, self._revealed = work, False
         with self._timed(steps):
-            offer = self._sum.offer(digest("fedicd context", steps.terms, task.digest()))
+            offer = self._sum.offer(digest("fedicd context", steps.terms, work, str(task.attempt)))
         return Offered(offer=offer, size=self._sum.size)
 
     @contextlib.contextmanager
     def _timed(self, steps: Steps) -> Iterator[None]:
-        start = time.thread_time()
+        start = time.process_time()
         yield
-        steps.masking_seconds += time.thread_time() - start
+        steps.masking_seconds += time.process_time() - start
 
     def _pulse(self, activity: str, done: int, total: int) -> None:
         if self._aborted():
@@ -123,6 +157,19 @@ class Site:
         if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
             self._home.log(f"progress: {activity}, {done} of {total}")
+
+
+def _rule_for(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return "disk_full"
+        if is_out_of_memory(cause):
+            return "device_memory"
+        cause = cause.__context__
+    if isinstance(error, Refused):
+        return error.rule
+    return error.fault if isinstance(error, ProtocolError) else "site_error"
 
 
 def _read(packet: Mapping[str, Any]) -> Task:

@@ -1,5 +1,6 @@
 """The server's side of the protocol: it opens averages, and only relays blind sums."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
@@ -8,16 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.errors import FedicdError
-from fedicd.federation.tasks import Contribute, Open, Reveal, Task, Upload
+from fedicd.federation.tasks import Contribute, NextPiece, Open, Parcel, Reveal, Start, Task, Upload
 from fedicd.federation.transport import Transport
-from fedicd.privacy.replies import REPLIES, Masked, Offered, Refusal, Reply, SealedSeeds, Seed
+from fedicd.privacy.replies import REPLIES, Done, Masked, Offered, Refusal, Reply, SealedSeeds, Seed
 from fedicd.privacy.rules import POLICY_RULES, explain
-from fedicd.privacy.wire import Message, unpack
-from fedicd.secagg.fixed_point import decode
-from fedicd.secagg.messages import Offer, roster_digest
+from fedicd.privacy.wire import Message, Packet, unpack
+from fedicd.secagg.fixed_point import add_decoded
+from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
+from fedicd.secagg.messages import Offer, Words, roster_digest
 from fedicd.secagg.total import MaskedTotal
 
+Offset = NDArray[np.float32]
 R = TypeVar("R", bound=Message)
+
+_LARGE_TRANSFERS = 3
+# 20 Mbit/s, a hospital's link.
+LINK_BYTES_PER_SECOND = 2.5e6
 
 
 class SiteRefusal(FedicdError):
@@ -42,12 +49,29 @@ class Sums:
         self.sites = sorted(transport.sites)
         self.unmasking_seconds = 0.0
 
-    def replies(self, task: Task) -> Iterator[tuple[str, Reply]]:
-        """One reply from every site, refusals included."""
-        waiting = set(self.sites)
-        for site, packet in self._transport.send(
-            task.pack(), self.sites, self._deadline_minutes * 60
-        ):
+    def replies(self, task: Task, reply_bytes: int = 0) -> Iterator[tuple[str, Reply]]:
+        """One reply from every site, refusals included. Large arrays go ahead in parcels."""
+        arrays = task.arrays
+        while len(arrays) > PIECE_CHUNKS:
+            list(self.ask(Parcel(arrays=arrays[:PIECE_CHUNKS]), Done))
+            arrays = arrays[PIECE_CHUNKS:]
+        packet = task.model_copy(update={"arrays": arrays}).pack()
+        size = reply_bytes + sum(array.nbytes for array in arrays)
+        # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
+        at_once = _LARGE_TRANSFERS if size > CHUNK_BYTES else len(self.sites)
+        seconds = self._deadline_minutes * 60 + at_once * size / LINK_BYTES_PER_SECOND
+        # These set off local work, which all sites must do side by side.
+        if isinstance(task, Contribute | Start | Open) and at_once < len(self.sites):
+            list(self.ask(Parcel(arrays=arrays), Done))
+            packet, at_once = task.model_copy(update={"arrays": []}).pack(), len(self.sites)
+        for first in range(0, len(self.sites), at_once):
+            yield from self._exchange(packet, self.sites[first : first + at_once], seconds)
+
+    def _exchange(
+        self, task: Packet, sites: list[str], seconds: float
+    ) -> Iterator[tuple[str, Reply]]:
+        waiting = set(sites)
+        for site, packet in self._transport.send(task, sites, seconds):
             try:
                 reply = unpack(REPLIES, packet)
             except ValueError:
@@ -66,9 +90,9 @@ class Sums:
                 "or raise `task_deadline_minutes`."
             )
 
-    def ask(self, task: Task, kind: type[R]) -> Iterator[tuple[str, R]]:
+    def ask(self, task: Task, kind: type[R], reply_bytes: int = 0) -> Iterator[tuple[str, R]]:
         """Stops at the first refusal, since the others may be hours of training away."""
-        for site, reply in self.replies(task):
+        for site, reply in self.replies(task, reply_bytes):
             if isinstance(reply, Refusal):
                 raise SiteRefusal({site: reply.rule})
             yield site, expect(reply, kind)
@@ -78,27 +102,45 @@ class Sums:
         # If the sizes differ then so do the contexts, and the sites refuse the roster.
         return [offers[site].offer for site in self.sites], offers[self.sites[0]].size
 
-    def average(self, task: Contribute, value_range: float) -> NDArray[np.float32]:
+    def _pieces(
+        self, roster: list[Offer], size: int, word_bytes: int
+    ) -> Iterator[tuple[str, list[Words]]]:
+        lengths = list(chunk_lengths(size, word_bytes))
+        for first in range(0, len(lengths), PIECE_CHUNKS):
+            task = NextPiece() if first else Upload(roster=roster)
+            expected = word_bytes * sum(lengths[first : first + PIECE_CHUNKS])
+            for site, masked in self.ask(task, Masked, expected):
+                yield site, masked.arrays
+
+    def add_average(self, task: Contribute, value_range: float, offset: Offset | None) -> Offset:
+        """`offset`, or zeros, with the sites' average update added in place."""
         roster, size = self._roster(task)
         total = MaskedTotal(self.sites, size, np.uint32)
-        for site, masked in self.ask(Upload(roster=roster), Masked):
-            start = time.thread_time()
-            total.add(site, masked.arrays)
-            self.unmasking_seconds += time.thread_time() - start
+        for site, piece in self._pieces(roster, size, 4):
+            with self._timed():
+                total.add(site, piece)
         seeds = {site: r.seed for site, r in self.ask(Reveal(roster=roster_digest(roster)), Seed)}
-        start = time.thread_time()
-        average = decode(total.open(seeds), size, value_range)
-        self.unmasking_seconds += time.thread_time() - start
-        return average
+        offset = np.zeros(size, np.float32) if offset is None else offset
+        with self._timed():
+            add_decoded(offset, total.open(seeds, available_cores()), value_range)
+        return offset
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        self.unmasking_seconds += time.process_time() - start
 
     def blind(self, task: Contribute, kind: type[R]) -> R:
         """What the sites release of a total that only they can open."""
-        roster, _ = self._roster(task)
-        uploads = dict(self.ask(Upload(roster=roster), Masked))
+        roster, size = self._roster(task)
+        uploads: dict[str, list[Words]] = {site: [] for site in self.sites}
+        for site, piece in self._pieces(roster, size, 8):
+            uploads[site] += piece
         sealed = dict(self.ask(Reveal(roster=roster_digest(roster)), SealedSeeds))
         relay = Open(
             sealed={site: sealed[site].sealed for site in self.sites},
-            arrays=[array for site in self.sites for array in uploads[site].arrays],
+            arrays=[array for site in self.sites for array in uploads[site]],
         )
         releases = self.unanimous(dict(self.replies(relay)))
         return expect(releases, kind)

@@ -13,7 +13,7 @@ Purpose = Literal[
 
 
 class Start(Message):
-    """Its arrays hold the bundle to evaluate, when the job brings one."""
+    """Its arrays hold the bundle to evaluate or continue, when the job brings one."""
 
     kind: Literal["start"] = "start"
     sites: list[str]
@@ -23,12 +23,22 @@ class Start(Message):
 
 
 class Contribute(Message):
-    """Do the local work for one sum, and offer a key. Its arrays hold the model, if any."""
+    """Do the local work for one sum, and offer a key. Its arrays hold a new model, if any."""
 
     kind: Literal["contribute"] = "contribute"
     purpose: Purpose
     round: int = Field(0, ge=0, le=100_000)
     attempt: int = Field(1, ge=1)
+
+
+class Parcel(Message):
+    """One piece of the arrays of the next task, which are too large for one message."""
+
+    kind: Literal["parcel"] = "parcel"
+
+
+class NextPiece(Message):
+    kind: Literal["next_piece"] = "next_piece"
 
 
 class Upload(Message):
@@ -48,5 +58,5 @@ class Open(Message):
     sealed: dict[str, dict[str, bytes]]
 
 
-Task = Start | Contribute | Upload | Reveal | Open
+Task = Start | Parcel | Contribute | Upload | NextPiece | Reveal | Open
 TASKS: TypeAdapter[Task] = TypeAdapter(Annotated[Task, Field(discriminator="kind")])

@@ -15,7 +15,7 @@ from fedicd.flare.kit import Kit
 from fedicd.flare.release import audited_refusal
 from fedicd.privacy.rules import explain
 
-# What running a job needs. A command that a later NVFlare adds is refused until it is listed.
+# What running a job and `nvflare poc stop` need. A command that a later NVFlare adds is refused.
 _KEPT = {
     "AbortAppProcessor",
     "AbortTaskProcessor",
@@ -27,6 +27,7 @@ _KEPT = {
     "NotifyJobStatusProcessor",
     "ReportVersionProcessor",
     "ScopeInfoProcessor",
+    "ShutdownClientProcessor",
     "StartJobProcessor",
 }
 

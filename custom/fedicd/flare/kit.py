@@ -147,6 +147,13 @@ class Kit:
             "resources.json": resources,
             "authorization.json": read_mapping(policies / f"{role}-authorization.json"),
         }
+        # NVFlare's defaults resend after 5 s and give up after 60, which a slow link exceeds.
+        files["comm_config.json"] = {
+            "streaming_window_size": 1 << 24,
+            "streaming_ack_interval": 1 << 22,
+            "streaming_retry_wait": 30,
+            "streaming_retry_timeout": 300,
+        }
         components = {component["id"]: component for component in resources["components"]}
         if role == "site":
             files["privacy.json"] = read_mapping(policies / "site-privacy.json")

@@ -12,6 +12,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
+from nvflare.fuel.utils.memory_utils import cleanup_memory
 from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 
 from fedicd.errors import FedicdError
@@ -22,6 +23,10 @@ from fedicd.privacy.wire import Packet
 TASK_NAME = "fedicd"
 PROGRESS_GROUP = "fedicd"
 _POLL_SECONDS = 0.05
+
+
+def _is_large(packet: Packet) -> bool:
+    return len(packet.get("arrays", ())) > 1
 
 
 class FlareTransport:
@@ -43,7 +48,7 @@ class FlareTransport:
         timeout = math.ceil(deadline_seconds)
         standing = Task(TASK_NAME, Shareable(task), timeout=timeout, result_received_cb=receive)
         self._controller.broadcast(standing, self._fl_ctx, list(sites), min_responses=len(sites))
-        waiting = len(sites)
+        waiting, large = len(sites), _is_large(task)
         try:
             while waiting and (standing.completion_status is None or not arrived.empty()):
                 if self._abort_signal.triggered:
@@ -62,8 +67,12 @@ class FlareTransport:
                         f"{str(reply.get_return_code())[:40]!r}. Its staff can read the job's log."
                     )
                 waiting -= 1
+                large = large or _is_large(reply)
                 yield site, reply
         finally:
+            if large:
+                # Freed pieces would otherwise stay in the allocator, and the peak would climb.
+                cleanup_memory()
             if waiting and standing.completion_status is None:
                 self._controller.cancel_task(standing)
 

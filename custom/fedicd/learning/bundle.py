@@ -1,6 +1,7 @@
 """The model bundle: one folder with everything that prediction needs. Reading it needs no torch."""
 
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,16 @@ class Bundle:
     def write(self, folder: Path, card: str) -> None:
         for name, content in (self.to_files() | {"README.md": card.encode()}).items():
             write_file(folder / name, content)
+
+    def inherited_settings(self) -> dict[str, Any]:
+        """What a job that continues this model cannot change, since the tensors depend on it."""
+        kept = self.settings.model_dump(include={"encoder", "head", "tune", "lora_rank"})
+        return kept | {"labels.level": self.labels.level}
+
+    def require_continuable(self, settings: Settings) -> None:
+        for key, value in self.inherited_settings().items():
+            if operator.attrgetter(key)(settings) != value:
+                raise InputError(f"`init_from` has {key}={value}, and the job must too. Set that.")
 
     def own_encoder(self, folder: Path) -> Checkpoint | None:
         if self.encoder_digest is None:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors import safe_open
+
 from fedicd.digest import digest_all
 from fedicd.documents import read_mapping
 from fedicd.errors import InputError
@@ -52,6 +54,24 @@ class Checkpoint:
             raise InputError(
                 f"{self.folder} has no tokenizer. Add its {' or '.join(VOCABULARIES)}."
             )
+
+    @property
+    def width(self) -> int:
+        config = read_mapping(self.folder / "config.json")
+        return int(config.get("hidden_size") or config.get("dim") or 768)
+
+    @property
+    def longest_chunk(self) -> int:
+        config = read_mapping(self.folder / "config.json")
+        # RoBERTa numbers its positions from 2.
+        reserved = 2 if "roberta" in config["model_type"] else 0
+        return int(config.get("max_position_embeddings", 512)) - reserved
+
+    @property
+    def has_language_head(self) -> bool:
+        with safe_open(self.folder / WEIGHTS, "numpy") as file:
+            names = file.keys()
+        return any(name.startswith(("cls.predictions.", "lm_head.", "vocab_")) for name in names)
 
     @property
     def files(self) -> list[Path]:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import torch
+
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
 from fedicd.evaluation.counts import count_codes, count_grid, rank
 from fedicd.evaluation.scores import Scores, code_rows, final_scores, rounded
 from fedicd.files import is_unicode
 from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
-from fedicd.learning.encoder import choose_device
-from fedicd.learning.model import Model, open_encoder
-from fedicd.learning.training import logits_of
+from fedicd.learning.hardware import Hardware
+from fedicd.learning.model import Model
 
 DEFAULT_TOP = 10
 
@@ -47,9 +48,8 @@ class Coder:
     def load(cls, path: str | Path, device: str = "auto") -> Self:
         folder = find_bundle(Path(path))
         bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
-        chosen = choose_device(device)
-        encoder = open_encoder(bundle.own_encoder(folder), bundle.settings, chosen)
-        return cls(Model.from_bundle(bundle, encoder, chosen), bundle.threshold)
+        model = Model.from_bundle(bundle, bundle.own_encoder(folder), Hardware.choose(device))
+        return cls(model, bundle.threshold)
 
     def predict(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[list[Suggestion]]:
         """For each text, best first: every suggested code, filled up to `top`."""
@@ -59,12 +59,13 @@ class Coder:
             raise InputError("`top` is negative. Give 0 for just the suggested codes, or more.")
         return [self._suggest(text, top) for text in texts]
 
+    @torch.no_grad()
     def _suggest(self, text: str, top: int) -> list[Suggestion]:
         if not isinstance(text, str) or not is_unicode(text):
             raise InputError("A note is not a string of whole characters. Pass each as text.")
         head = self._model.head
         example = head.example(text)
-        order, scores = rank(logits_of(head, example))
+        order, scores = rank(self._model.logits(example))
         chosen = order[: max(top, int((scores >= self.threshold).sum()))].tolist()
         return [
             Suggestion(

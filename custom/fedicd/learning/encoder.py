@@ -1,36 +1,23 @@
-"""A frozen encoder: whole notes in, one state per word out."""
+"""An encoder: whole notes in, one state per word out."""
 
 import functools
 import itertools
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from fedicd.digest import digest
-from fedicd.documents import read_mapping
-from fedicd.errors import InputError
 from fedicd.learning.cache import Arrays, StateCache
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.hardware import DeviceMemoryError, Hardware
+from fedicd.learning.transformer import Transformer, even_chunks
+from fedicd.settings import Settings
 
 _PIECE = re.compile(r"[\w\u0300-\u036f]+|\S")
-_TOKENS_PER_BATCH = 2048
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
-        raise InputError(f"The device {name!r} is unknown. Use auto, cpu, cuda or cuda:N.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"PyTorch sees no {name} device. Check the driver, or use auto or cpu.")
-    return device
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +33,19 @@ class WordStates:
         return (self.states * weights[:, None]).sum(axis=0).astype(np.float32)
 
 
+@dataclass(frozen=True, repr=False)
+class Reading:
+    """Word states as a tensor, through which gradients reach an encoder that is being tuned."""
+
+    states: torch.Tensor
+    spans: NDArray[np.int32]
+    token_counts: NDArray[np.int32]
+
+    def mean(self) -> torch.Tensor:
+        weights = self.states.new_tensor(self.token_counts / max(self.token_counts.sum(), 1))
+        return weights @ self.states
+
+
 class Encoder:
     def __init__(
         self,
@@ -53,23 +53,44 @@ class Encoder:
         *,
         chunk_tokens: int,
         max_tokens: int | None = None,
-        device: torch.device | None = None,
+        hardware: Hardware | None = None,
         cache: StateCache | None = None,
     ) -> None:
         self.checkpoint = checkpoint
         self.cache = cache
-        self._device = device or choose_device()
+        self.tuned: Transformer | None = None
+        self._hardware = hardware or Hardware.choose()
         self._max_tokens = max_tokens
-        config = read_mapping(checkpoint.folder / "config.json")
-        self.width = int(config.get("hidden_size") or config.get("dim") or 768)
-        # RoBERTa numbers its positions from 2.
-        reserved = 2 if "roberta" in config["model_type"] else 0
-        self._chunk_tokens = min(
-            chunk_tokens, config.get("max_position_embeddings", 512) - reserved
+        self._chunk_tokens = min(chunk_tokens, checkpoint.longest_chunk)
+        self._tokens_per_batch = 2048 if self._hardware.device.type == "cpu" else 16384
+        self.width = checkpoint.width
+        self.key = digest(
+            checkpoint.digest, str(self._chunk_tokens), str(max_tokens), self._hardware.precision
         )
-        self.key = digest(checkpoint.digest, str(self._chunk_tokens), str(max_tokens))
         # Scoring a note and then showing its evidence read the same states.
         self.states = functools.lru_cache(maxsize=1)(self._states)
+
+    @functools.cached_property
+    def _transformer(self) -> Transformer:
+        return Transformer(self.checkpoint, self._hardware)
+
+    def load(self) -> None:
+        """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
+        _ = self._transformer
+
+    def tune(self, settings: Settings) -> None:
+        """From now on states depend on the weights, so `read` no longer uses the cache."""
+        self.tuned = self._transformer
+        self.tuned.make_trainable(settings)
+
+    def read(self, texts: Sequence[str]) -> list[Reading]:
+        if self.tuned:
+            return self._forward(texts)
+        device = self._hardware.device
+        return [
+            Reading(torch.tensor(w.states, device=device).float(), w.spans, w.token_counts)
+            for w in map(self.states, texts)
+        ]
 
     def _states(self, text: str) -> WordStates:
         def compute() -> Arrays:
@@ -78,91 +99,62 @@ class Encoder:
         arrays = self.cache.fetch(digest(self.key, text), compute) if self.cache else compute()
         return WordStates(**arrays)
 
+    @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> list[WordStates]:
-        tokenizer, _ = self._loaded
-        encoded = tokenizer(
-            list(texts),
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-            truncation=False,
-            verbose=False,
-        )
-        chunks = [self._chunks(tokens[: self._max_tokens]) for tokens in encoded["input_ids"]]
+        while True:
+            try:
+                # Always half precision, so that a cached state and a fresh one train one model.
+                return [
+                    WordStates(r.states.half().cpu().numpy(), r.spans, r.token_counts)
+                    for r in self._forward(texts)
+                ]
+            except torch.OutOfMemoryError:
+                if self._tokens_per_batch <= self._chunk_tokens:
+                    raise DeviceMemoryError from None
+                self._tokens_per_batch //= 2
+
+    def _forward(self, texts: Sequence[str]) -> list[Reading]:
+        encoded = self._transformer.tokenise(texts)
+        chunks = [
+            even_chunks(tokens[: self._max_tokens], self._chunk_tokens)
+            for tokens in encoded["input_ids"]
+        ]
         states = iter(self._run([chunk for group in chunks for chunk in group]))
         return [
             self._by_word(text, offsets, list(itertools.islice(states, len(group))))
             for text, offsets, group in zip(texts, encoded["offset_mapping"], chunks, strict=True)
         ]
 
-    def load(self) -> None:
-        """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
-        _ = self._loaded
-
-    @functools.cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        folder = self.checkpoint.folder
-        local = {"local_files_only": True, "trust_remote_code": False}
-        try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
-            model, loading = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **local
-            )
-        # A damaged checkpoint fails in transformers, tokenizers or safetensors, each its own way.
-        except Exception as error:
-            raise InputError(
-                f"The encoder in {folder} does not load ({type(error).__name__}). "
-                "Download or copy it again."
-            ) from error
-        # transformers would fill missing tensors at random, and differently at every site.
-        if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-            raise InputError(
-                f"The encoder in {folder} lacks {len(missing)} tensors, such as {missing[0]}. "
-                "Use a complete checkpoint."
-            )
-        return tokenizer, model.to(self._device).eval()
-
-    def _chunks(self, tokens: list[int]) -> list[list[int]]:
-        """Chunks of even length, so that the last is never a few tokens without context."""
-        count = math.ceil(len(tokens) / (self._chunk_tokens - 2))
-        edges = np.linspace(0, len(tokens), count + 1).round().astype(int)
-        return [tokens[start:end] for start, end in itertools.pairwise(edges)]
-
-    @torch.no_grad()
-    def _run(self, chunks: list[list[int]]) -> list[NDArray[np.float32]]:
-        tokenizer, model = self._loaded
-        states: dict[int, NDArray[np.float32]] = {}
+    def _run(self, chunks: list[Sequence[int]]) -> list[torch.Tensor]:
+        """In batches of like length, so that little of the work goes on padding."""
+        states: dict[int, torch.Tensor] = {}
         waiting = sorted(range(len(chunks)), key=lambda index: -len(chunks[index]))
         while waiting:
-            longest = len(chunks[waiting[0]]) + 2
-            size = max(1, _TOKENS_PER_BATCH // longest)
+            size = max(1, self._tokens_per_batch // (len(chunks[waiting[0]]) + 2))
             batch, waiting = waiting[:size], waiting[size:]
-            ids = torch.full((len(batch), longest), tokenizer.pad_token_id)
-            mask = torch.zeros_like(ids)
-            for row, index in enumerate(batch):
-                tokens = [tokenizer.cls_token_id, *chunks[index], tokenizer.sep_token_id]
-                ids[row, : len(tokens)] = torch.tensor(tokens)
-                mask[row, : len(tokens)] = 1
-            output = model(input_ids=ids.to(self._device), attention_mask=mask.to(self._device))
-            last = output.last_hidden_state.cpu().numpy()
-            for row, index in enumerate(batch):
-                states[index] = last[row, 1 : 1 + len(chunks[index])]
+            ids, mask = self._transformer.pad([chunks[index] for index in batch])
+            last = self._transformer.last_layer(torch.tensor(ids), torch.tensor(mask))
+            for row, index in zip(last, batch, strict=True):
+                states[index] = row[1 : 1 + len(chunks[index])]
         return [states[index] for index in range(len(chunks))]
 
     def _by_word(
-        self, text: str, offsets: list[tuple[int, int]], chunks: list[NDArray[np.float32]]
-    ) -> WordStates:
+        self, text: str, offsets: list[tuple[int, int]], chunks: list[torch.Tensor]
+    ) -> Reading:
         spans = np.array([match.span() for match in _PIECE.finditer(text)], np.int32).reshape(-1, 2)
+        device = self._hardware.device
         if not chunks or not len(spans):
-            return WordStates(np.zeros((0, self.width), np.float16), spans[:0], spans[:0, 0].copy())
-        states = np.concatenate(chunks)
+            return Reading(
+                torch.zeros(0, self.width, device=device), spans[:0], spans[:0, 0].copy()
+            )
+        states = torch.cat(chunks).float()
         # By the token's end, because some tokenizers start a token at the space before it.
         ends = [end for _, end in offsets[: len(states)]]
-        owners = np.maximum.accumulate((np.searchsorted(spans[:, 0], ends) - 1).clip(0))
-        words, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-        means = np.add.reduceat(states, firsts) / counts[:, None]
-        # Always half precision, so that a cached state and a fresh one train the same model.
-        return WordStates(means.astype(np.float16), spans[words], counts.astype(np.int32))
+        owners = (np.searchsorted(spans[:, 0], ends) - 1).clip(0)
+        words, rows, counts = np.unique(owners, return_inverse=True, return_counts=True)
+        sums = states.new_zeros(len(words), self.width).index_add(
+            0, torch.tensor(rows, device=device), states
+        )
+        return Reading(
+            sums / states.new_tensor(counts)[:, None], spans[words], counts.astype(np.int32)
+        )

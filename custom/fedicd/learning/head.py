@@ -10,6 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.title_space import TitleSpace
 
 Span = tuple[int, int]
 
@@ -30,6 +33,8 @@ class Head(torch.nn.Module, ABC):
 
     codes: list[str]
     default_learning_rate: float
+    light = True
+    """Whether its own work is too small to gain from more than one thread."""
 
     @abstractmethod
     def example(self, text: str) -> Example: ...
@@ -46,6 +51,16 @@ class Head(torch.nn.Module, ABC):
     @abstractmethod
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         """The words behind each of the `chosen` candidates, strongest first."""
+
+    def embed_titles(self, catalogue: Catalogue) -> None:
+        """Needed before training. A bundle already holds the result."""
+        for module in self.modules():
+            if isinstance(module, TitleSpace):
+                module.embed(catalogue)
+
+    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
+        """The parameters that have a row for each of some codes, and those codes in `labels`."""
+        return {}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": learning_rate, "weight_decay": 0.01}]

@@ -11,6 +11,7 @@ from fedicd.errors import InputError
 from fedicd.files import atomic_folder
 from fedicd.learning.checkpoint import DESCRIPTION_FILES, WEIGHTS, Checkpoint
 from fedicd.learning.encoder import Encoder
+from fedicd.learning.hardware import Hardware
 from fedicd.learning.store import download, locate
 
 _OLD_WEIGHTS = "pytorch_model.bin"
@@ -41,7 +42,7 @@ def _convert(folder: Path, out: Path) -> Checkpoint:
         save_file(_read_old_weights(folder / _OLD_WEIGHTS), out / WEIGHTS, {"format": "pt"})
     try:
         checkpoint = Checkpoint(out)
-        Encoder(checkpoint, chunk_tokens=128, device=torch.device("cpu")).encode(["prueba"])
+        Encoder(checkpoint, chunk_tokens=128, hardware=Hardware.choose("cpu")).encode(["prueba"])
     except InputError as error:
         # The user knows the folder that they gave, and not the draft.
         raise InputError(str(error).replace(str(out), str(folder))) from error

@@ -25,19 +25,30 @@ class LinearHead(Head):
         self.bias = torch.nn.Parameter(torch.full((len(self.codes),), -3.0))
 
     def example(self, text: str) -> Example:
-        return Example(text, self._all, self._encoder.states(text).mean())
+        mean = np.zeros(0) if self._encoder.tuned else self._encoder.states(text).mean()
+        return Example(text, self._all, mean)
+
+    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
+        return dict.fromkeys(("weight", "bias"), labels.supported)
 
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        states = np.stack([example.features for example in batch])
+        if self._encoder.tuned:
+            states = torch.stack([r.mean() for r in self._encoder.read([e.text for e in batch])])
+        else:
+            states = self.tensor(np.stack([example.features for example in batch]))
         if dropout is not None:
-            states = states * (dropout.random_sample(states.shape) >= _DROPOUT) / (1 - _DROPOUT)
-        return list(self.tensor(states) @ self.weight.T + self.bias)
+            states = (
+                states
+                * self.tensor(dropout.random_sample(states.shape) >= _DROPOUT)
+                / (1 - _DROPOUT)
+            )
+        return list(states @ self.weight.T + self.bias)
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
-        words = self._encoder.states(example.text)
+        (words,) = self._encoder.read([example.text])
         if not len(words.spans):
             return [[] for _ in chosen]
-        best = (self.tensor(words.states) @ self.weight[list(chosen)].T).argmax(dim=0)
+        best = (words.states @ self.weight[list(chosen)].T).argmax(dim=0)
         return [[(start, end)] for start, end in words.spans[best.tolist()].tolist()]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
@@ -12,35 +13,20 @@ from fedicd.evaluation.counts import ScoredNote
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.attention import AttentionHead
 from fedicd.learning.bundle import Bundle
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.encoder import Encoder
+from fedicd.learning.hardware import Hardware, one_thread
 from fedicd.learning.head import Example, Head
 from fedicd.learning.linear import LinearHead
 from fedicd.learning.mention.phrases import PhraseTable
 from fedicd.learning.mention.ranker import MentionHead
-from fedicd.learning.training import Labelled, logits_of
 from fedicd.settings import Settings
 
 _PHRASE_KEYS, _PHRASE_COUNTS = "phrases.keys", "phrases.counts"
-
-
-def open_encoder(
-    checkpoint: Checkpoint | None,
-    settings: Settings,
-    device: torch.device,
-    cache: StateCache | None = None,
-) -> Encoder | None:
-    if checkpoint is None:
-        return None
-    return Encoder(
-        checkpoint,
-        chunk_tokens=settings.chunk_tokens,
-        max_tokens=settings.max_tokens,
-        device=device,
-        cache=cache,
-    )
+_MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
 
 
 class Model:
@@ -49,49 +35,80 @@ class Model:
         settings: Settings,
         labels: LabelSet,
         catalogue: Catalogue,
-        encoder: Encoder | None,
-        device: torch.device,
+        checkpoint: Checkpoint | None,
+        hardware: Hardware,
+        cache: StateCache | None = None,
     ) -> None:
         self.settings = settings
         self.labels = labels
         self.catalogue = catalogue
-        self._encoder = encoder
+        self.hardware = hardware
+        self.encoder = encoder = checkpoint and Encoder(
+            checkpoint,
+            chunk_tokens=settings.chunk_tokens,
+            max_tokens=settings.max_tokens,
+            hardware=hardware,
+            cache=cache,
+        )
+        if encoder and settings.tune != "none":
+            encoder.tune(settings)
+        self.transformer = encoder.tuned if encoder else None
         self.head: Head
-        if settings.head == "linear" and encoder is not None:
-            self.head = LinearHead(labels, encoder)
-        else:
+        if encoder is None or settings.head == "mention":
             self.head = MentionHead(labels, catalogue, encoder, settings.seed)
-        self.head.to(device)
+        else:
+            self.head = {"linear": LinearHead, "attention": AttentionHead}[settings.head](
+                labels, encoder
+            )
+        self.head.to(hardware.device)
+        self.light = self.head.light and not self.transformer
 
-    def embed_titles(self) -> None:
-        """Needed before training. A bundle already holds the result."""
-        if isinstance(self.head, MentionHead) and self.head.meaning is not None:
-            self.head.meaning.embed_titles(self.catalogue)
+    def parameters(self) -> dict[str, torch.nn.Parameter]:
+        tuned = self.transformer.trainable() if self.transformer else {}
+        return dict(self.head.named_parameters()) | {f"encoder.{n}": p for n, p in tuned.items()}
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return {**dict(self.head.named_buffers()), **self.parameters()}
 
     @classmethod
-    def from_bundle(cls, bundle: Bundle, encoder: Encoder | None, device: torch.device) -> Self:
-        model = cls(bundle.settings, bundle.labels, bundle.catalogue, encoder, device)
-        tensors = dict(bundle.tensors)
-        try:
-            if isinstance(model.head, MentionHead):
-                table = PhraseTable(tensors.pop(_PHRASE_KEYS), tensors.pop(_PHRASE_COUNTS))
+    def from_bundle(
+        cls,
+        bundle: Bundle,
+        checkpoint: Checkpoint | None,
+        hardware: Hardware,
+        cache: StateCache | None = None,
+    ) -> Self:
+        model = cls(bundle.settings, bundle.labels, bundle.catalogue, checkpoint, hardware, cache)
+        if isinstance(model.head, MentionHead):
+            try:
+                table = PhraseTable(bundle.tensors[_PHRASE_KEYS], bundle.tensors[_PHRASE_COUNTS])
                 table.check(len(bundle.labels.patients))
-                model.head.phrases = table
-            if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
-                raise ValueError("not finite")
-            model.head.load_state_dict({name: torch.tensor(t) for name, t in tensors.items()})
-        except (KeyError, ValueError, TypeError, RuntimeError):
-            raise InputError(
-                "The model's tensors do not fit its manifest. Use the bundle as it was written."
-            ) from None
+            except (KeyError, ValueError):
+                raise InputError(_MISFIT) from None
+            model.head.phrases = table
+        for name, tensor in model._tensors().items():
+            tensor.detach().copy_(_stored(bundle, name, tensor.shape))
         return model
 
+    def continue_from(self, bundle: Bundle) -> None:
+        """Start at the bundle's weights. A new code starts afresh, and a retired one is dropped."""
+        rows = self.head.rows_by_code(self.labels)
+        earlier = self.head.rows_by_code(bundle.labels)
+        for name, parameter in self.parameters().items():
+            if name not in rows:
+                parameter.detach().copy_(_stored(bundle, name, parameter.shape))
+                continue
+            old = _stored(bundle, name, (len(earlier[name]), *parameter.shape[1:]))
+            places = {code: row for row, code in enumerate(earlier[name])}
+            kept = [row for row, code in enumerate(rows[name]) if code in places]
+            parameter.detach()[kept] = old[[places[rows[name][row]] for row in kept]].to(parameter)
+
     def to_bundle(self, threshold: float) -> Bundle:
-        tensors = {name: t.cpu().numpy() for name, t in self.head.state_dict().items()}
+        tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
         if isinstance(self.head, MentionHead):
             table = self.head.phrases
             tensors |= {_PHRASE_KEYS: table.keys.copy(), _PHRASE_COUNTS: table.counts.copy()}
-        encoder_digest = self._encoder.checkpoint.digest if self._encoder else None
+        encoder_digest = self.encoder.checkpoint.digest if self.encoder else None
         return Bundle(
             self.settings, self.labels, self.catalogue, tensors, threshold, encoder_digest
         )
@@ -99,15 +116,30 @@ class Model:
     def gold(self, note: Note) -> frozenset[str]:
         return all_at_level(note.codes or (), self.labels.level)
 
-    def labelled(self, note: Note) -> Labelled:
-        example = self.head.training_example(note)
-        return Labelled(example, self.head.targets(example, self.gold(note)))
+    @torch.no_grad()
+    def logits(self, example: Example) -> NDArray[np.float32]:
+        """One note at a time, so that a note's scores do not depend on the notes beside it."""
+        if self.encoder and not self.transformer and self.settings.head != "linear":
+            # Encoded now, with every thread, and remembered for the head.
+            self.encoder.states(example.text)
+        with one_thread(self.light):
+            logits = self.head([example])[0]
+        # Failing here would let a crafted model ask one site whether some note holds some word.
+        return logits.nan_to_num(nan=-1e4).cpu().numpy()
 
     def score(
         self, notes: Iterable[Note], example_of: Callable[[Note], Example] | None = None
     ) -> Iterator[ScoredNote]:
         for note in notes:
             example = example_of(note) if example_of else self.head.example(note.text)
-            logits = logits_of(self.head, example)
-            codes = [self.head.codes[position] for position in example.candidates]
-            yield ScoredNote.of(note.subject, self.gold(note), codes, logits)
+            codes = [self.head.codes[position] for position in example.candidates.tolist()]
+            yield ScoredNote.of(note.subject, self.gold(note), codes, self.logits(example))
+
+
+def _stored(bundle: Bundle, name: str, shape: Iterable[int]) -> torch.Tensor:
+    array = bundle.tensors.get(name)
+    if array is None or (array.shape, array.dtype.name) != (tuple(shape), "float32"):
+        raise InputError(_MISFIT)
+    if not np.isfinite(array).all():
+        raise InputError("The model holds NaN or infinity. Train it again.")
+    return torch.tensor(array)

@@ -1,8 +1,10 @@
-"""Where encoders are found: among those imported on this machine, or on Hugging Face."""
+"""Where encoders are found: imported or pretrained on this machine, or on Hugging Face."""
 
 import os
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from fedicd.errors import InputError
 from fedicd.learning.checkpoint import DESCRIPTION_FILES, WEIGHTS, Checkpoint
@@ -25,23 +27,44 @@ def default_name(source: str) -> str:
 
 @dataclass(frozen=True)
 class EncoderStore:
-    """Encoders by the names that jobs use: one site's or server's own, then the account's."""
+    """Encoders by the names that jobs use, for the site or server whose state folder this is."""
 
-    folder: Path
+    state: Path
 
     def path(self, name: str) -> Path:
-        return self.folder / folder_name(name)
+        return self.state / "encoders" / folder_name(name)
 
-    def find(self, name: str) -> Path | None:
+    def imported(self, name: str) -> Path | None:
         places = (self.path(name), account_folder() / folder_name(name))
         return next((place for place in places if place.is_dir()), None)
 
-    def names(self) -> list[str]:
-        folders = (*self.folder.glob("[!.]*"), *account_folder().glob("[!.]*"))
-        return sorted({folder.name.replace("--", "/", 1) for folder in folders})
+    def find(self, name: str) -> list[Path]:
+        """An import or, failing that, what pretraining jobs of this name left, newest first."""
+        imported = self.imported(name)
+        return [imported] if imported else kept_results(self.state, name, "encoder")
 
-    def open(self, name: str) -> Checkpoint:
-        return Checkpoint(self.find(name) or download(name))
+    def names(self) -> list[str]:
+        folders = (*self.state.glob("encoders/[!.]*"), *account_folder().glob("[!.]*"))
+        pretrained = {path.parents[1].name for path in self.state.glob("results/*/[0-9]*/encoder")}
+        return sorted({folder.name.replace("--", "/", 1) for folder in folders} | pretrained)
+
+    def open(self, name: str, digest: str | None = None) -> Checkpoint:
+        for folder in self.find(name) or [download(name)]:
+            if digest in (None, (checkpoint := Checkpoint(folder)).digest):
+                return checkpoint
+        raise InputError(
+            f"This machine's copy of the encoder {name} is not the one with the digest {digest}. "
+            "Import that one with `fedicd encoder import`."
+        )
+
+
+def new_result(state: Path, name: str) -> Path:
+    """A job picks the name but never the folder, so it cannot replace an earlier result."""
+    return state / "results" / name / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+
+
+def kept_results(state: Path, name: str, kind: Literal["model", "encoder"]) -> list[Path]:
+    return sorted((state / "results" / name).glob(f"[0-9]*/{kind}"), reverse=True)
 
 
 def download(name: str, files: tuple[str, ...] = (*DESCRIPTION_FILES, WEIGHTS)) -> Path:
@@ -75,7 +98,7 @@ def is_path(source: str) -> bool:
 def locate(source: str) -> Path | None:
     """For the local user's own arguments only. A name from a job is never tried as a path."""
     if not is_path(source):
-        return EncoderStore(account_folder()).find(source)
+        return place if (place := account_folder() / folder_name(source)).is_dir() else None
     if not (folder := Path(source).expanduser()).is_dir():
         raise InputError(f"The encoder folder {folder} does not exist. Check the path.")
     return folder.resolve()

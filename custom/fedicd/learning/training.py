@@ -1,107 +1,155 @@
-"""One round of local training, and scoring with the result."""
+"""One round of local training: the same loop for every objective, on every device."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedicd.learning.head import Example, Head
-from fedicd.secagg.fixed_point import unflatten
+from fedicd.learning.hardware import DeviceMemoryError, Hardware, one_thread
+from fedicd.learning.transformer import Transformer
+from fedicd.learning.weights import Parameters
 from fedicd.settings import Settings
 
 # Called between units of work with what is being done, and how far it is. It raises to stop.
 Pulse = Callable[[str, int, int], None]
 
+_WARM_UP = 0.06
+_LARGEST_GRADIENT = 1.0
+_BATCHES_SORTED_TOGETHER = 50
 
-@dataclass(frozen=True, repr=False)
-class Labelled:
-    example: Example
-    targets: NDArray[np.bool_]
-
-
-class Weights:
-    """A head's parameters, as an offset from where they start.
-
-    Every site derives the same start from the settings, so the server needs only the offset:
-    one flat vector, the sum of the averaged updates.
-    """
-
-    def __init__(self, head: Head) -> None:
-        self._parameters = dict(head.named_parameters())
-        self._start = self.snapshot()
-        self.size = sum(array.size for array in self._start.values())
-
-    def snapshot(self) -> dict[str, NDArray[np.float32]]:
-        return {name: p.detach().cpu().numpy().copy() for name, p in self._parameters.items()}
-
-    @torch.no_grad()
-    def move_to(self, offset: NDArray[np.float32] | None) -> None:
-        shapes = {name: array.shape for name, array in self._start.items()}
-        offsets = unflatten(np.zeros(self.size, np.float32) if offset is None else offset, shapes)
-        for name, parameter in self._parameters.items():
-            parameter.copy_(torch.tensor(self._start[name] + offsets[name]))
+T = TypeVar("T")
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A head's tensors are too small to gain from threads, and their number changes rounding."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+class Objective(ABC):
+    """What a stage trains, and on what. Its batches support `len` and slicing."""
+
+    hardware: Hardware
+    transformer: Transformer | None
+    """The encoder, if it trains."""
+    light: bool
+    micro_batch: int
+    """How many items go through the device at once. It shrinks for good when memory runs out."""
+
+    @abstractmethod
+    def parameters(self) -> Parameters: ...
+
+    @abstractmethod
+    def parameter_groups(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def lengths(self) -> NDArray[np.integer]:
+        """One for each training item. Items of like length are batched together."""
+
+    @abstractmethod
+    def collate(self, items: NDArray[np.intp], random: np.random.RandomState) -> tuple[Any, float]:
+        """A batch, and what its summed loss is divided by. It runs ahead, on another thread."""
+
+    @abstractmethod
+    def summed_loss(self, batch: Any, random: np.random.RandomState) -> torch.Tensor: ...
+
+    def in_parts(
+        self,
+        batch: Any,
+        work: Callable[[Any], torch.Tensor],
+        restart: Callable[[], None] = lambda: None,
+    ) -> torch.Tensor:
+        """The sum of `work` over micro-batches, begun again smaller if memory runs out."""
+        while True:
+            restart()
+            size = min(self.micro_batch, len(batch))
+            try:
+                return torch.stack(
+                    [work(batch[n : n + size]) for n in range(0, len(batch), size)]
+                ).sum()
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise DeviceMemoryError from None
+                self.micro_batch = size // 2
+
+
+def steps_in_round(items: int, settings: Settings) -> int:
+    steps = settings.local_epochs * math.ceil(items / settings.batch_size)
+    return min(steps, settings.local_steps or steps)
+
+
+def rate_factor(progress: float, step_share: float, warm_up: float) -> float:
+    """Rises over the first `warm_up` of the job, and falls to zero at its end."""
+    falling = (1 - progress) / (1 - warm_up)
+    return min(1.0, falling, (progress + step_share) / warm_up if warm_up else 1.0)
+
+
+def train_round(objective: Objective, settings: Settings, number: int, pulse: Pulse) -> None:
+    """The optimiser starts afresh each round, and the schedule runs across the whole job."""
+    ordering, dropout = (np.random.RandomState([settings.seed, number, n]) for n in range(2))
+    steps = steps_in_round(len(objective.lengths()), settings)
+    optimiser = torch.optim.AdamW(objective.parameter_groups(), fused=True)
+    peaks = [group["lr"] for group in optimiser.param_groups]
+    parameters = list(objective.parameters().values())
+    shared = [p.detach().clone() for p in parameters] if settings.fedprox_mu else []
+    scaler, transformer = objective.hardware.scaler(), objective.transformer
+    chosen = itertools.islice(_batches(objective.lengths(), settings.batch_size, ordering), steps)
+    batches = _ahead(objective.collate(items, ordering) for items in chosen)
+
+    def backward(divisor: float, part: Any) -> torch.Tensor:
+        loss = objective.summed_loss(part, dropout) / divisor
+        scaler.scale(loss).backward()
+        return loss.detach()
+
+    if transformer:
+        transformer.network.train()
     try:
-        yield
+        with one_thread(objective.light), objective.hardware.seeded(dropout.randint(2**31)):
+            for step, (batch, divisor) in enumerate(batches):
+                pulse("training", step, steps)
+                progress, step_share = (
+                    (number - 1 + step / steps) / settings.rounds,
+                    1 / steps / settings.rounds,
+                )
+                factor = rate_factor(progress, step_share, _WARM_UP if transformer else 0)
+                for group, peak in zip(optimiser.param_groups, peaks, strict=True):
+                    group["lr"] = peak * factor
+                objective.in_parts(batch, partial(backward, max(divisor, 1)), optimiser.zero_grad)
+                scaler.unscale_(optimiser)
+                for parameter, start in zip(parameters, shared, strict=False):
+                    if parameter.grad is not None:
+                        parameter.grad.add_(parameter.detach() - start, alpha=settings.fedprox_mu)
+                if transformer:
+                    torch.nn.utils.clip_grad_norm_(
+                        transformer.trainable().values(), _LARGEST_GRADIENT, foreach=True
+                    )
+                scaler.step(optimiser)
+                scaler.update()
     finally:
-        torch.set_num_threads(before)
-
-
-def train_round(
-    head: Head,
-    notes: Sequence[Labelled],
-    settings: Settings,
-    round_number: int,
-    pulse: Pulse,
-) -> None:
-    """The optimiser starts afresh each round, and the learning rate falls across the whole job."""
-    random = np.random.RandomState([settings.seed, round_number])
-    steps = settings.local_epochs * math.ceil(len(notes) / settings.batch_size)
-    steps = min(steps, settings.local_steps or steps)
-    groups = head.parameter_groups(settings.learning_rate or head.default_learning_rate)
-    peaks = [group["lr"] for group in groups]
-    optimiser = torch.optim.AdamW(groups, fused=True)
-    batches = itertools.islice(_batches(notes, settings.batch_size, random), steps)
-    with _one_thread():
-        for step, batch in enumerate(batches):
-            pulse("training", step, steps)
-            remaining = 1 - (round_number - 1 + step / steps) / settings.rounds
-            for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-                group["lr"] = peak * remaining
-            logits = torch.cat(head([note.example for note in batch], random))
-            targets = head.tensor(np.concatenate([note.targets for note in batch]))
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(
-                logits, targets, reduction="sum"
-            )
-            optimiser.zero_grad()
-            (loss / settings.batch_size).backward()
-            optimiser.step()
+        optimiser.zero_grad()
+        if transformer:
+            transformer.network.eval()
 
 
 def _batches(
-    notes: Sequence[Labelled], size: int, random: np.random.RandomState
-) -> Iterator[list[Labelled]]:
+    lengths: NDArray[np.integer], size: int, random: np.random.RandomState
+) -> Iterator[NDArray[np.intp]]:
+    pool_size = size * _BATCHES_SORTED_TOGETHER
     while True:
-        order = random.permutation(len(notes))
-        for start in range(0, len(notes), size):
-            yield [notes[index] for index in order[start : start + size]]
+        order = random.permutation(len(lengths))
+        for start in range(0, len(order), pool_size):
+            pool = order[start : start + pool_size]
+            pool = pool[np.argsort(lengths[pool], kind="stable")]
+            for first in random.permutation(np.arange(0, len(pool), size)):
+                yield pool[first : first + size]
 
 
-@torch.no_grad()
-def logits_of(head: Head, example: Example) -> NDArray[np.float32]:
-    """One note at a time, so that a note's scores do not depend on the notes beside it."""
-    with _one_thread():
-        logits = head([example])[0]
-    # Failing here would let a crafted model ask one site whether some note holds some word.
-    return logits.nan_to_num(nan=-1e4).cpu().numpy()
+def _ahead(items: Iterable[T]) -> Iterator[T]:
+    """Makes the next item while the caller works on this one."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, source, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield item

@@ -32,7 +32,9 @@ def find_job(name_or_folder: str) -> Path:
 def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
     """Files that the overrides name are read here, and their content goes into the job."""
     given = with_overrides({}, overrides)
-    content = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), overrides)
+    content = with_overrides(
+        read_mapping(template / CONFIG / SETTINGS_FILE), [*_inherited(given), *overrides]
+    )
     if "split" in content:
         raise InputError(
             "A job cannot set `split`: each site fixes its own with `fedicd site init`."
@@ -43,14 +45,14 @@ def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
         raise InputError(f"{out} is inside the job that it would copy. Choose another folder.")
     with atomic_folder(out) as draft:
         shutil.copytree(template, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        if "model" in given:
+        if given.keys() & {"model", "init_from"}:
             shutil.rmtree(draft / CONFIG / MODEL_FOLDER, ignore_errors=True)
         for name, data in files.items():
             write_file(draft / CONFIG / name, data)
         write_document(draft / CONFIG / SETTINGS_FILE, settings)
         meta = read_mapping(draft / "meta.json") | {"name": settings.name}
         write_file(draft / "meta.json", json.dumps(meta, indent=2) + "\n")
-        Job.read(draft / CONFIG)
+        Job.read(draft / CONFIG).earlier_model()
     return settings
 
 
@@ -71,10 +73,25 @@ def _label_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, st
 
 def _model_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, str | bytes]:
     """A bundle travels without its encoder, which each site must hold already."""
-    model = given.get("model")
-    if not isinstance(model, str) or not ("/" in model or Path(model).is_dir()):
+    folder = given_bundle(given)
+    if folder is None:
         return {}
-    folder = find_bundle(Path(model).expanduser())
     files = read_bundle_files(folder)
-    content["model"] = Bundle.from_files(files, str(folder)).settings.name
+    bundle = Bundle.from_files(files, str(folder))
+    content["init_from" if given.get("init_from") else "model"] = bundle.settings.name
     return {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}
+
+
+def given_bundle(given: dict[str, Any]) -> Path | None:
+    """The bundle that the overrides name. `model` may instead name one that the sites kept."""
+    path = given.get("init_from") or given.get("model")
+    if isinstance(path, str) and (given.get("init_from") or "/" in path or Path(path).is_dir()):
+        return find_bundle(Path(path).expanduser().resolve())
+    return None
+
+
+def _inherited(given: dict[str, Any]) -> list[str]:
+    if not given.get("init_from") or (folder := given_bundle(given)) is None:
+        return []
+    bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
+    return [f"{key}={value}" for key, value in bundle.inherited_settings().items()]

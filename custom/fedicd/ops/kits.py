@@ -75,7 +75,8 @@ class Federation(Document):
         if name in self.sites:
             return {"name": name, "type": "client", "org": name.replace("-", "_")}
         if name in self.admins or name in self.researchers:
-            role = "project_admin" if name in self.admins else "lead"
+            # Distributed provisioning cannot issue NVFlare's `project_admin`.
+            role = "org_admin" if name in self.admins else "lead"
             return {"name": name, "type": "admin", "org": "coordinator", "role": role}
         raise InputError(
             f"{name!r} is not in the federation file. Add it there, "

@@ -1,8 +1,7 @@
 """Several sites on one machine, for simulations and for NVFlare's simulator and POC mode."""
 
 import json
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from fedicd.learning.store import EncoderStore
 from fedicd.ops.sites import check_dataset, create_home
 from fedicd.privacy.policy import Policy
 from fedicd.secagg.identity import Identity, ThrowawayAuthority, pins_of
+from fedicd.secagg.masks import available_cores
 from fedicd.settings import SiteName, SplitShares
 
 
@@ -35,7 +35,7 @@ class Rehearsal:
     state: Path
     split: SplitShares = field(default_factory=SplitShares)
     seed: int = 0
-    dataset: str = "default"
+    datasets: Sequence[str] = ("default",)
     encoders: Mapping[str, Checkpoint] = field(default_factory=dict)
     cache: Path | None = None
 
@@ -50,35 +50,34 @@ class Rehearsal:
         # One key for all sites, so that a patient who is in two files falls in one split.
         return Splitter(digest("split", str(self.seed)), self.split.validation, self.split.test)
 
-    def check(self) -> None:
+    def check(self, *, coded: bool = False) -> None:
         """One user holds every file here, so errors can name the line before anything starts."""
         validate(_Names, {"site": list(self.notes)}, "--site")
         for path in self.notes.values():
-            check_dataset(path, self._splitter())
+            check_dataset(path, self._splitter(), coded=coded)
         if len(self.notes) < read_document(Policy, self.policy).min_sites:
             raise SiteRefusal(dict.fromkeys(self.notes, "min_sites"))
 
     def create_homes(self, identities: Mapping[str, Identity], *, share_cores: bool) -> None:
         require_vacant(self.state)
         peers = Peers(sites=pins_of(list(identities.values())))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         for site, path in self.notes.items():
             config = SiteConfig(
-                datasets={self.dataset: path.resolve()},
+                datasets=dict.fromkeys(self.datasets, path.resolve()),
                 split=self.split,
-                threads=max(1, (cores or 1) // len(self.notes)) if share_cores else None,
+                threads=max(1, available_cores() // len(self.notes)) if share_cores else None,
                 cache_folder=self.cache,
             )
             home = create_home(self.home(site).folder, config, self.policy, self._splitter().key)
             write_document(home.peers_file, peers)
             self._link_encoders(home.encoders)
-        self._link_encoders(EncoderStore(self.server_state / "encoders"))
+        self._link_encoders(EncoderStore(self.server_state))
         if self.cache:
             self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.server_state / "cache").symlink_to(self.cache)
 
     def _link_encoders(self, store: EncoderStore) -> None:
-        store.folder.mkdir(parents=True)
+        (store.state / "encoders").mkdir(parents=True)
         for name, checkpoint in self.encoders.items():
             store.path(name).symlink_to(checkpoint.folder)
 

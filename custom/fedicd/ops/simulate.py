@@ -13,11 +13,11 @@ from fedicd.documents import Document, read_mapping, validate
 from fedicd.errors import FedicdError, InputError
 from fedicd.federation.job import SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, require_vacant
-from fedicd.learning.bundle import Bundle, find_bundle
+from fedicd.learning.bundle import Bundle
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import find_checkpoint, is_path
 from fedicd.ops.engines import ENGINES, Announce
-from fedicd.ops.jobs import CONFIG, find_job, write_job
+from fedicd.ops.jobs import CONFIG, find_job, given_bundle, write_job
 from fedicd.ops.rehearsal import Rehearsal
 from fedicd.privacy.policy import find_policy
 from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
@@ -68,16 +68,17 @@ def simulate(
             scratch / "state",
             split,
             settings.seed,
-            settings.dataset,
+            sorted({stage.dataset for stage in settings.stages()}),
             encoders,
             (cache or default_cache()).resolve(),
         )
-        rehearsal.check()
-        if settings.work == "evaluate":
+        rehearsal.check(coded=settings.stage != "pretrain")
+        if settings.bundle_name:
             encoders |= _bundled_encoder(scratch / "job", others)
         elif settings.encoder != NO_ENCODER:
             announce(f"Fetching the encoder {source or settings.encoder}")
             encoders[settings.encoder] = find_checkpoint(source or settings.encoder)
+        if encoders and settings.stage != "pretrain" and settings.tune == "none":
             announce(f"Encoder states derived from the notes are cached in {rehearsal.cache}")
         with (
             atomic_folder(out) as draft,
@@ -100,10 +101,8 @@ def _bundled_encoder(job: Path, overrides: Sequence[str]) -> dict[str, Checkpoin
     bundle = Bundle.from_files(files, str(job))
     if bundle.encoder_digest is None:
         return {}
-    given = with_overrides({}, overrides).get("model")
-    checkpoint = (
-        bundle.own_encoder(find_bundle(Path(given).expanduser().resolve())) if given else None
-    )
+    given = given_bundle(with_overrides({}, overrides))
+    checkpoint = bundle.own_encoder(given) if given else None
     return {bundle.settings.encoder: checkpoint or find_checkpoint(bundle.settings.encoder)}
 
 

@@ -13,11 +13,14 @@ from pathlib import Path
 from cryptography import x509
 
 from fedicd.errors import FedicdError, InputError
+from fedicd.federation.admission import admit
 from fedicd.federation.home import Home
+from fedicd.federation.job import Job
 from fedicd.flare.kit import Kit
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import cached_download
 from fedicd.ops.sites import check_dataset, membership_code, read_members
+from fedicd.settings import Settings
 
 _EXPIRY_WARNING_DAYS = 30
 # Room for a model, an encoder and logs. The cache takes what is left, up to its own limit.
@@ -57,6 +60,42 @@ def check_site(kit: Kit) -> Iterator[Finding]:
         for name, path in home.config().datasets.items():
             yield _attempt(f"dataset {name}", partial(_dataset, home, path))
     yield from _encoders(home)
+
+
+def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
+    """Whether this site would accept the job, and what each stage would cost it."""
+    from fedicd.federation.estimate import estimate
+
+    try:
+        home = kit.home()
+        admitted = admit(job.start([kit.name]), home, home.policy())
+    except FedicdError as error:
+        yield Finding("job", False, f"it would be refused. {error}")
+        return
+
+    def costs(settings: Settings) -> str:
+        # An evaluation costs what its bundle's settings make it cost.
+        if admitted.bundle and settings.stage == "evaluate":
+            settings = admitted.bundle.settings.model_copy(update={"stage": "evaluate"})
+        cost = estimate(admitted, settings, home)
+        text = (
+            f"about {_duration(cost.compute_seconds)} of work, "
+            f"and {_duration(cost.transfer_seconds)} of transfers at 20 Mbit/s; "
+            f"{cost.disk_bytes / 1e9:.2f} GB of disk, "
+            f"and {cost.cache_bytes / 1e9:.2f} GB of cache (limit {home.config().cache_gb:g})"
+        )
+        if cost.disk_bytes > shutil.disk_usage(home.folder).free:
+            raise InputError(f"{text}. That is more disk than is free. Free some.")
+        return text
+
+    for settings in job.settings.stages():
+        yield _attempt(f"job, {settings.stage}", partial(costs, settings))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _hardening(kit: Kit) -> str:
@@ -155,16 +194,18 @@ def _disk(home: Home) -> str:
 
 
 def _device(home: Home) -> str:
-    from fedicd.learning.encoder import choose_device
+    from fedicd.federation.steps import site_hardware
 
-    return str(choose_device(home.config().device))
+    hardware = site_hardware(home)
+    return f"{hardware.device}, {hardware.precision}"
 
 
 def _loads(find: Callable[[], Checkpoint]) -> str:
-    from fedicd.learning.encoder import Encoder, choose_device
+    from fedicd.learning.encoder import Encoder
+    from fedicd.learning.hardware import Hardware
 
     checkpoint = find()
-    Encoder(checkpoint, chunk_tokens=128, device=choose_device("cpu")).encode(["prueba"])
+    Encoder(checkpoint, chunk_tokens=128, hardware=Hardware.choose("cpu")).encode(["prueba"])
     return f"loads; digest {checkpoint.digest}"
 
 

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedicd.corpus.splits import Splitter
+from fedicd.corpus.notes import read_notes
+from fedicd.corpus.splits import SPLITS, Splitter, stated_splits
 from fedicd.digest import digest
 from fedicd.documents import read_document, validate, write_document
 from fedicd.errors import InputError
@@ -40,12 +42,13 @@ def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes
     return Home(folder)
 
 
-def check_dataset(path: Path, splitter: Splitter) -> str:
+def check_dataset(path: Path, splitter: Splitter, *, coded: bool = False) -> str:
     """Read the whole file as a job would. Returns a summary for the site's own staff."""
-    splits = splitter.coded_notes(path)
-    if not any(splits.values()):
+    placed = splitter.place_all(read_notes(path), stated_splits([path]))
+    counts = Counter("uncoded" if note.codes is None else split for split, note in placed)
+    if coded and counts.keys() == {"uncoded"}:
         raise InputError(f"{path} has no coded notes. Give each note a list of `codes`.")
-    return ", ".join(f"{len(notes):,} {name}" for name, notes in splits.items()) + " notes"
+    return ", ".join(f"{counts[name]:,} {name}" for name in (*SPLITS, "uncoded")) + " notes"
 
 
 def init_site(kit: Kit, state: Path | None, choices: SiteChoices) -> Home:

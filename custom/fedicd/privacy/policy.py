@@ -22,6 +22,7 @@ class Policy(Document):
     min_support: Whole = Field(ge=1, le=LARGEST_FLOOR)
     allow_absent_sites: bool
     stages: list[Stage]
+    tune: list[Literal["lora", "full"]]
     encoders: list[EncoderName]
 
 

@@ -16,18 +16,20 @@ POLICY_RULES = {
     "server_command": "a site takes no command but those that run a job. Ask its staff instead.",
     "bad_settings": "the job has a setting that a site does not accept. Use `fedicd job new`.",
     "stages": "its policy does not allow this stage. Ask its data protection officer.",
+    "tune": "its policy does not allow this way of training the encoder. Change `tune`.",
+    "name_taken": "an encoder that it allows already has the job's `name`. Choose another.",
     "dataset": "it has no dataset of this name. Name another, or have `fedicd site init` bind it.",
     "data": "it cannot read its notes. Its staff can run `fedicd site check` to see the line.",
-    "no_notes": "it has no coded notes for this job. Add notes with `codes` to its dataset.",
+    "no_notes": "it has no notes for this job. Add some to its dataset, with `codes` for a head.",
     "encoders": (
         "the encoder is not on its allowed list. "
         "Name a listed one, or have its staff run `fedicd encoder import`."
     ),
     "encoder_unavailable": (
-        "it cannot load the encoder. Its staff can run `fedicd encoder import`, "
-        "then `fedicd site check`."
+        "it cannot load the encoder, or its copy is not the model's. "
+        "Its staff can run `fedicd encoder import`, then `fedicd site check`."
     ),
-    "model": "it cannot load the model to evaluate. Name one that it kept, or send a bundle.",
+    "model": "it cannot load or continue the model. Name one that it kept, or send a bundle.",
     "min_sites": (
         "its policy needs more sites. Add sites or, for two hospitals that accept that each can "
         "derive the other's update, use the `two-site` policy."
@@ -72,6 +74,11 @@ FAULT_RULES = {
     "unapproved_release": (
         "its release filter stopped a reply that the protocol did not produce. "
         "Its staff should check the installation."
+    ),
+    "disk_full": "its disk is full. Its staff can free some, or lower the site's `cache_gb`.",
+    "device_memory": (
+        "its device ran out of memory even for one note or chunk. Lower `chunk_tokens`, use "
+        "`tune=lora` or a smaller encoder, or have its staff turn on gradient checkpointing."
     ),
     "audit_log": "it cannot write its audit log. Its staff can run `fedicd site check`.",
     "site_error": "it failed. The cause is in `site.log` in its state folder, and stays there.",

@@ -42,6 +42,8 @@ def weighted_average(
     masked = MaskedTotal(sites.keys(), size, np.uint32)
     for (name, site), count, total in zip(sites.items(), counts, totals, strict=True):
         masked.add(name, site.upload(roster, sites.keys(), int(count) / total))
+        while site.uploading:
+            masked.add(name, site.next_piece())
     seeds = {name: site.reveal(roster_digest(roster)) for name, site in sites.items()}
     return unflatten(decode(masked.open(seeds), size, value_range), shapes[0])
 

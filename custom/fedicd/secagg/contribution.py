@@ -4,6 +4,7 @@ The class decides who can open the sum. An `Update` gives its seed to the server
 has no way to: it only seals its seed to the other sites.
 """
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -17,22 +18,23 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
-from fedicd.digest import digest
+from fedicd.digest import digest, digest_all
 from fedicd.secagg import fixed_point
 from fedicd.secagg.identity import Identity, Trust
-from fedicd.secagg.masks import KEY_BYTES, apply_masks, chunk_lengths, close_chunk
-from fedicd.secagg.messages import Offer, ProtocolError, Words, roster_digest, upload_digest
+from fedicd.secagg.masks import KEY_BYTES, PIECE_CHUNKS, chunk_lengths, close_chunk, mask_chunks
+from fedicd.secagg.messages import Offer, ProtocolError, Words, chunk_digests, roster_digest
 from fedicd.secagg.total import MaskedTotal
 
-_State = Literal["held", "offered", "uploaded", "revealed", "spent"]
-_Step = Literal["offer", "upload", "reveal", "open"]
+_State = Literal["held", "offered", "uploading", "uploaded", "revealed", "spent"]
+_Step = Literal["offer", "upload", "continue", "reveal", "open"]
 
 # step: (the states it may start from, the state if it fails, the state if it succeeds).
 # No path leads back from "revealed", so a vector is revealed at most once. A failed upload burns
 # the offer, so a key and a seed mask one vector for one roster.
 _TRANSITIONS: dict[_Step, tuple[set[_State], _State, _State]] = {
-    "offer": ({"held", "offered", "uploaded"}, "held", "offered"),
-    "upload": ({"offered"}, "held", "uploaded"),
+    "offer": ({"held", "offered", "uploading", "uploaded"}, "held", "offered"),
+    "upload": ({"offered"}, "held", "uploading"),
+    "continue": ({"uploading"}, "held", "uploading"),  # "uploaded" after the last piece
     "reveal": ({"uploaded"}, "held", "revealed"),
     "open": ({"revealed"}, "spent", "spent"),
 }
@@ -42,7 +44,10 @@ _NONCE = bytes(12)
 
 
 class Contribution:
-    def __init__(self, identity: Identity, trust: Trust) -> None:
+    def __init__(self, identity: Identity, trust: Trust, size: int, word_bytes: int) -> None:
+        self.size = size
+        self.threads = 1
+        self._chunk_count = len(list(chunk_lengths(size, word_bytes)))
         self._identity = identity
         self._trust = trust
         self._state: _State = "held"
@@ -91,15 +96,28 @@ class Contribution:
     def _mask(self, chunks: Iterable[Words]) -> list[Words]:
         own = self._identity.name
         keys = {peer: self._derive(peer, "mask", *sorted((own, peer))) for peer in self._secrets}
-        add = [self._seed, *(key for peer, key in keys.items() if own < peer)]
-        subtract = [key for peer, key in keys.items() if own > peer]
-        masked = []
-        for index, chunk in enumerate(chunks):
-            close_chunk(chunk)
-            apply_masks(chunk, index, add, subtract)
-            masked.append(chunk)
+        self._add = [self._seed, *(key for peer, key in keys.items() if own < peer)]
+        self._subtract = [key for peer, key in keys.items() if own > peer]
+        self._unsent, self._sent = iter(chunks), 0
         self._succeed("upload")
-        return masked
+        return self.next_piece()
+
+    @property
+    def uploading(self) -> bool:
+        return self._state == "uploading"
+
+    def next_piece(self) -> list[Words]:
+        """Masked only when it is asked for, so that a site never holds a whole upload."""
+        self._begin("continue")
+        piece = list(itertools.islice(self._unsent, PIECE_CHUNKS))
+        for chunk in piece:
+            close_chunk(chunk)
+        mask_chunks(piece, self._sent, self._add, self._subtract, self.threads)
+        self._sent += len(piece)
+        self._succeed("continue")
+        if self._sent == self._chunk_count:
+            self._state, self._unsent, self._add, self._subtract = "uploaded", iter(()), [], []
+        return piece
 
     def _confirm(self, roster: bytes) -> None:
         self._begin("reveal")
@@ -116,14 +134,13 @@ class Update(Contribution):
     def __init__(
         self, identity: Identity, trust: Trust, tensors: fixed_point.Tensors, value_range: float
     ) -> None:
-        super().__init__(identity, trust)
         fixed_point.check_tensors(tensors, value_range)
+        super().__init__(identity, trust, sum(tensor.size for tensor in tensors.values()), 4)
         self._tensors = tensors
         self._value_range = value_range
-        self.size = sum(tensor.size for tensor in tensors.values())
 
     def upload(self, roster: Sequence[Offer], sites: Iterable[str], share: float) -> list[Words]:
-        """`share` is n_k / N, with N counted over `sites`."""
+        """The first piece. `share` is n_k / N, with N counted over `sites`."""
         self._join(roster, sites)
         if not 0 <= share <= 1:
             raise ProtocolError("bad_update", "A share lies between 0 and 1.")
@@ -143,16 +160,19 @@ class Counts(Contribution):
     """
 
     def __init__(self, identity: Identity, trust: Trust, counts: NDArray[np.int64]) -> None:
-        super().__init__(identity, trust)
+        super().__init__(identity, trust, counts.size, 8)
         self._counts = counts.astype(np.int64, casting="safe").reshape(-1)
         self._shape = counts.shape
-        self.size = counts.size
 
     def upload(self, roster: Sequence[Offer], sites: Iterable[str]) -> list[Words]:
         self._join(roster, sites)
-        masked = self._mask(self._chunks())
-        self._upload_digest = upload_digest(masked)
-        return masked
+        self._digests: list[bytes] = []
+        return self._mask(self._chunks())
+
+    def next_piece(self) -> list[Words]:
+        piece = super().next_piece()
+        self._digests += chunk_digests(piece)
+        return piece
 
     def _chunks(self) -> Iterator[Words]:
         start = 0
@@ -164,6 +184,7 @@ class Counts(Contribution):
         """The seed and the upload's digest, sealed to each peer."""
         self._confirm(roster)
         self._counts = np.zeros(0, np.int64)
+        self._upload_digest = digest_all(self._digests)
         own = self._identity.name
         return {
             peer: AESGCM(self._derive(peer, "seal", own, peer)).encrypt(
@@ -191,8 +212,10 @@ class Counts(Contribution):
             self._seed, self._secrets = b"", {}
         total = MaskedTotal(openings.keys(), self.size, np.uint64)
         for site, opening in openings.items():
-            if upload_digest(uploads.get(site, ())) != opening[KEY_BYTES:]:
+            if digest_all(chunk_digests(uploads.get(site, ()))) != opening[KEY_BYTES:]:
                 raise ProtocolError("altered_sum", f"The upload of {site} was altered on the way.")
             total.add(site, uploads[site])
-        chunks = total.open({site: opening[:KEY_BYTES] for site, opening in openings.items()})
+        chunks = total.open(
+            {site: opening[:KEY_BYTES] for site, opening in openings.items()}, self.threads
+        )
         return np.concatenate(chunks).view(np.int64).reshape(self._shape)

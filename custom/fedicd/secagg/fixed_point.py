@@ -68,13 +68,18 @@ def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words
 
 
 def decode(chunks: Iterable[Words], size: int, value_range: float) -> NDArray[np.float32]:
-    values = np.empty(size, np.float32)
-    filled = 0
-    for chunk in chunks:
-        out = values[filled : filled + len(chunk)]
-        np.multiply(chunk.view(np.int32), 1 / _scale(value_range), out=out, casting="same_kind")
-        filled += len(chunk)
+    values = np.zeros(size, np.float32)
+    add_decoded(values, chunks, value_range)
     return values
+
+
+def add_decoded(values: NDArray[np.float32], chunks: Iterable[Words], value_range: float) -> None:
+    step, filled = 1 / _scale(value_range), 0
+    for chunk in chunks:
+        for start in range(0, len(chunk), BLOCK_BYTES // 4):
+            block = chunk[start : start + BLOCK_BYTES // 4].view(np.int32)
+            values[filled : filled + len(block)] += np.multiply(block, step, dtype=np.float32)
+            filled += len(block)
 
 
 def unflatten(

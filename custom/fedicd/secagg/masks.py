@@ -1,6 +1,8 @@
 """AES-256-CTR masks, applied in place to chunks that each sum to zero."""
 
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -9,6 +11,8 @@ from fedicd.secagg.messages import ProtocolError, Words
 
 KEY_BYTES = 32
 CHUNK_BYTES = 1 << 22
+# A message carries one piece, which is under 64 MB.
+PIECE_CHUNKS = 15
 # A block and its keystream stay in the processor's cache while every mask is added.
 BLOCK_BYTES = 1 << 17
 
@@ -52,3 +56,27 @@ def apply_masks(chunk: Words, index: int, add: Sequence[bytes], subtract: Sequen
         for stream, operation in streams:
             stream.update_into(_ZEROS[: block.nbytes], buffer)
             operation(block, mask, out=block)
+
+
+def mask_chunks(
+    chunks: Sequence[Words],
+    first: int,
+    add: Sequence[bytes],
+    subtract: Sequence[bytes],
+    threads: int,
+) -> None:
+    """Both the cipher and numpy release the GIL, so threads work on chunks side by side."""
+
+    def mask(position: int) -> None:
+        apply_masks(chunks[position], first + position, add, subtract)
+
+    if min(threads, len(chunks)) > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(mask, range(len(chunks))))
+    else:
+        for position in range(len(chunks)):
+            mask(position)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -56,5 +56,5 @@ def roster_digest(roster: Sequence[Offer]) -> bytes:
     )
 
 
-def upload_digest(chunks: Sequence[Words]) -> bytes:
-    return digest_all(chunk.data for chunk in chunks)
+def chunk_digests(chunks: Sequence[Words]) -> list[bytes]:
+    return [digest(chunk.data) for chunk in chunks]

@@ -5,35 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from fedicd.secagg.masks import KEY_BYTES, apply_masks, chunk_lengths, open_chunk
+from fedicd.secagg.masks import KEY_BYTES, chunk_lengths, mask_chunks, open_chunk
 from fedicd.secagg.messages import ProtocolError, Words
 
 
 class MaskedTotal:
-    """Holds one vector however many sites there are: each upload is added and can be freed."""
+    """Holds one vector however many sites there are: each piece is added and can be freed."""
 
     def __init__(
         self, sites: Collection[str], size: int, word: type[np.unsignedinteger[Any]]
     ) -> None:
-        self._sites = frozenset(sites)
-        self._waiting = set(sites)
+        self._received = dict.fromkeys(sites, 0)
         self._chunks = [np.zeros(n, word) for n in chunk_lengths(size, np.dtype(word).itemsize)]
 
-    def add(self, site: str, upload: Sequence[Words]) -> None:
-        if site not in self._waiting:
+    def add(self, site: str, piece: Sequence[Words]) -> None:
+        """The site's next chunks."""
+        if site not in self._received:
             raise ProtocolError("out_of_order", f"No upload is expected from {site}.")
-        if [(c.shape, c.dtype) for c in upload] != [(c.shape, c.dtype) for c in self._chunks]:
+        totals = self._chunks[self._received[site] :][: len(piece)]
+        if [(c.shape, c.dtype) for c in piece] != [(c.shape, c.dtype) for c in totals]:
             raise ProtocolError("altered_sum", f"The upload of {site} has the wrong size.")
-        for total, chunk in zip(self._chunks, upload, strict=True):
+        for total, chunk in zip(totals, piece, strict=True):
             total += chunk
-        self._waiting.remove(site)
+        self._received[site] += len(piece)
 
-    def open(self, seeds: Mapping[str, bytes]) -> list[Words]:
-        if self._waiting or not self._chunks:
+    def open(self, seeds: Mapping[str, bytes], threads: int = 1) -> list[Words]:
+        if set(self._received.values()) != {len(self._chunks)} or not self._chunks:
             raise ProtocolError("out_of_order", "A sum opens once, after every upload.")
-        if seeds.keys() != self._sites or any(len(seed) != KEY_BYTES for seed in seeds.values()):
+        if seeds.keys() != self._received.keys() or {len(s) for s in seeds.values()} != {KEY_BYTES}:
             raise ProtocolError("altered_sum", "A sum needs one seed from each site of its roster.")
         chunks, self._chunks = self._chunks, []
-        for index, chunk in enumerate(chunks):
-            apply_masks(chunk, index, add=(), subtract=list(seeds.values()))
+        mask_chunks(chunks, 0, (), list(seeds.values()), threads)
         return [open_chunk(chunk) for chunk in chunks]

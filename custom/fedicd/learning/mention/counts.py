@@ -9,6 +9,7 @@ from fedicd.learning.mention.phrases import CODE_MASK, Integers, Phrases, Phrase
 
 FEATURES = 10
 SCORE = 0
+_TELLING = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +19,8 @@ class CountMatch:
     features: NDArray[np.float32]
     first_words: NDArray[np.intp]
     last_words: NDArray[np.intp]
+    precisions: NDArray[np.float32]
+    """Of the phrase at those words."""
 
 
 def match_counts(
@@ -62,9 +65,14 @@ def match_counts(
         np.zeros((len(patients), FEATURES), np.float32),
         np.zeros(len(patients), np.intp),
         np.zeros(len(patients), np.intp),
+        np.zeros(len(patients), np.float32),
     )
     best = balanced == features[SCORE, code]
-    match.first_words[code[best]], match.last_words[code[best]] = first[best], last[best]
     features[-1, code[best]] = np.log1p(together[best]) / 6
+    # As evidence, a phrase that points to the code beats one that merely occurs in all its notes.
+    telling = measures[_TELLING] == features[_TELLING, code]
+    shown = code[telling]
+    match.first_words[shown], match.last_words[shown] = first[telling], last[telling]
+    match.precisions[shown] = precision[telling]
     match.features[:] = 2 * features.T
     return match

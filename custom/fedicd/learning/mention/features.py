@@ -127,7 +127,10 @@ class Featuriser:
             codes.astype(np.int32),
             features.astype(np.float16),
             np.column_stack(
-                [count_scores[codes], *(m.features[rows, titles.SCORE] for m in matches)]
+                [
+                    np.append(counted.precisions, 0)[self.rows[codes]],
+                    *(m.features[rows, titles.SCORE] for m in matches),
+                ]
             ),
             np.stack(
                 [count_words[self.rows[codes]]]

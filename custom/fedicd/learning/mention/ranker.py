@@ -70,6 +70,9 @@ class MentionHead(Head):
         logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
         return list(logits.split([len(example.candidates) for example in batch]))
 
+    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
+        return {"meaning.shifts": meaning.trained_codes(labels)}
+
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         ranker = list(self.parameters(recurse=False))
         groups = [{"params": ranker, "lr": learning_rate, "weight_decay": 0.1}]

@@ -1,0 +1,186 @@
+"""A site's steps in training or evaluating a coding head."""
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from fedicd.corpus.notes import SplitName
+from fedicd.digest import digest
+from fedicd.evaluation.counts import GridCounts, count_codes, count_grid
+from fedicd.evaluation.scores import (
+    best_threshold,
+    code_rows,
+    final_scores,
+    overall_scores,
+    rounded,
+)
+from fedicd.federation.admission import refusing
+from fedicd.federation.label_walk import LabelWalk
+from fedicd.federation.results import keep_site_result
+from fedicd.federation.steps import BlindStep, Steps, Totals
+from fedicd.federation.tasks import Contribute
+from fedicd.icd.catalogue import Catalogue, builtin_terms
+from fedicd.icd.codes import from_number, to_number
+from fedicd.learning.coding import Coding
+from fedicd.learning.model import Model
+from fedicd.learning.store import new_result
+from fedicd.learning.transformer import Transformer
+from fedicd.privacy.floor import merge_rare_rows
+from fedicd.privacy.replies import Done, FinalScores, LabelList, PhraseCounts, Reply, RoundScores
+from fedicd.privacy.rules import Refused
+from fedicd.privacy.wire import cut
+from fedicd.secagg import sparse
+
+
+class CodingSteps(Steps):
+    _objective: Coding
+
+    def _load(self) -> None:
+        job = self._job
+        self._evaluating = self.settings.stage == "evaluate"
+        self._train = job.coded["train"]
+        self._thresholds: dict[int, float] = {}
+        self._blind_steps |= {
+            "labels": self._labels,
+            "phrase_sizes": self._phrase_sizes,
+            "phrases": self._phrases,
+            "codes": self._codes,
+        }
+        if job.checkpoint and self.settings.preflight:
+            Transformer(job.checkpoint, self._hardware)
+        if job.bundle and self._evaluating:
+            with refusing("model"):
+                model = Model.from_bundle(
+                    job.bundle, job.checkpoint, self._hardware, self._home.cache()
+                )
+            self._objective, self._thresholds = Coding(model), {0: job.bundle.threshold}
+
+    def _splits_used(self) -> list[SplitName]:
+        final = self._population.final_split
+        return [final] if self._evaluating else ["train", "validation", final]
+
+    def _after_census(self) -> None:
+        if self._evaluating:
+            self._allowed = set() if self.settings.preflight else {("final", 0)}
+            return
+        self._walk = LabelWalk(
+            self._train,
+            self.settings.labels,
+            self._job.start.label_list,
+            self._population.floor,
+            self._population.notes["train"],
+        )
+        self._allowed = {("labels", 0)}
+
+    def _labels(self, task: Contribute) -> BlindStep:
+        def conclude(totals: Totals) -> Reply:
+            self._walk.advance(totals)
+            if not self._walk.finished:
+                self._allowed = {("labels", task.round + 1)}
+                return Done()
+            labels = self._walk.label_set()
+            mention = self.settings.head == "mention"
+            if not (labels.codes if mention else labels.patients):
+                raise Refused("empty_label_set")
+            if not self.settings.preflight:
+                catalogue = Catalogue(builtin_terms(), self._job.start.titles)
+                self._objective = Coding(
+                    Model(
+                        self.settings,
+                        labels,
+                        catalogue,
+                        self._job.checkpoint,
+                        self._hardware,
+                        self._home.cache(),
+                    )
+                )
+                self.terms = digest(self.terms, json.dumps([vars(labels), vars(catalogue)]))
+                self._allowed = {("phrase_sizes", 0) if mention else ("update", 1)}
+            return LabelList(labels=labels)
+
+        return BlindStep(self._walk.counts(), conclude)
+
+    def _phrase_sizes(self, _: Contribute) -> BlindStep:
+        self._own_phrases = self._objective.count_phrases(self._train)
+
+        def conclude(totals: Totals) -> Reply:
+            self._capacity = int(totals[0])
+            self._allowed = {("phrases", 0)}
+            return Done()
+
+        return BlindStep(np.array([len(self._own_phrases.keys)]), conclude)
+
+    def _phrases(self, _: Contribute) -> BlindStep:
+        def conclude(totals: Totals) -> Reply:
+            keys, counts = sparse.unpack(totals)
+            self._objective.use_phrases(keys, counts)
+            self._allowed = {("update", 1)}
+            return PhraseCounts(arrays=cut(np.column_stack([keys, counts.astype(np.uint64)])))
+
+        own = self._own_phrases
+        return BlindStep(sparse.pack(own.keys, own.counts, self._capacity), conclude)
+
+    def _prepare(self) -> None:
+        self._objective.read(self._train, self._pulse)
+        with refusing("model"):
+            self._objective.start(self._job.bundle)
+
+    def _validation(self, task: Contribute) -> BlindStep:
+        scored = self._objective.score(self._job.coded["validation"], "validation", self._pulse)
+
+        def conclude(totals: Totals) -> Reply:
+            self._thresholds[task.round] = threshold = best_threshold(GridCounts(totals))
+            self._after_validation(task.round)
+            return RoundScores(scores=rounded(overall_scores(GridCounts(totals), threshold)))
+
+        return BlindStep(count_grid(scored, self._objective.model.labels.codes).vector, conclude)
+
+    def _final(self, task: Contribute) -> BlindStep:
+        self._threshold = self._thresholds[task.round]
+        split = self._population.final_split
+        scored = list(self._objective.score(self._job.coded[split], split, self._pulse))
+        self._own_grid = count_grid(scored, self._objective.model.labels.codes)
+        self._own_codes = count_codes(scored, self._threshold)
+
+        def conclude(totals: Totals) -> Reply:
+            self._grid, self._capacity = GridCounts(totals[:-1]), int(totals[-1])
+            self._allowed = {("codes", 0)}
+            return Done()
+
+        return BlindStep(np.append(self._own_grid.vector, len(self._own_codes)), conclude)
+
+    def _codes(self, _: Contribute) -> BlindStep:
+        def conclude(totals: Totals) -> Reply:
+            keys, counts = (array.tolist() for array in sparse.unpack(totals))
+            pooled = {
+                (from_number(key // 4), key % 4): n for key, n in zip(keys, counts, strict=True)
+            }
+            rows = code_rows(Counter(pooled))
+            release = FinalScores(
+                split=self._population.final_split,
+                scores=rounded(final_scores(self._grid, rows, self._threshold)),
+                rows=merge_rare_rows(rows, self._population.floor),
+            )
+            self._keep_result(release)
+            return release
+
+        keys = np.array([4 * to_number(code) + kind for code, kind in self._own_codes], np.uint64)
+        counts = np.array(list(self._own_codes.values()), np.int64)
+        return BlindStep(sparse.pack(keys, counts, self._capacity), conclude)
+
+    def _keep_result(self, pooled: FinalScores) -> None:
+        rows = code_rows(self._own_codes)
+        own = FinalScores(
+            split=pooled.split,
+            scores=rounded(final_scores(self._own_grid, rows, self._threshold)),
+            rows=[row for row in rows if row.patients],
+        )
+        keep_site_result(
+            new_result(self._home.folder, self.settings.name),
+            self._job,
+            self._objective.model.to_bundle(self._threshold),
+            own,
+            pooled,
+            self.masking_seconds,
+        )

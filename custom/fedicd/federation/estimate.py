@@ -1,0 +1,112 @@
+"""How long a job would take at one site, from timing a sample of its own notes."""
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fedicd.federation.admission import Admitted
+from fedicd.federation.home import Home
+from fedicd.federation.steps import site_hardware
+from fedicd.federation.sums import LINK_BYTES_PER_SECOND
+from fedicd.icd.catalogue import Catalogue, builtin_terms
+from fedicd.icd.codes import all_at_level
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.cache import StateCache
+from fedicd.learning.coding import Coding
+from fedicd.learning.model import Model
+from fedicd.learning.pretraining import Pretraining
+from fedicd.learning.training import Objective, steps_in_round, train_round
+from fedicd.settings import Settings
+
+_SAMPLE_NOTES = 16
+
+
+@dataclass(frozen=True)
+class Estimate:
+    compute_seconds: float
+    transfer_seconds: float
+    cache_bytes: float
+    """What would keep every note's states. With less, the job is slower."""
+    disk_bytes: float
+    """What the job cannot do without."""
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.monotonic()
+    work()
+    return time.monotonic() - start
+
+
+def _unwatched(*_: object) -> None:
+    pass
+
+
+def estimate(job: Admitted, settings: Settings, home: Home) -> Estimate:
+    """For one stage. It uses this site's codes in place of the pooled label set."""
+    hardware, notes = site_hardware(home), job.sizes.notes
+    encoder_bytes = (
+        sum(path.stat().st_size for path in job.checkpoint.files) if job.checkpoint else 0
+    )
+    objective: Objective
+    with TemporaryDirectory(dir=home.folder) as scratch:
+        if settings.stage == "pretrain":
+            assert job.checkpoint is not None
+            objective = pretraining = Pretraining(settings, job.checkpoint, hardware)
+            sample = list(
+                itertools.islice((n for n in job.stream() if n[0] == "train"), 4 * _SAMPLE_NOTES)
+            )
+            reading = _seconds(
+                lambda: pretraining.read(sample, len(sample), Path(scratch), _unwatched)
+            )
+            scale = notes["train"] / len(sample)
+            cache, scratch_bytes = 0.0, 4 * float(objective.lengths().sum()) * scale
+        else:
+            notes = {split: len(coded) for split, coded in job.coded.items()}
+            every = [note for coded in job.coded.values() for note in coded]
+            chosen = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
+            counts = Counter(
+                c for n in every for c in all_at_level(n.codes or (), settings.labels.level)
+            )
+            labels = LabelSet(settings.labels.level, sorted(counts), counts, 1, closed=False)
+            catalogue = Catalogue(builtin_terms(), job.start.titles)
+            states = StateCache(Path(scratch), 10**10)
+            objective = coding = Coding(
+                Model(settings, labels, catalogue, job.checkpoint, hardware, states)
+            )
+            if coding.model.encoder:
+                coding.model.encoder.load()
+            reading = (
+                _seconds(lambda: coding.read(chosen, _unwatched))
+                * len(every)
+                / max(notes["train"], 1)
+            )
+            scale = max(notes["train"], 1) / len(chosen)
+            stored = sum(path.stat().st_size for path in Path(scratch).rglob("*.states"))
+            cache, scratch_bytes = stored * len(every) / len(chosen), 0.0
+        items = len(objective.lengths())
+        size = min(settings.batch_size, items)
+        trial = settings.model_copy(update={"local_steps": 1, "batch_size": size})
+        # The first step pays for setting up, so the second is the one timed.
+        each = [_seconds(lambda: train_round(objective, trial, 1, _unwatched)) for _ in "12"][
+            1
+        ] / size
+
+    trained = min(
+        steps_in_round(round(items * scale), settings) * settings.batch_size,
+        settings.local_epochs * items * scale,
+    )
+    # Scoring has no backward pass, and costs about a third as much.
+    scored = min(items * scale * notes["validation"] / max(notes["train"], 1), trained) / 3
+    rounds = 0 if settings.stage == "evaluate" else settings.rounds
+    payload = 4 * sum(parameter.numel() for parameter in objective.parameters().values())
+    return Estimate(
+        reading * scale + rounds * each * (trained + scored),
+        rounds * 2 * payload / LINK_BYTES_PER_SECOND,
+        cache,
+        scratch_bytes + encoder_bytes + (0 if settings.stage == "pretrain" else payload),
+    )

@@ -1,0 +1,66 @@
+"""A site's steps in pretraining the encoder."""
+
+import math
+
+import numpy as np
+
+from fedicd.corpus.notes import SplitName
+from fedicd.evaluation.counts import UNIT
+from fedicd.federation.admission import refusing
+from fedicd.federation.steps import BlindStep, Steps, Totals
+from fedicd.federation.tasks import Contribute
+from fedicd.files import atomic_folder
+from fedicd.learning.pretraining import Pretraining
+from fedicd.learning.store import new_result
+from fedicd.privacy.replies import Accepted, Reply, RoundScores
+from fedicd.privacy.rules import Refused
+
+_LARGEST_TOKEN_LOSS = 100
+
+
+class PretrainingSteps(Steps):
+    _objective: Pretraining
+
+    def _load(self) -> None:
+        assert self._job.checkpoint is not None
+        self._objective = Pretraining(self.settings, self._job.checkpoint, self._hardware)
+
+    def _splits_used(self) -> list[SplitName]:
+        return ["train", "validation"]
+
+    def _after_census(self) -> None:
+        self._allowed = set() if self.settings.preflight else {("validation", 0)}
+
+    def _prepare(self) -> None:
+        total = sum(self._job.sizes.notes[split] for split in self._splits_used())
+        folder = self._home.cache_folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with refusing("data"):
+            self._objective.read(self._job.stream(), total, folder, self._pulse)
+        if not len(self._objective.lengths()):
+            raise Refused("no_notes")
+
+    def _validation(self, task: Contribute) -> BlindStep:
+        loss, tokens = self._objective.validate(self._pulse)
+        # Failing on NaN would let a crafted model ask one site whether it holds some word.
+        bounded = min(loss if math.isfinite(loss) else math.inf, _LARGEST_TOKEN_LOSS * tokens)
+
+        def conclude(totals: Totals) -> Reply:
+            self._after_validation(task.round)
+            return RoundScores(
+                scores={"loss": round(int(totals[0]) / UNIT / max(int(totals[1]), 1), 4)}
+            )
+
+        return BlindStep(np.array([round(bounded * UNIT), tokens]), conclude)
+
+    def _final(self, task: Contribute) -> BlindStep:
+        # The sum carries nothing. That it opens shows that every site is keeping the same model.
+        def conclude(_: Totals) -> Reply:
+            with atomic_folder(
+                new_result(self._home.folder, self.settings.name), private=True
+            ) as draft:
+                kept = self._objective.save(draft / "encoder").digest
+            self.hands_over = True
+            return Accepted(encoder_digest=kept)
+
+        return BlindStep(np.zeros(1, np.int64), conclude)

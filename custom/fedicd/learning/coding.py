@@ -1,0 +1,100 @@
+"""The coding stage at one site: its notes, and the loss on their codes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note, SplitName
+from fedicd.evaluation.counts import ScoredNote
+from fedicd.learning.bundle import Bundle
+from fedicd.learning.head import Example
+from fedicd.learning.mention.phrases import PhraseTable
+from fedicd.learning.mention.ranker import MentionHead
+from fedicd.learning.model import Model
+from fedicd.learning.training import Objective, Pulse
+from fedicd.learning.weights import Parameters
+
+_ENCODER_RATES = {"full": 2e-5, "lora": 3e-4}
+# Two notes of 800 words, with their activations, leave BERT-base within 8 GB.
+_TUNED_MICRO_BATCH = 2
+
+
+@dataclass(frozen=True, repr=False)
+class _Labelled:
+    example: Example
+    targets: NDArray[np.bool_]
+
+
+class Coding(Objective):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
+        self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
+        self._training: list[_Labelled] = []
+        self._examples: dict[str, Example] = {}
+
+    def start(self, earlier: Bundle | None) -> None:
+        """Put the weights where every site starts."""
+        self.model.head.embed_titles(self.model.catalogue)
+        if earlier:
+            self.model.continue_from(earlier)
+
+    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
+        assert isinstance(self.model.head, MentionHead)
+        return self.model.head.count_phrases(notes)
+
+    def use_phrases(self, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> None:
+        assert isinstance(self.model.head, MentionHead)
+        self.model.head.phrases = PhraseTable(keys, counts)
+
+    def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
+        head, encoder = self.model.head, self.model.encoder
+        for done, note in enumerate(notes):
+            pulse("reading notes", done, len(notes))
+            example = head.training_example(note)
+            self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
+            if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
+                encoder.states(note.text)
+
+    def parameters(self) -> Parameters:
+        return self.model.parameters()
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        settings, head = self.model.settings, self.model.head
+        groups = head.parameter_groups(settings.learning_rate or head.default_learning_rate)
+        if self.transformer:
+            rate = settings.encoder_learning_rate or settings.learning_rate
+            groups += self.transformer.parameter_groups(rate or _ENCODER_RATES[settings.tune])
+        return groups
+
+    def lengths(self) -> NDArray[np.integer]:
+        # Notes are never padded: the encoder batches their chunks by length itself.
+        return np.zeros(len(self._training), np.int8)
+
+    def collate(
+        self, items: NDArray[np.intp], random: np.random.RandomState
+    ) -> tuple[list[_Labelled], float]:
+        return [self._training[item] for item in items], self.model.settings.batch_size
+
+    def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
+        head = self.model.head
+        logits = torch.cat(head([note.example for note in batch], random))
+        targets = head.tensor(np.concatenate([note.targets for note in batch]))
+        return torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, targets, reduction="sum"
+        )
+
+    def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
+        def example_of(note: Note) -> Example:
+            example = self._examples.get(note.id) or self.model.head.example(note.text)
+            if split == "validation":
+                self._examples[note.id] = example
+            return example
+
+        for done, scored in enumerate(self.model.score(notes, example_of)):
+            pulse(f"scoring {split} notes", done, len(notes))
+            yield scored

@@ -1,0 +1,85 @@
+"""The device and its arithmetic. Each site chooses its own, and no job has a say."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from fedicd.errors import FedicdError, InputError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class DeviceMemoryError(FedicdError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The device ran out of memory even for one note or chunk. Free it, turn on gradient "
+            "checkpointing, lower `chunk_tokens`, or use `tune=lora` or a smaller encoder."
+        )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, DeviceMemoryError | torch.OutOfMemoryError | MemoryError)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    checkpointing: bool
+
+    @classmethod
+    def choose(
+        cls, device: str = "auto", precision: str = "auto", checkpointing: bool = False
+    ) -> Self:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+            raise InputError(f"The device {device!r} is unknown. Use auto, cpu, cuda or cuda:N.")
+        chosen = torch.device(device)
+        if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+            raise InputError(
+                f"PyTorch sees no {device} device. Check the driver, or use auto or cpu."
+            )
+        if precision == "auto" and chosen.type == "cuda":
+            precision = "bf16" if torch.cuda.get_device_capability(chosen)[0] >= 8 else "fp16"
+        return cls(chosen, "fp32" if precision == "auto" else precision, checkpointing)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Only the transformer runs under it. Heads, softmaxes and losses stay in float32."""
+        lower = self.precision != "fp32"
+        return torch.autocast(self.device.type, _DTYPES[self.precision] if lower else None, lower)
+
+    def scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.device.type, 2.0**10, enabled=self.precision == "fp16")
+
+    def pin(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.device, non_blocking=True)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """For the transformer's dropout, which draws from torch's global generator."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
+
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    """For tensors too small to gain from threads, whose number would change the rounding."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if wanted else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def limit_threads(threads: int) -> None:
+    torch.set_num_threads(threads)
