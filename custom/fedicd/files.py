@@ -53,7 +53,7 @@ def _draft_of(path: Path) -> Path:
 
 
 @contextmanager
-def atomic_file(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+def atomic_file(path: Path, *, private: bool = False, sync: bool = True) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is complete and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
@@ -62,7 +62,8 @@ def atomic_file(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

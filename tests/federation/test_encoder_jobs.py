@@ -19,6 +19,8 @@ from fedicd.learning.transformer import Transformer
 from fedicd.privacy.replies import Masked
 from tests.scenes import read_rows, write_rows
 
+pytestmark = pytest.mark.slow
+
 PRETRAIN = {
     "stage": "pretrain",
     "name": "clinical",
@@ -187,7 +189,7 @@ def test_pieces_and_turns_change_nothing_but_the_size_of_messages(scene, notes, 
     pieced, at_once = scene(notes=notes), []
     send = pieced.send
     pieced.send = lambda task, sites, seconds: (
-        at_once.append((len(task["arrays"]), len(sites))),
+        at_once.append((sum(a.nbytes for a in task["arrays"]), len(sites))),
         send(task, sites, seconds),
     )[1]
     pieced.run(**PRETRAIN, rounds=2)
@@ -196,7 +198,7 @@ def test_pieces_and_turns_change_nothing_but_the_size_of_messages(scene, notes, 
     assert (
         max(sum(a.nbytes for a in m.arrays) for _, m in pieced.sent + pieced.received) == 15 * 2048
     )
-    assert max(sites for arrays, sites in at_once if arrays > 1) == 3
+    assert max(sites for size, sites in at_once if size > 2048) == 3
     assert len(pieced.replies(Masked)) > len(whole.replies(Masked))
     one, other = (load_file(f.result / "encoder/model.safetensors") for f in (whole, pieced))
     assert all(np.array_equal(one[name], other[name]) for name in one)

@@ -22,6 +22,8 @@ from fedicd.privacy.wire import join
 from fedicd.settings import SplitShares
 from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def bundle_of(finished):
     return Bundle.from_files(read_bundle_files(finished.result / "model"), "")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shutil
+import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -207,7 +208,6 @@ def test_a_job_in_which_every_site_raises_fails_and_the_text_stays_at_the_sites(
 
 def test_no_note_or_identifier_is_in_a_sites_workspace(deployment, result):
     assert list((deployment.sites["a"] / result.parents[1].name).glob("log*"))
-    # The planted components' configuration, which NVFlare copies into its logs, is the test's own.
     assert files_with_marker(deployment.sites["a"] / result.parents[1].name) == []
 
 
@@ -301,11 +301,12 @@ def test_a_kit_from_another_root_cannot_join(deployment, notes, tmp_path):
     assert "is not this federation's server" in fedicd("site", "check", kit).out
     # Trusting the server is not enough: the server must also trust the kit.
     shutil.copy(deployment.server / "startup/rootCA.pem", kit / "startup/rootCA.pem")
+    assert "refuses this kit's certificate" in fedicd("site", "check", kit).out
     with c.started(kit), Console(Kit(deployment.admin)) as console:
         log = kit / "log.txt"
-        c.until(
-            lambda: log.exists() and re.search(r"(?i)retrying|failed|error", log.read_text()), 60
-        )
+        c.until(lambda: log.exists() and "registered aux handler" in log.read_text())
+        # A kit of the right root registers within a second or two of that line.
+        time.sleep(6)
         assert console.sites() == ["a", "b", "c"]
 
 

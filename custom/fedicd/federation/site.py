@@ -4,17 +4,14 @@ import contextlib
 import errno
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cryptography import x509
 from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.federation.admission import admit
-from fedicd.federation.coding_steps import CodingSteps
 from fedicd.federation.home import Home
-from fedicd.federation.pretraining_steps import PretrainingSteps
-from fedicd.federation.steps import BlindStep, Steps
 from fedicd.federation.tasks import (
     TASKS,
     Contribute,
@@ -26,7 +23,6 @@ from fedicd.federation.tasks import (
     Task,
     Upload,
 )
-from fedicd.learning.hardware import is_out_of_memory
 from fedicd.privacy.gate import Gate
 from fedicd.privacy.replies import (
     Accepted,
@@ -43,6 +39,9 @@ from fedicd.privacy.wire import WIRE_VERSION, Packet, unpack
 from fedicd.secagg.contribution import Counts, Update
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import ProtocolError
+
+if TYPE_CHECKING:
+    from fedicd.federation.steps import Steps
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 
@@ -94,6 +93,10 @@ class Site:
             case Start() if steps is None:
                 self._trust.check_names(task.sites)
                 job = admit(task, self._home, self._policy)
+                # These bring torch, for which a refusal need not wait.
+                from fedicd.federation.coding_steps import CodingSteps
+                from fedicd.federation.pretraining_steps import PretrainingSteps
+
                 kind = PretrainingSteps if job.settings.pretrains else CodingSteps
                 self._steps = kind(job, self._home, self._policy, self._pulse)
                 return Accepted(encoder_digest=job.checkpoint.digest if job.checkpoint else None)
@@ -126,7 +129,7 @@ class Site:
                 return self._conclude(totals)
         raise Refused("out_of_order", f"{task.kind} is not expected now")
 
-    def _offer(self, task: Contribute, steps: Steps) -> Offered:
+    def _offer(self, task: Contribute, steps: "Steps") -> Offered:
         work = task.model_copy(update={"attempt": 1}).digest()
         # Another attempt at the same work gets fresh keys for the vector that is already held.
         if self._sum is None or work != self._work:
@@ -134,7 +137,7 @@ class Site:
                 raise Refused("out_of_order", "the sum before this one is not finished")
             self._sum, self._step = None, f"{task.purpose} {task.round}"
             local = steps.begin(task)
-            if isinstance(local, BlindStep):
+            if not isinstance(local, Mapping):
                 self._sum = Counts(self._identity, self._trust, local.counts)
                 self._conclude = local.conclude
             else:
@@ -146,7 +149,7 @@ class Site:
         return Offered(offer=offer, size=self._sum.size)
 
     @contextlib.contextmanager
-    def _timed(self, steps: Steps) -> Iterator[None]:
+    def _timed(self, steps: "Steps") -> Iterator[None]:
         start = time.process_time()
         yield
         steps.masking_seconds += time.process_time() - start
@@ -164,8 +167,6 @@ def _rule_for(error: BaseException) -> str:
     while cause is not None:
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
             return "disk_full"
-        if is_out_of_memory(cause):
-            return "device_memory"
         cause = cause.__context__
     if isinstance(error, Refused):
         return error.rule
@@ -181,7 +182,7 @@ def _read(packet: Mapping[str, Any]) -> Task:
         raise Refused("bad_task", str(error)) from None
 
 
-def _upload(task: Upload, steps: Steps, current: Update | Counts) -> Masked:
+def _upload(task: Upload, steps: "Steps", current: Update | Counts) -> Masked:
     # N, the label set and the floor were all counted over the job's sites, and hold for no others.
     if isinstance(current, Update):
         return Masked(arrays=current.upload(task.roster, steps.sites, steps.share))

@@ -4,7 +4,8 @@ The site keeps the order of the steps itself. A server cannot skip, repeat or ad
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedicd.federation.admission import Admitted, refusing
 from fedicd.federation.census import Population, census_counts
 from fedicd.federation.home import Home
 from fedicd.federation.tasks import Contribute, Purpose
-from fedicd.learning.hardware import Hardware, limit_threads
+from fedicd.learning.hardware import OUT_OF_MEMORY, Hardware, limit_threads
 from fedicd.learning.training import Objective, Pulse, train_round
 from fedicd.learning.weights import Weights
 from fedicd.privacy.policy import Policy
@@ -40,6 +41,15 @@ def site_hardware(home: Home) -> Hardware:
     if config.threads:
         limit_threads(config.threads)
     return Hardware.choose(config.device, config.precision, config.gradient_checkpointing)
+
+
+@contextmanager
+def _running_the_model() -> Iterator[None]:
+    try:
+        with refusing("encoder_unavailable"):
+            yield
+    except OUT_OF_MEMORY as error:
+        raise Refused("device_memory") from error
 
 
 class Steps(ABC):
@@ -69,7 +79,7 @@ class Steps(ABC):
         with refusing("not_configured"):
             self._hardware = site_hardware(home)
             self.threads = home.config().threads or available_cores()
-        with refusing("encoder_unavailable"):
+        with _running_the_model():
             self._load()
 
     @abstractmethod
@@ -97,7 +107,7 @@ class Steps(ABC):
         if (task.purpose, task.round) not in self._allowed:
             raise Refused("out_of_order", f"{task.purpose} {task.round} is not the next step")
         self._allowed = set()
-        with refusing("encoder_unavailable"):
+        with _running_the_model():
             if task.purpose == "update":
                 return self._update(task.round)
             if task.purpose in ("validation", "final") and self.settings.stage != "evaluate":

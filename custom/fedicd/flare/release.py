@@ -2,7 +2,6 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nvflare.apis.filter import Filter
 from nvflare.apis.fl_context import FLContext
@@ -10,12 +9,10 @@ from nvflare.apis.shareable import Shareable
 
 from fedicd.errors import FedicdError
 from fedicd.federation.home import Home
+from fedicd.federation.site import Site
 from fedicd.flare.kit import Kit
 from fedicd.privacy.gate import Gate
 from fedicd.privacy.replies import Refusal
-
-if TYPE_CHECKING:
-    from fedicd.federation.site import Site
 
 
 def kit_of(fl_ctx: FLContext) -> Kit:
@@ -36,7 +33,7 @@ class ReleaseFilter(Filter):
         super().__init__()
         self._site: Site | None = None
 
-    def site(self, fl_ctx: FLContext) -> "Site | None":
+    def site(self, fl_ctx: FLContext) -> Site | None:
         """None when the site's policy, pins or keys are missing."""
         if self._site is None:
             home = None
@@ -52,10 +49,7 @@ class ReleaseFilter(Filter):
     def _home(self, fl_ctx: FLContext) -> Home:
         return kit_of(fl_ctx).home()
 
-    def _open(self, home: Home, fl_ctx: FLContext) -> "Site":
-        # Importing torch takes seconds, and NVFlare builds filters while it times the job's start.
-        from fedicd.federation.site import Site
-
+    def _open(self, home: Home, fl_ctx: FLContext) -> Site:
         kit = kit_of(fl_ctx)
         return Site(home, kit.identity(), kit.root(), fl_ctx.get_job_id())
 

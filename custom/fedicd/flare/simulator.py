@@ -1,7 +1,6 @@
 """Stand-ins for certificates and the site's filter in NVFlare's simulator, which has neither."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
@@ -10,13 +9,11 @@ from nvflare.apis.fl_context import FLContext
 
 from fedicd.errors import InputError
 from fedicd.federation.home import Home
+from fedicd.federation.site import Site
 from fedicd.files import write_file
 from fedicd.flare.kit import read_certificate, read_identity
 from fedicd.flare.release import ReleaseFilter, kit_of
 from fedicd.secagg.identity import Identity
-
-if TYPE_CHECKING:
-    from fedicd.federation.site import Site
 
 
 def in_simulator(fl_ctx: FLContext) -> bool:
@@ -47,9 +44,7 @@ class SimulatorFilter(ReleaseFilter):
             raise InputError("This site is not installed. Run `fedicd site install simulator`.")
         return Home(folder)
 
-    def _open(self, home: Home, fl_ctx: FLContext) -> "Site":
-        from fedicd.federation.site import Site
-
+    def _open(self, home: Home, fl_ctx: FLContext) -> Site:
         certificate, key, root = _files(home)
         identity = read_identity(certificate, key)
         return Site(home, identity, read_certificate(root), fl_ctx.get_job_id())

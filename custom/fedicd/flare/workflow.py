@@ -96,7 +96,7 @@ class ServerWorkflow(Controller):
         workspace, job_id = fl_ctx.get_engine().get_workspace(), fl_ctx.get_job_id()
         try:
             run_job(
-                Path(workspace.get_app_config_dir(job_id)),
+                Path(workspace.get_app_dir(job_id), "config"),
                 FlareTransport(self, fl_ctx, abort_signal),
                 kit_of(fl_ctx).server_state(),
                 RunFolder(Path(workspace.get_run_dir(job_id))),

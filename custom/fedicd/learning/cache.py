@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedicd.digest import digest
-from fedicd.files import write_file
+from fedicd.files import atomic_file
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -45,8 +45,9 @@ class StateCache:
         self.has_room = _CHECKSUM_BYTES + len(content) <= self._room
         if self.has_room:
             # A full disk makes the job slower, and must not stop it.
-            with contextlib.suppress(OSError):
-                write_file(path, digest(content) + content, private=True)
+            # An entry that a power cut tears fails its checksum, so none is waited for.
+            with contextlib.suppress(OSError), atomic_file(path, private=True, sync=False) as file:
+                file.write(digest(content) + content)
                 self._room -= _CHECKSUM_BYTES + len(content)
         return arrays
 

@@ -21,8 +21,7 @@ class DeviceMemoryError(FedicdError):
         )
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, DeviceMemoryError | torch.OutOfMemoryError | MemoryError)
+OUT_OF_MEMORY = (DeviceMemoryError, torch.OutOfMemoryError, MemoryError)
 
 
 @dataclass(frozen=True)

@@ -43,13 +43,16 @@ class Model:
         self.labels = labels
         self.catalogue = catalogue
         self.hardware = hardware
-        self.encoder = encoder = checkpoint and Encoder(
-            checkpoint,
-            chunk_tokens=settings.chunk_tokens,
-            max_tokens=settings.max_tokens,
-            hardware=hardware,
-            cache=cache,
-        )
+        encoder = None
+        if checkpoint is not None:
+            encoder = Encoder(
+                checkpoint,
+                chunk_tokens=settings.chunk_tokens,
+                max_tokens=settings.max_tokens,
+                hardware=hardware,
+                cache=cache,
+            )
+        self.encoder = encoder
         if encoder and settings.tune != "none":
             encoder.tune(settings)
         self.transformer = encoder.tuned if encoder else None

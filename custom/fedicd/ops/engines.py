@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedicd.errors import FedicdError
+from fedicd.federation.inprocess import InProcessTransport
 from fedicd.federation.run import RunFolder, run_job
+from fedicd.federation.site import Site
 from fedicd.flare.kit import Kit
 from fedicd.ops.console import Console, gather_result
 from fedicd.ops.jobs import CONFIG
@@ -108,9 +110,6 @@ def simulator(
 def inprocess(
     job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
 ) -> None:
-    from fedicd.federation.inprocess import InProcessTransport
-    from fedicd.federation.site import Site
-
     authority = ThrowawayAuthority()
     identities = {name: authority.issue(name) for name in rehearsal.notes}
     rehearsal.create_homes(identities, share_cores=False)

@@ -1,5 +1,6 @@
 """Everything that could stop a site from taking part, found in one pass."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -125,9 +126,14 @@ def _server(kit: Kit) -> str:
     try:
         with (
             socket.create_connection((host, port), 10) as plain,
-            context.wrap_socket(plain, server_hostname=host),
+            context.wrap_socket(plain, server_hostname=host) as secure,
         ):
-            return f"{host}:{port} answers with a certificate of this federation"
+            # Under TLS 1.3 a server's verdict on our certificate comes after the handshake.
+            with contextlib.suppress(ssl.SSLError, ConnectionError):
+                secure.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+                if secure.recv(1):
+                    return f"{host}:{port} answers with a certificate of this federation"
+            raise InputError(f"{host}:{port} refuses this kit's certificate. Ask for a new kit.")
     except ssl.SSLError as error:
         raise InputError(
             f"{host}:{port} is not this federation's server ({error.reason}). "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.secagg.masks import BLOCK_BYTES, chunk_lengths
+from fedicd.secagg.masks import BLOCK_BYTES, PIECE_CHUNKS, chunk_lengths
 from fedicd.secagg.messages import ProtocolError, Words
 
 Tensors = Mapping[str, NDArray[np.floating[Any]]]
@@ -54,8 +54,12 @@ def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words
     )
     pending = (tensors[name].reshape(-1) for name in sorted(tensors))
     values: NDArray[np.floating[Any]] = scratch[:0]
-    for length in chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4):
-        chunk = np.empty(length, np.int32)
+    lengths = list(chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4))
+    for index, length in enumerate(lengths):
+        if index % PIECE_CHUNKS == 0:
+            # One allocation a piece gets huge pages. Small ones fault at the cost of a mask.
+            room = np.empty(sum(lengths[index : index + PIECE_CHUNKS]), np.int32)
+        chunk, room = room[:length], room[length:]
         filled = 0
         while filled < length - 1:
             if not len(values):

@@ -41,7 +41,7 @@ class Candidates:
         spans: list[Span] = []
         strengths = self.strengths[row]
         for channel in np.argsort(-strengths, kind="stable"):
-            if strengths[channel] > max(0.15, strengths.max() / 2):
+            if strengths[channel] > max(0.05, strengths.max() / 2):
                 first, last = self.word_ranges[row, channel]
                 start, end = int(self.words.spans[first, 0]), int(self.words.spans[last, 1])
                 if all(end <= before or after <= start for before, after in spans):

@@ -15,6 +15,7 @@ FEATURES = 14
 SCORE = 0
 
 _WINDOW, _NARROW_WINDOW = 6, 3
+_RAREST_WEIGHT = 7.0
 _BRACKETS = re.compile(r"\([^)]*\)|\[[^]]*\]")
 # Bounds the memory of matching a very long note, which is then read in overlapping stretches.
 _STRETCH = 1024
@@ -73,10 +74,10 @@ class TitleIndex:
         presence = _rows_to_matrix(rows, len(vocabulary))
         names, categories = np.unique([title.category for title in kept], return_inverse=True)
         by_category = _rows_to_matrix([[c] for c in categories], len(names)).T @ presence
-        # The constant keeps a handful of titles from giving every word a weight near zero.
-        self._idf = np.log((len(names) + 200) / (1 + (by_category > 0).sum(axis=0))).astype(
-            np.float32
-        )
+        # Scaled so that a word of one category weighs the same however many titles there are.
+        spread = max(len(names), 1) + 2
+        rarity = np.log(spread / (1 + (by_category > 0).sum(axis=0))) / np.log(spread / 2)
+        self._idf = (_RAREST_WEIGHT * rarity).astype(np.float32)
         self._weights = sparse.csr_array(presence * self._idf)
         self._totals = self._weights.sum(axis=1)
         idf = self._idf.tolist()
