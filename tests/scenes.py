@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from fedicd.assets import asset_folder
+from fedicd.corpus.splits import stated_splits
 from fedicd.documents import read_mapping
 from fedicd.federation.job import Job
 from fedicd.federation.server import Server
@@ -158,8 +159,13 @@ class Scene:
         return [
             note
             for home in homes
-            for note in home.splitter().coded_notes(home.config().datasets["default"])[name]
+            for note in home.splitter().coded_notes(
+                home.config().datasets["default"], self.stated(home)
+            )[name]
         ]
+
+    def stated(self, home):
+        return stated_splits(home.config().datasets.values())
 
     def replies(self, kind):
         return [reply for _, reply in self.received if isinstance(reply, kind)]

@@ -105,7 +105,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
         return f"unknown setting `{key}`. {remedy}"
     if problem["type"] == "missing":
         return f"`{key}` is missing. Add it."
-    if key == "format":
+    if key == "format" and isinstance(problem["input"], int):
         return "this format version is unknown. Upgrade fedicd to the release that wrote it."
     message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"`{key}` {message[0].lower()}{message[1:]}." if key else f"{message}."

@@ -4,7 +4,7 @@ import pytest
 
 from fedicd import InputError
 from fedicd.corpus.notes import Note, read_notes
-from fedicd.corpus.splits import Splitter
+from fedicd.corpus.splits import Splitter, stated_splits
 from tests.scenes import write_rows
 
 GOOD = '{"id": "n1", "text": "Varón\u2028de 70", "codes": ["i10", "E119", "I10."], "patient": 7}'
@@ -56,7 +56,7 @@ def rows(patients, notes_each):
 
 
 def places(splitter, path):
-    splits = splitter.coded_notes(path)
+    splits = splitter.coded_notes(path, stated_splits([path]))
     return {(note.patient, name) for name, notes in splits.items() for note in notes}
 
 
@@ -79,4 +79,4 @@ def test_a_stated_split_holds_for_the_whole_patient_and_cannot_conflict(tmp_path
     assert places(splitter, write_rows(tmp_path / "a", notes)) == {("p0", "test")}
     notes[0]["split"] = "train"
     with pytest.raises(InputError, match="two splits"):
-        splitter.coded_notes(write_rows(tmp_path / "a", notes))
+        places(splitter, write_rows(tmp_path / "a", notes))

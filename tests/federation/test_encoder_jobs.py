@@ -47,6 +47,8 @@ def test_pretraining_lowers_the_pooled_loss_and_a_later_job_names_its_result(sce
     assert losses[2] < 0.85 * losses[0]
     result = Checkpoint(federation.result / "encoder").digest
     assert {federation.home(site).encoders.open("clinical").digest for site in "abc"} == {result}
+    own = (federation.home("a").encoders.open("clinical").folder.parent / "report.html").read_text()
+    assert "The validation loss went from" in own
     again(federation, head="linear", encoder="clinical")
     assert Checkpoint(federation.result / "model/encoder").digest == result != encoder.digest
 

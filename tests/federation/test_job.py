@@ -261,6 +261,22 @@ def test_a_bundle_is_evaluated_across_sites_by_name_or_from_the_job(scene, train
     assert federation.run(stage="evaluate", model="mine")["test"] == scores
 
 
+def test_sites_whose_hardware_rounds_differently_still_evaluate_the_model_they_kept(scene):
+    federation = scene()
+    config = federation.home("b").config_file
+    config.write_text(config.read_text().replace("precision: auto", "precision: bf16"))
+    scores = federation.run(head="attention", encoder="tiny", labels={"level": "letter"})["test"]
+    kept = [read_bundle_files(federation.home(site).newest_model("coder")) for site in "ab"]
+    assert kept[0] != kept[1]
+    federation.restart()
+    assert federation.run(stage="evaluate", model="coder")["test"] == scores
+
+
+def test_preflight_of_a_pipeline_reaches_its_second_stage(scene):
+    metrics = scene().run(stage="pipeline", encoder="tiny", preflight=True, labels={"min_share": 1})
+    assert metrics["preflight"]["sites"] == dict.fromkeys("abc", "empty_label_set")
+
+
 def test_preflight_names_each_sites_answer_and_trains_nothing(scene):
     federation = scene()
     federation.home("c").config_file.write_text(

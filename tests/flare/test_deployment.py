@@ -141,7 +141,11 @@ def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
     deployment, result, tmp_path
 ):
     with Console(Kit(deployment.admin)) as console:
-        run = console.follow(console.submit(REPOSITORY / "jobs/evaluate"), tmp_path / "job", print)
+        run = console.follow(
+            console.submit(shutil.copytree(REPOSITORY / "jobs/evaluate", tmp_path / "evaluate")),
+            tmp_path / "job",
+            print,
+        )
     scores = [
         json.loads((folder / "metrics.json").read_text())["test"] for folder in (run.result, result)
     ]

@@ -121,6 +121,7 @@ def test_a_missing_language_head_starts_the_same_at_every_site(tmp_path, encoder
     assert (encoder.has_language_head, bare.has_language_head) == (True, False)
     sites = [pretraining(bare, tune="lora")[0] for _ in range(2)]
     assert "cls.predictions.transform.dense.weight" in sites[0].parameters()
+    assert "cls.predictions.bias" not in sites[0].parameters()
     assert sites[0].save(tmp_path / "a").digest == sites[1].save(tmp_path / "b").digest
 
 

@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how errors and signals end one."""
 
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,9 @@ def options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A title with an accent must not end the command on a terminal that lacks it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Ending as Ctrl-C does runs the clean-up that stops NVFlare's processes.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -34,11 +34,13 @@ class Splitter:
     ) -> Iterator[tuple[SplitName, Note]]:
         return ((stated.get(note.subject) or self.place(note.subject), note) for note in notes)
 
-    def coded_notes(self, path: Path) -> dict[SplitName, list[Note]]:
+    def coded_notes(
+        self, path: Path, stated: Mapping[str, SplitName]
+    ) -> dict[SplitName, list[Note]]:
         coded = [note for note in read_notes(path) if note.codes is not None]
         splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
-        for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated_splits([path])):
+        for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated):
             splits[name].append(note)
         return splits
 

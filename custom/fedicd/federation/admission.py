@@ -53,7 +53,7 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         stages = validate(Settings, start.settings, "the job").stages()
         if any(parse_label(code) != code for code in [*(start.label_list or ()), *start.titles]):
             raise InputError("the job lists something that is not a code")
-    # A pipeline is checked whole, so that its second stage is not refused after days of the first.
+    # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
     if not {stage.stage for stage in stages} <= set(policy.stages):
         raise Refused("stages")
@@ -75,9 +75,9 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     checkpoint = _encoder(settings, bundle, home, policy)
 
     with refusing("data"):
-        coded = {} if last.pretrains else splitter.coded_notes(datasets[last.dataset])
-        # Another dataset may hold a patient out, and a later job would then score on them.
-        stated = stated_splits(datasets.values()) if settings.pretrains else {}
+        # From every dataset, so that a patient has one split whichever a job names.
+        stated = stated_splits(datasets.values())
+        coded = {} if last.pretrains else splitter.coded_notes(datasets[last.dataset], stated)
 
         def stream() -> Iterator[tuple[SplitName, Note]]:
             return splitter.place_all(read_notes(datasets[settings.dataset]), stated)
@@ -88,7 +88,7 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     if not needed or (last.stage == "head" and not coded["train"]):
         raise Refused("no_notes")
     encoder_digest = checkpoint.digest if checkpoint else ""
-    terms = digest(start.digest(), encoder_digest, *(files[name] for name in sorted(files)))
+    terms = digest(start.digest(), encoder_digest, bundle.shared_digest() if bundle else b"")
     return Admitted(start, settings, sizes, coded, stream, checkpoint, bundle, terms)
 
 

@@ -19,7 +19,7 @@ from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import StateCache
 from fedicd.learning.coding import Coding
 from fedicd.learning.model import Model
-from fedicd.learning.pretraining import Pretraining
+from fedicd.learning.pretraining import VALIDATION_CHUNKS, Pretraining
 from fedicd.learning.training import Objective, steps_in_round, train_round
 from fedicd.settings import Settings
 
@@ -100,8 +100,9 @@ def estimate(job: Admitted, settings: Settings, home: Home) -> Estimate:
         steps_in_round(round(items * scale), settings) * settings.batch_size,
         settings.local_epochs * items * scale,
     )
+    scored = items * scale * notes["validation"] / max(notes["train"], 1)
     # Scoring has no backward pass, and costs about a third as much.
-    scored = min(items * scale * notes["validation"] / max(notes["train"], 1), trained) / 3
+    scored = (min(scored, VALIDATION_CHUNKS) if settings.stage == "pretrain" else scored) / 3
     rounds = 0 if settings.stage == "evaluate" else settings.rounds
     payload = 4 * sum(parameter.numel() for parameter in objective.parameters().values())
     return Estimate(

@@ -7,6 +7,7 @@ import numpy as np
 from fedicd.corpus.notes import SplitName
 from fedicd.evaluation.counts import UNIT
 from fedicd.federation.admission import refusing
+from fedicd.federation.results import report_own_losses
 from fedicd.federation.steps import BlindStep, Steps, Totals
 from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
@@ -24,11 +25,13 @@ class PretrainingSteps(Steps):
     def _load(self) -> None:
         assert self._job.checkpoint is not None
         self._objective = Pretraining(self.settings, self._job.checkpoint, self._hardware)
+        self._own_losses: list[float] = []
 
     def _splits_used(self) -> list[SplitName]:
         return ["train", "validation"]
 
     def _after_census(self) -> None:
+        self.hands_over = self.settings.preflight
         self._allowed = set() if self.settings.preflight else {("validation", 0)}
 
     def _prepare(self) -> None:
@@ -44,6 +47,7 @@ class PretrainingSteps(Steps):
         loss, tokens = self._objective.validate(self._pulse)
         # Failing on NaN would let a crafted model ask one site whether it holds some word.
         bounded = min(loss if math.isfinite(loss) else math.inf, _LARGEST_TOKEN_LOSS * tokens)
+        self._own_losses.append(round(bounded / max(tokens, 1), 4))
 
         def conclude(totals: Totals) -> Reply:
             self._after_validation(task.round)
@@ -60,6 +64,7 @@ class PretrainingSteps(Steps):
                 new_result(self._home.folder, self.settings.name), private=True
             ) as draft:
                 kept = self._objective.save(draft / "encoder").digest
+                report_own_losses(draft, self._job, self._own_losses, task.round, kept)
             self.hands_over = True
             return Accepted(encoder_digest=kept)
 

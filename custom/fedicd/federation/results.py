@@ -1,7 +1,7 @@
 """What a finished job leaves: metrics, a report, and the bundle with its model card."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,28 @@ def write_model(
         checkpoint.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
 
 
+def _about(job: Admitted) -> dict[str, Any]:
+    settings = job.settings.model_dump(mode="json")
+    return {
+        "format": 1,
+        "fedicd": VERSION,
+        "settings": settings,
+        "sites": job.start.sites,
+        "warnings": [],
+    }
+
+
+def report_own_losses(
+    folder: Path, job: Admitted, losses: Sequence[float], kept_round: int, encoder_digest: str
+) -> None:
+    rounds = [
+        {"round": n, "stage": "pretrain", "validation": {"loss": x}} for n, x in enumerate(losses)
+    ]
+    encoder = {"name": job.settings.name, "digest": encoder_digest, "round": kept_round}
+    local = {"local": True, "notes": job.sizes.notes, "rounds": rounds, "encoder": encoder}
+    write_report(folder, _about(job) | local, Catalogue({}, {}))
+
+
 def keep_site_result(
     folder: Path,
     job: Admitted,
@@ -63,13 +85,7 @@ def keep_site_result(
     masking_seconds: float,
 ) -> None:
     """The site's own scores, which never leave it, and its copy of a model that it trained."""
-    shared = {
-        "format": 1,
-        "fedicd": VERSION,
-        "settings": job.settings.model_dump(mode="json"),
-        "sites": job.start.sites,
-        "warnings": [],
-    }
+    shared = _about(job)
     local = {
         "local": True,
         "notes": job.sizes.notes,

@@ -77,13 +77,16 @@ class Server:
         work = {"pretrain": self._pretrain, "head": self._train, "evaluate": self._evaluate}
         self._announce(f"Asking {', '.join(self._sums.sites)} to accept the job")
         for number, self._settings in enumerate(whole.stages()):
+            if whole.preflight:
+                # The pretrained encoder does not exist yet, so its base stands in.
+                self._settings = self._settings.model_copy(update={"encoder": whole.encoder})
             # Sites get the whole job first, to check all of its stages before they begin one.
             start = self._job.start(self._sums.sites, self._settings if number else whole)
             answers = dict(self._sums.replies(start))
-            if whole.preflight:
-                self._preflight(answers)
+            if not whole.preflight:
+                work[self._settings.stage](answers, result)
+            elif not self._preflight(answers):
                 break
-            work[self._settings.stage](answers, result)
         self._metrics["seconds"] = {
             "job": round(time.monotonic() - started, 1),
             "server_unmasking": round(self._sums.unmasking_seconds, 3),
@@ -133,7 +136,7 @@ class Server:
         self._announce(f"Label set: {len(labels.codes)} codes at the {labels.level} level")
         return labels
 
-    def _preflight(self, answers: dict[str, Reply]) -> None:
+    def _preflight(self, answers: dict[str, Reply]) -> bool:
         """A refusal is this job's answer, not its failure."""
         rules = {site: reply.rule for site, reply in answers.items() if isinstance(reply, Refusal)}
         problems = []
@@ -150,7 +153,11 @@ class Server:
         verdicts = {site: rules.get(site, "accepted") for site in self._sums.sites}
         self._metrics["preflight"] = {"ready": not problems, "sites": verdicts}
         self._metrics["warnings"] += problems
-        self._announce("\n".join(problems) or "Every site would accept and could run this job")
+        if not problems:
+            self._announce(
+                f"Every site would accept and could run the {self._settings.stage} stage"
+            )
+        return not problems
 
     def _evaluate(self, answers: dict[str, Reply], _: Path) -> None:
         self._census(answers)
@@ -198,8 +205,12 @@ class Server:
             self._metrics["warnings"].append(warning)
             self._announce(warning)
         self._census(answers)
-        self._validate(0, None)
-        final, offset, _ = self._rounds()
+        before = self._validate(0, None)
+        final, offset, after = self._rounds()
+        if after["loss"] >= before["loss"]:
+            self._metrics["warnings"].append(
+                "Pretraining did not lower the validation loss. Lower its `learning_rate`."
+            )
         kept = self._sums.blind(final, Accepted).encoder_digest
 
         self._announce("Writing the encoder")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -88,6 +89,9 @@ class Site:
         task, self._parcels = task.model_copy(update={"arrays": self._parcels}), []
         if isinstance(task, Start) and self._steps and self._steps.hands_over:
             self._steps, self._sum, self._step = None, None, "start"
+            del self._conclude
+            # The last stage's model is in a reference cycle, and the next needs its memory.
+            gc.collect()
         steps, current = self._steps, self._sum
         match task:
             case Start() if steps is None:

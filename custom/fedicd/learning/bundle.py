@@ -90,9 +90,18 @@ class Bundle:
         for name, content in (self.to_files() | {"README.md": card.encode()}).items():
             write_file(folder / name, content)
 
+    def shared_digest(self) -> bytes:
+        """The same for every site's own copy, whose title embeddings differ in their rounding."""
+        described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
+        trained = {name: tensor for name, tensor in self.tensors.items() if "space." not in name}
+        parts = (part for name in sorted(trained) for part in (name, trained[name].data))
+        return digest(json.dumps([*described, self.threshold], sort_keys=True), *parts)
+
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
-        kept = self.settings.model_dump(include={"encoder", "head", "tune", "lora_rank"})
+        kept = self.settings.model_dump(
+            include={"encoder", "head", "tune", "lora_rank", "chunk_tokens"}
+        )
         return kept | {"labels.level": self.labels.level}
 
     def require_continuable(self, settings: Settings) -> None:

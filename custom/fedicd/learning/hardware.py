@@ -17,7 +17,7 @@ class DeviceMemoryError(FedicdError):
     def __init__(self) -> None:
         super().__init__(
             "The device ran out of memory even for one note or chunk. Free it, turn on gradient "
-            "checkpointing, lower `chunk_tokens`, or use `tune=lora` or a smaller encoder."
+            "checkpointing, set `max_tokens`, or use `tune=lora` or a smaller encoder."
         )
 
 

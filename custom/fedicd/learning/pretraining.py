@@ -29,7 +29,7 @@ _NOTES_TOKENISED_TOGETHER = 64
 # With their activations, these leave BERT-base within 8 GB.
 _TOKENS_PER_MICRO_BATCH = 4096
 # About 35,000 masked tokens, which is ample for a loss and keeps validation short.
-_VALIDATION_CHUNKS = 2000
+VALIDATION_CHUNKS = 2000
 _UNMASKED = -100
 
 
@@ -118,7 +118,7 @@ class Pretraining(Objective):
         """The summed loss and the number of masked tokens, under the same masks every round."""
         random = np.random.RandomState(self._settings.seed)
         lengths = self._chunks["validation"].lengths()
-        items = random.permutation(len(lengths))[:_VALIDATION_CHUNKS]
+        items = random.permutation(len(lengths))[:VALIDATION_CHUNKS]
         items = items[np.argsort(lengths[items], kind="stable")]
         loss, tokens = 0.0, 0
         for start in range(0, len(items), 32):

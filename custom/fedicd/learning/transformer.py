@@ -112,15 +112,16 @@ class Transformer:
             peft.inject_adapter_in_model(lora, self.network)
             self.network.eval()
         # numpy freezes RandomState's stream, so every site starts from the same weights.
-        random = np.random.RandomState(settings.seed)
+        random, full = np.random.RandomState(settings.seed), settings.tune == "full"
         for name, parameter in sorted(self.network.named_parameters()):
             new = name in self._fresh or ".lora_" in name
             if new:
                 parameter.detach().copy_(torch.tensor(_initial(name, parameter.shape, random)))
-            # Under a coding loss a word's row moves only if some note has that word, so the
-            # update would list the sites' rare words, surnames among them.
-            kept_still = "pooler" in name or ("word_embeddings" in name and not self._language_head)
-            parameter.requires_grad_(new or (settings.tune == "full" and not kept_still))
+            # The update of a tensor with a row for each word lists the sites' words, surnames
+            # among them. Only full pretraining, which a policy can forbid, trains one.
+            by_word = len(parameter) == self.network.config.vocab_size
+            kept_still = "pooler" in name or (by_word and not (self._language_head and full))
+            parameter.requires_grad_((new or full) and not kept_still)
         if self._hardware.checkpointing:
             self.network.gradient_checkpointing_enable({"use_reentrant": False})
 

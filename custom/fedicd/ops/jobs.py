@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +65,7 @@ def _label_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, st
             f"{code}\n" for code in read_label_list(Path(path).expanduser())
         )
     if isinstance(path := labels.get("descriptions"), str):
-        content["labels"]["descriptions"] = "descriptions.tsv"
-        titles = read_titles(Path(path).expanduser())
-        files["descriptions.tsv"] = "".join(f"{code}\t{title}\n" for code, title in titles.items())
+        files |= _titles_file(read_titles(Path(path).expanduser()), content)
     return files
 
 
@@ -79,7 +77,22 @@ def _model_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, st
     files = read_bundle_files(folder)
     bundle = Bundle.from_files(files, str(folder))
     content["init_from" if given.get("init_from") else "model"] = bundle.settings.name
-    return {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}
+    kept: dict[str, str | bytes] = {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}
+    labels = content.get("labels")
+    # The inherited weights were trained against these titles.
+    if (
+        given.get("init_from")
+        and isinstance(labels, dict)
+        and bundle.catalogue.titles
+        and not labels.get("descriptions")
+    ):
+        kept |= _titles_file(bundle.catalogue.titles, content)
+    return kept
+
+
+def _titles_file(titles: Mapping[str, str], content: dict[str, Any]) -> dict[str, str]:
+    content["labels"]["descriptions"] = "descriptions.tsv"
+    return {"descriptions.tsv": "".join(f"{code}\t{title}\n" for code, title in titles.items())}
 
 
 def given_bundle(given: dict[str, Any]) -> Path | None:

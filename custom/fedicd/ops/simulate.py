@@ -109,7 +109,10 @@ def _bundled_encoder(job: Path, overrides: Sequence[str]) -> dict[str, Checkpoin
 def _copy_site_files(rehearsal: Rehearsal, site: str, folder: Path) -> None:
     home = rehearsal.home(site)
     folder.mkdir(mode=0o700, parents=True)
-    for path in (home.audit.path, *home.results.glob("*/*/*.*")):
+    for path in (
+        home.audit.path,
+        *sorted(home.results.glob("*/*/*.*"), key=lambda p: p.parent.name),
+    ):
         shutil.copyfile(path, folder / path.name)
 
 

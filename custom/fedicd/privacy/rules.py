@@ -77,7 +77,7 @@ FAULT_RULES = {
     ),
     "disk_full": "its disk is full. Its staff can free some, or lower the site's `cache_gb`.",
     "device_memory": (
-        "its device ran out of memory even for one note or chunk. Lower `chunk_tokens`, use "
+        "its device ran out of memory even for one note or chunk. Set `max_tokens`, use "
         "`tune=lora` or a smaller encoder, or have its staff turn on gradient checkpointing."
     ),
     "audit_log": "it cannot write its audit log. Its staff can run `fedicd site check`.",
