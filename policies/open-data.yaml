@@ -25,3 +25,14 @@ encoders:
   - google-bert/bert-base-multilingual-cased
   - distilbert/distilbert-base-multilingual-cased
   - FacebookAI/xlm-roberta-base
+
+dp:
+  # Whether a job without differential privacy is refused.
+  required: false
+  # The most that a patient may spend here over all jobs, ever. `null` is no limit.
+  epsilon: null
+  # A job that asks for a larger ε gets the noise of this one. `null` leaves it to the job.
+  job_epsilon: null
+  delta: 1.0e-6
+  # `patient` refuses notes that name none. `note` protects each of those on its own.
+  unit: note

@@ -4,8 +4,8 @@
 # the label set, counts of phrases and codes that at least five patients have, and pooled scores.
 # To the other hospitals it also gives pooled counts of codes that fewer patients have.
 # If the server and all hospitals but one work together, they get the last one's update and counts.
-# There is no differential privacy: the model can memorise, and whoever chooses the model can probe
-# for single patients.
+# A job need not use differential privacy. Without it the model can memorise, and whoever chooses
+# the model can probe for single patients.
 format: 1
 
 # The fewest hospitals in a sum.
@@ -28,3 +28,14 @@ encoders:
   - google-bert/bert-base-multilingual-cased
   - distilbert/distilbert-base-multilingual-cased
   - FacebookAI/xlm-roberta-base
+
+dp:
+  # Whether a job without differential privacy is refused.
+  required: false
+  # The most that a patient may spend here over all jobs, ever. `null` is no limit.
+  epsilon: null
+  # A job that asks for a larger ε gets the noise of this one. `null` leaves it to the job.
+  job_epsilon: 16
+  delta: 1.0e-6
+  # `patient` refuses notes that name none. `note` protects each of those on its own.
+  unit: patient

@@ -1,5 +1,6 @@
 """What a job asks for. Nothing here can turn protection off: that belongs to site policy."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -48,6 +49,13 @@ class LabelSettings(Document):
     descriptions: Name | None = None
 
 
+class DpSettings(Document):
+    epsilon: Number | None = Field(None, ge=0.05, le=1000)
+    clip: Number = Field(1.0, ge=1e-3, le=1e3)
+    evaluations: Whole = Field(1, ge=1, le=10_000)
+    only_with_budget: bool = False
+
+
 class Training(Document):
     """What each stage of a pipeline sets for itself."""
 
@@ -81,6 +89,7 @@ class Settings(Training):
     head: Literal["mention", "attention", "linear"] = "mention"
     hierarchy: Literal["none"] = "none"
     labels: LabelSettings = LabelSettings()
+    dp: DpSettings = DpSettings()
     pretrain: FirstStage | None = None
     value_range: Number = Field(DEFAULT_RANGE, ge=1e-6, le=1e9)
     seed: Whole = Field(0, ge=0, lt=2**32)
@@ -89,6 +98,8 @@ class Settings(Training):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         needs_encoder = self.pretrains or self.head != "mention" or self.tune != "none"
+        private, labels = self.dp.epsilon is not None, self.labels
+        trains_head = self.stage in ("head", "pipeline")
         problems = {
             "this job needs an encoder. Only `head=mention` with `tune=none` does without": (
                 needs_encoder and self.encoder == NO_ENCODER
@@ -105,6 +116,16 @@ class Settings(Training):
             "pretraining trains the encoder. Set `tune` to `full` or `lora`": (
                 self.stage == "pretrain" and self.tune == "none"
             ),
+            "`dp.*` has no effect without `dp.epsilon`. Set that, or use a job without DP": (
+                not private and self.dp != DpSettings()
+            ),
+            "`labels.min_share` and `labels.at_every_site` count codes, which `dp.epsilon` "
+            "forbids. Give the codes as `labels.list`": (
+                private and bool(labels.min_share or labels.at_every_site)
+            ),
+            "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": (
+                private and trains_head and self.head != "mention" and labels.list is None
+            ),
         }
         if found := [problem for problem, holds in problems.items() if holds]:
             raise ValueError(found[0])
@@ -118,6 +139,16 @@ class Settings(Training):
     def bundle_name(self) -> str | None:
         """The earlier model that the job evaluates or continues."""
         return self.model or self.init_from
+
+    @property
+    def evaluated_rounds(self) -> set[int]:
+        """Under DP each evaluation costs budget, so they are few, and spread up to the last round.
+
+        Pretraining is also evaluated before it starts.
+        """
+        count = self.dp.evaluations if self.dp.epsilon else self.rounds
+        first = 0 if self.pretrains else 1
+        return {math.ceil(self.rounds * number / count) for number in range(first, count + 1)}
 
     def stages(self) -> list["Settings"]:
         """A pipeline is a pretraining job, and then a head job on its result."""

@@ -63,11 +63,17 @@ def summarise(out: Path) -> None:
     metrics = json.loads((out / "metrics.json").read_text("utf-8"))
     if split := metrics.get("final_split"):
         scores, best = metrics[split], metrics["best_round"]
-        say(
-            f"\nPooled {split} scores{f' of round {best}' if best else ''}: "
-            f"micro-F1 {scores['micro_f1']:.3f}, macro-F1 {scores['macro_f1']:.3f}, "
-            f"MAP {scores['map']:.3f}"
+        names = {"micro_f1": "micro-F1", "macro_f1": "macro-F1", "map": "MAP"}
+        shown = (
+            f"{name} {scores[key]:.3f}" for key, name in names.items() if scores[key] is not None
         )
+        noised = ", with noise" if metrics["settings"]["dp"]["epsilon"] else ""
+        say(
+            f"\nPooled {split} scores{f' of round {best}' if best else ''}{noised}: "
+            + ", ".join(shown)
+        )
+    if (privacy := metrics["privacy"])["epsilon"] is not None:
+        say("Privacy: ε = {epsilon} for each {unit}, at δ = {delta:g}".format(**privacy))
     if "preflight" in metrics and not metrics["preflight"]["ready"]:
         raise InputError("\n".join([*metrics["warnings"], f"Report: {out / 'report.html'}"]))
     for warning in metrics["warnings"]:

@@ -164,6 +164,38 @@ def audit(
 
 
 @app.command()
+def budget(
+    kit: KitFolder,
+    as_json: Annotated[bool, typer.Option("--json", help="With every charge.")] = False,
+) -> None:
+    """Show how much privacy budget the site's patients have spent, and on which jobs."""
+    from fedicd.privacy.budget import statement
+
+    def shown(epsilon: float | None) -> str:
+        return "unbounded" if epsilon is None else f"{epsilon:.4f}"
+
+    home = _kit(kit).home()
+    spent = statement(home.ledger(), home.policy().dp)
+    if as_json:
+        say(spent.model_dump_json())
+        return
+    say(spent.headline())
+    if not spent.jobs:
+        return
+    say()
+    table(["ε spent", "Patients"], [[shown(g.epsilon), f"{g.patients:,}"] for g in spent.groups])
+    say()
+    table(
+        ["Started (UTC)", "Job", "Charges", "Patients", "ε of the job alone"],
+        [
+            [f"{j.started:%Y-%m-%d %H:%M}", j.job[:8], j.releases, j.patients, shown(j.epsilon)]
+            for j in spent.jobs
+        ],
+    )
+    say("\nThis is for this hospital only. A patient also treated at another spends there too.")
+
+
+@app.command()
 def purge(
     kit: KitFolder,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
@@ -177,7 +209,7 @@ def purge(
         warn("Nothing was removed.")
         raise typer.Exit(1)
     remove(home)
-    say("Purged. The notes, settings, policy, pins, split key and audit log remain.")
+    say("Purged. The notes, settings, policy, pins, split key, ledger and audit log remain.")
 
 
 class Stock(StrEnum):

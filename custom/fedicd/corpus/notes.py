@@ -42,6 +42,10 @@ class Note:
         return f"note:{self.id}" if self.patient is None else f"patient:{self.patient}"
 
 
+def is_patient(subject: str) -> bool:
+    return subject.startswith("patient:")
+
+
 def read_notes(path: Path) -> Iterator[Note]:
     first_lines: dict[str, int] = {}
     for number, line in read_lines(path):

@@ -62,17 +62,25 @@ def stated_splits(paths: Iterable[Path]) -> dict[str, SplitName]:
     return merged
 
 
+Subjects = Mapping[SplitName, Counter[str]]
+
+
+def count_subjects(placed: Iterable[tuple[SplitName, Note]]) -> Subjects:
+    """How many notes each patient of each split has."""
+    subjects: Subjects = {name: Counter() for name in SPLITS}
+    for name, note in placed:
+        subjects[name][note.subject] += 1
+    return subjects
+
+
 @dataclass(frozen=True)
 class SplitSizes:
     notes: Mapping[SplitName, int]
     patients: Mapping[SplitName, int]
 
-    @classmethod
-    def count(cls, placed: Iterable[tuple[SplitName, Note]]) -> "SplitSizes":
-        subjects: dict[SplitName, Counter[str]] = {name: Counter() for name in SPLITS}
-        for name, note in placed:
-            subjects[name][note.subject] += 1
-        return cls(
+    @staticmethod
+    def of(subjects: Subjects) -> "SplitSizes":
+        return SplitSizes(
             {name: own.total() for name, own in subjects.items()},
             {name: len(own) for name, own in subjects.items()},
         )

@@ -59,6 +59,11 @@ class ScoredNote:
         loss = float(np.logaddexp(0, np.where(hits, -bounded, bounded)).sum())
         return cls(subject, gold, ranked, probabilities, hits, loss)
 
+    @property
+    def average_precision(self) -> float:
+        ranks = np.flatnonzero(self.hits) + 1
+        return float((np.arange(1, len(ranks) + 1) / ranks).sum() / max(len(self.gold), 1))
+
 
 @dataclass(frozen=True)
 class GridCounts:
@@ -82,7 +87,6 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
     for note in notes:
         subjects.add(note.subject)
         ranks = np.flatnonzero(note.hits) + 1
-        precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / max(len(note.gold), 1)
         totals.update(
             notes=1,
             coded_notes=int(bool(note.gold)),
@@ -90,7 +94,7 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
             gold_outside=len(note.gold - labels),
             pairs=len(note.codes),
             loss=round(note.loss * UNIT),
-            average_precision=round(precision * UNIT),
+            average_precision=round(note.average_precision * UNIT),
             **{f"hits_at_{cutoff}": int((ranks <= cutoff).sum()) for cutoff in CUTOFFS},
         )
         suggested = np.searchsorted(-note.probabilities, -THRESHOLDS, side="right")

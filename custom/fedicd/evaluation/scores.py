@@ -92,6 +92,6 @@ def rounded(scores: Scores) -> Scores:
 def collapse_warning(scores: Scores) -> str | None:
     if scores["micro_recall"] == 0:
         return "The model suggests no correct code. Train for more rounds, or on more notes."
-    if scores["suggested_share"] > 0.95:
+    if scores.get("suggested_share", 0) > 0.95:
         return "The model suggests nearly every code for every note. Train for more rounds."
     return None

@@ -1,14 +1,16 @@
 """Whether a site accepts a job, and what it loads for one that it does."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from safetensors import SafetensorError
 
-from fedicd.corpus.notes import Note, SplitName, read_notes
-from fedicd.corpus.splits import SplitSizes, stated_splits
+from fedicd.corpus.notes import Note, SplitName, is_patient, read_notes
+from fedicd.corpus.splits import SplitSizes, Subjects, count_subjects, stated_splits
 from fedicd.digest import digest
 from fedicd.documents import validate
 from fedicd.errors import InputError
@@ -18,6 +20,7 @@ from fedicd.federation.tasks import Start
 from fedicd.icd.codes import parse_label
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.privacy.guarantee import Guarantee, Unit
 from fedicd.privacy.policy import Policy
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import join
@@ -27,17 +30,54 @@ from fedicd.settings import NO_ENCODER, Settings
 @dataclass(frozen=True, repr=False)
 class Admitted:
     start: Start
-    settings: Settings
-    """Of the stage that starts now."""
-    sizes: SplitSizes
+    stages: list[Settings]
+    """The one that starts now, and any after it."""
+    subjects: Subjects
+    """The patients of the stage that starts now."""
     coded: dict[SplitName, list[Note]]
-    stream: Callable[[], Iterator[tuple[SplitName, Note]]]
-    """Every note, coded or not, read from the disk anew."""
+    read: Callable[[], Iterator[tuple[SplitName, Note]]]
     checkpoint: Checkpoint | None
     bundle: Bundle | None
     """The model to evaluate or to continue."""
     terms: bytes
     """The digest of everything above that must be the same at every site."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.stages[0]
+
+    @property
+    def sizes(self) -> SplitSizes:
+        return SplitSizes.of(self.subjects)
+
+    @property
+    def unit(self) -> Unit:
+        coded = (note.subject for notes in self.coded.values() for note in notes)
+        everyone = itertools.chain(coded, *self.subjects.values())
+        return "patient" if all(map(is_patient, everyone)) else "note"
+
+    def stream(self) -> Iterator[tuple[SplitName, Note]]:
+        """Read anew, coded or not. A patient added to the file since is not on the ledger."""
+        return ((s, note) for s, note in self.read() if note.subject in self.subjects[s])
+
+    def restricted(self, kept: Mapping[SplitName, Collection[str]]) -> "Admitted":
+        subjects = {
+            split: Counter({subject: own[subject] for subject in kept.get(split, ())})
+            for split, own in self.subjects.items()
+        }
+        coded = {
+            split: [note for note in notes if note.subject in subjects[split]]
+            for split, notes in self.coded.items()
+        }
+        return replace(self, subjects=subjects, coded=coded)
+
+    def ancestors(self) -> list[Guarantee]:
+        """What the job's model inherits from earlier training on notes."""
+        if self.settings.stage == "evaluate":
+            return []
+        with refusing("encoder_unavailable"):
+            sources = [source.guarantee for source in (self.checkpoint, self.bundle) if source]
+        return [guarantee for guarantee in sources if guarantee]
 
 
 @contextmanager
@@ -59,6 +99,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         raise Refused("stages")
     if not {stage.tune for stage in stages} <= {"none", *policy.tune}:
         raise Refused("tune")
+    if policy.dp.required and settings.dp.epsilon is None:
+        raise Refused("dp_required")
     with refusing("not_configured"):
         datasets, splitter = home.config().datasets, home.splitter()
     if not {stage.dataset for stage in stages} <= datasets.keys():
@@ -79,17 +121,20 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         stated = stated_splits(datasets.values())
         coded = {} if last.pretrains else splitter.coded_notes(datasets[last.dataset], stated)
 
-        def stream() -> Iterator[tuple[SplitName, Note]]:
+        def read() -> Iterator[tuple[SplitName, Note]]:
             return splitter.place_all(read_notes(datasets[settings.dataset]), stated)
 
         placed = ((split, note) for split, notes in coded.items() for note in notes)
-        sizes = SplitSizes.count(stream() if settings.pretrains else placed)
-    needed = sum(sizes.notes.values()) if settings.stage == "evaluate" else sizes.notes["train"]
+        subjects = count_subjects(read() if settings.pretrains else placed)
+    needed = any(subjects.values()) if settings.stage == "evaluate" else subjects["train"]
     if not needed or (last.stage == "head" and not coded["train"]):
         raise Refused("no_notes")
     encoder_digest = checkpoint.digest if checkpoint else ""
     terms = digest(start.digest(), encoder_digest, bundle.shared_digest() if bundle else b"")
-    return Admitted(start, settings, sizes, coded, stream, checkpoint, bundle, terms)
+    job = Admitted(start, stages, subjects, coded, read, checkpoint, bundle, terms)
+    if settings.dp.epsilon and policy.dp.unit == "patient" and job.unit == "note":
+        raise Refused("dp_unit")
+    return job
 
 
 def _model_files(start: Start, settings: Settings, home: Home) -> dict[str, bytes]:

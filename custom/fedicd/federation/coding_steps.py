@@ -7,7 +7,7 @@ import numpy as np
 
 from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
-from fedicd.evaluation.counts import GridCounts, count_codes, count_grid
+from fedicd.evaluation.counts import GridCounts, ScoredNote, count_codes, count_grid
 from fedicd.evaluation.scores import (
     best_threshold,
     code_rows,
@@ -19,9 +19,10 @@ from fedicd.federation.admission import refusing
 from fedicd.federation.label_walk import LabelWalk
 from fedicd.federation.results import keep_site_result
 from fedicd.federation.steps import BlindStep, Steps, Totals
-from fedicd.federation.tasks import Contribute
+from fedicd.federation.tasks import Contribute, Purpose
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.codes import from_number, to_number
+from fedicd.icd.labels import LabelSet
 from fedicd.learning.coding import Coding
 from fedicd.learning.model import Model
 from fedicd.learning.store import new_result
@@ -64,6 +65,10 @@ class CodingSteps(Steps):
         if self._evaluating:
             self._allowed = set() if self.settings.preflight else {("final", 0)}
             return
+        self._begin_labels()
+        self._allowed = {("labels", 0)}
+
+    def _begin_labels(self) -> None:
         self._walk = LabelWalk(
             self._train,
             self.settings.labels,
@@ -71,7 +76,6 @@ class CodingSteps(Steps):
             self._population.floor,
             self._population.notes["train"],
         )
-        self._allowed = {("labels", 0)}
 
     def _labels(self, task: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
@@ -83,23 +87,20 @@ class CodingSteps(Steps):
             mention = self.settings.head == "mention"
             if not (labels.codes if mention else labels.patients):
                 raise Refused("empty_label_set")
-            if not self.settings.preflight:
-                catalogue = Catalogue(builtin_terms(), self._job.start.titles)
-                self._objective = Coding(
-                    Model(
-                        self.settings,
-                        labels,
-                        catalogue,
-                        self._job.checkpoint,
-                        self._hardware,
-                        self._home.cache(),
-                    )
-                )
-                self.terms = digest(self.terms, json.dumps([vars(labels), vars(catalogue)]))
-                self._allowed = {("phrase_sizes", 0) if mention else ("update", 1)}
+            self._build_model(labels, ("phrase_sizes", 0) if mention else ("update", 1))
             return LabelList(labels=labels)
 
         return BlindStep(self._walk.counts(), conclude)
+
+    def _build_model(self, labels: LabelSet, next_step: tuple[Purpose, int]) -> None:
+        if self.settings.preflight:
+            return
+        catalogue = Catalogue(builtin_terms(), self._job.start.titles)
+        checkpoint, cache = self._job.checkpoint, self._home.cache()
+        model = Model(self.settings, labels, catalogue, checkpoint, self._hardware, cache)
+        self._objective = Coding(model)
+        self.terms = digest(self.terms, json.dumps([vars(labels), vars(catalogue)]))
+        self._allowed = {next_step}
 
     def _phrase_sizes(self, _: Contribute) -> BlindStep:
         self._own_phrases = self._objective.count_phrases(self._train)
@@ -140,8 +141,7 @@ class CodingSteps(Steps):
         self._threshold = self._thresholds[task.round]
         split = self._population.final_split
         scored = list(self._objective.score(self._job.coded[split], split, self._pulse))
-        self._own_grid = count_grid(scored, self._objective.model.labels.codes)
-        self._own_codes = count_codes(scored, self._threshold)
+        self._count_own(scored)
 
         def conclude(totals: Totals) -> Reply:
             self._grid, self._capacity = GridCounts(totals[:-1]), int(totals[-1])
@@ -149,6 +149,10 @@ class CodingSteps(Steps):
             return Done()
 
         return BlindStep(np.append(self._own_grid.vector, len(self._own_codes)), conclude)
+
+    def _count_own(self, scored: list[ScoredNote]) -> None:
+        self._own_grid = count_grid(scored, self._objective.model.labels.codes)
+        self._own_codes = count_codes(scored, self._threshold)
 
     def _codes(self, _: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
@@ -179,7 +183,7 @@ class CodingSteps(Steps):
         keep_site_result(
             new_result(self._home.folder, self.settings.name),
             self._job,
-            self._objective.model.to_bundle(self._threshold),
+            self._objective.model.to_bundle(self._threshold, self._guarantee),
             own,
             pooled,
             self.masking_seconds,

@@ -14,6 +14,7 @@ from fedicd.errors import InputError
 from fedicd.learning.cache import StateCache
 from fedicd.learning.store import EncoderStore, kept_results
 from fedicd.privacy.audit import AuditLog
+from fedicd.privacy.ledger import Ledger
 from fedicd.privacy.policy import Policy
 from fedicd.settings import Name, SiteName, SplitShares
 
@@ -101,6 +102,9 @@ class Home:
             )
         shares = self.config().split
         return Splitter(key, shares.validation, shares.test)
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder, self.splitter().key)
 
     def log(self, text: str, error: BaseException | None = None) -> None:
         """Not Python's logging: NVFlare routes that to the workspace, which a server can read."""

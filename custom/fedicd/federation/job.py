@@ -1,5 +1,6 @@
 """A job's settings and the files that come with them, as the server reads them."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,7 @@ class Job:
     label_list: list[str] | None = None
     titles: dict[str, str] = field(default_factory=dict)
     model_files: dict[str, bytes] = field(default_factory=dict)
+    run: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -56,6 +58,7 @@ class Job:
 
     def start(self, sites: list[str], settings: Settings | None = None) -> Start:
         return Start(
+            run=self.run,
             sites=sorted(sites),
             settings=(settings or self.settings).model_dump(mode="json"),
             label_list=self.label_list,

@@ -8,7 +8,7 @@ from fedicd.corpus.notes import SplitName
 from fedicd.evaluation.counts import UNIT
 from fedicd.federation.admission import refusing
 from fedicd.federation.results import report_own_losses
-from fedicd.federation.steps import BlindStep, Steps, Totals
+from fedicd.federation.steps import BlindStep, Steps, Totals, empty_sum
 from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
 from fedicd.learning.pretraining import Pretraining
@@ -25,7 +25,7 @@ class PretrainingSteps(Steps):
     def _load(self) -> None:
         assert self._job.checkpoint is not None
         self._objective = Pretraining(self.settings, self._job.checkpoint, self._hardware)
-        self._own_losses: list[float] = []
+        self._own_losses: dict[int, float] = {}
 
     def _splits_used(self) -> list[SplitName]:
         return ["train", "validation"]
@@ -47,7 +47,7 @@ class PretrainingSteps(Steps):
         loss, tokens = self._objective.validate(self._pulse)
         # Failing on NaN would let a crafted model ask one site whether it holds some word.
         bounded = min(loss if math.isfinite(loss) else math.inf, _LARGEST_TOKEN_LOSS * tokens)
-        self._own_losses.append(round(bounded / max(tokens, 1), 4))
+        self._own_losses[task.round] = round(bounded / max(tokens, 1), 4)
 
         def conclude(totals: Totals) -> Reply:
             self._after_validation(task.round)
@@ -58,14 +58,13 @@ class PretrainingSteps(Steps):
         return BlindStep(np.array([round(bounded * UNIT), tokens]), conclude)
 
     def _final(self, task: Contribute) -> BlindStep:
-        # The sum carries nothing. That it opens shows that every site is keeping the same model.
-        def conclude(_: Totals) -> Reply:
+        def conclude() -> Reply:
             with atomic_folder(
                 new_result(self._home.folder, self.settings.name), private=True
             ) as draft:
-                kept = self._objective.save(draft / "encoder").digest
+                kept = self._objective.save(draft / "encoder", self._guarantee).digest
                 report_own_losses(draft, self._job, self._own_losses, task.round, kept)
             self.hands_over = True
             return Accepted(encoder_digest=kept)
 
-        return BlindStep(np.zeros(1, np.int64), conclude)
+        return empty_sum(conclude)

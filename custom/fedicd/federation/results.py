@@ -1,7 +1,7 @@
 """What a finished job leaves: metrics, a report, and the bundle with its model card."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ _TEMPLATES = Environment(
 
 def final_section(final: FinalScores) -> dict[str, Any]:
     rows = [asdict(row) | {"f1": round(row.f1, 4)} for row in final.rows]
-    return {"final_split": final.split, final.split: final.scores, "codes": rows}
+    # Under differential privacy nothing is released by code, so there are no means over codes.
+    scores = {**final.scores} | {n: final.scores.get(n) for n in ("macro_f1", "weighted_f1")}
+    return {"final_split": final.split, final.split: scores, "codes": rows}
 
 
 def write_report(folder: Path, metrics: Mapping[str, Any], catalogue: Catalogue) -> None:
@@ -66,10 +68,10 @@ def _about(job: Admitted) -> dict[str, Any]:
 
 
 def report_own_losses(
-    folder: Path, job: Admitted, losses: Sequence[float], kept_round: int, encoder_digest: str
+    folder: Path, job: Admitted, losses: Mapping[int, float], kept_round: int, encoder_digest: str
 ) -> None:
     rounds = [
-        {"round": n, "stage": "pretrain", "validation": {"loss": x}} for n, x in enumerate(losses)
+        {"round": n, "stage": "pretrain", "validation": {"loss": x}} for n, x in losses.items()
     ]
     encoder = {"name": job.settings.name, "digest": encoder_digest, "round": kept_round}
     local = {"local": True, "notes": job.sizes.notes, "rounds": rounds, "encoder": encoder}

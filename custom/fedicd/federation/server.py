@@ -22,6 +22,7 @@ from fedicd.learning.bundle import ENCODER
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import EncoderStore, new_result
+from fedicd.privacy.guarantee import UNBOUNDED
 from fedicd.privacy.replies import (
     Accepted,
     Census,
@@ -36,6 +37,11 @@ from fedicd.privacy.replies import (
 from fedicd.privacy.wire import Message, cut, join
 from fedicd.settings import NO_ENCODER
 from fedicd.version import VERSION
+
+_UNBOUNDED_ANCESTOR = (
+    "The job starts from an encoder or a model that was trained on notes without differential "
+    "privacy, so its result has no ε. Start from a public encoder, or pretrain with `dp.epsilon`."
+)
 
 
 def _merit(scores: Scores) -> tuple[float, float]:
@@ -58,6 +64,7 @@ class Server:
         self._transcript = transcript
         self._announce = announce
         self._cache = cache
+        self._guarantee = UNBOUNDED
         self._sums = Sums(transport, job.settings.task_deadline_minutes, self._record)
         self._metrics: dict[str, Any] = {
             "format": 1,
@@ -67,7 +74,7 @@ class Server:
             "best_round": None,
             "rounds": [],
             "test": None,
-            "privacy": {"epsilon": None, "delta": None},
+            "privacy": UNBOUNDED.summary(),
             "warnings": [],
         }
 
@@ -112,7 +119,18 @@ class Server:
         self._sums.unanimous(answers)
         census = self._sums.blind(Contribute(purpose="census"), Census)
         self._metrics |= {"notes": census.notes, "patients": census.patients}
-        self._announce("Pooled notes: " + ", ".join(f"{n} {s}" for s, n in census.notes.items()))
+        kind, counts = ("notes", census.notes) if census.notes else ("patients", census.patients)
+        self._announce(f"Pooled {kind}: " + ", ".join(f"{n} {s}" for s, n in counts.items()))
+        self._guarantee = guarantee = census.privacy
+        self._metrics["privacy"] = guarantee.summary()
+        if guarantee.epsilon is not None:
+            self._announce(
+                f"At the end of this stage ε = {guarantee.epsilon} for each {guarantee.unit}, "
+                f"at δ = {guarantee.delta:g}"
+            )
+        elif self._settings.dp.epsilon and _UNBOUNDED_ANCESTOR not in self._metrics["warnings"]:
+            self._metrics["warnings"].append(_UNBOUNDED_ANCESTOR)
+            self._announce(_UNBOUNDED_ANCESTOR)
 
     def _encoder(self, answers: dict[str, Reply]) -> Checkpoint | None:
         """Only once the sites accept, so that a job cannot make the server fetch any model."""
@@ -133,7 +151,8 @@ class Server:
             "codes": len(labels.codes),
             "floor": labels.floor,
         }
-        self._announce(f"Label set: {len(labels.codes)} codes at the {labels.level} level")
+        extent = f"{len(labels.codes)} codes" if labels.codes else "the whole catalogue"
+        self._announce(f"Label set: {extent} at the {labels.level} level")
         return labels
 
     def _preflight(self, answers: dict[str, Reply]) -> bool:
@@ -168,7 +187,7 @@ class Server:
         self._census(answers)
         labels = self._labels()
         phrases = None
-        if self._settings.head == "mention":
+        if self._settings.head == "mention" and not labels.private:
             self._sums.blind(Contribute(purpose="phrase_sizes"), Done)
             table = self._sums.blind(Contribute(purpose="phrases"), PhraseCounts)
             phrases = join(table.arrays, np.uint64).reshape(-1, 2)
@@ -192,7 +211,8 @@ class Server:
             coding.use_phrases(phrases[:, 0], phrases[:, 1].astype(np.int64))
         coding.start(earlier)
         shift(model.parameters(), offset)
-        write_model(result, model.to_bundle(scores["threshold"]), checkpoint, self._metrics)
+        bundle = model.to_bundle(scores["threshold"], self._guarantee)
+        write_model(result, bundle, checkpoint, self._metrics)
 
     def _pretrain(self, answers: dict[str, Reply], result: Path) -> None:
         checkpoint = self._encoder(answers)
@@ -206,6 +226,7 @@ class Server:
             self._announce(warning)
         self._census(answers)
         before = self._validate(0, None)
+        assert before is not None
         final, offset, after = self._rounds()
         if after["loss"] >= before["loss"]:
             self._metrics["warnings"].append(
@@ -221,7 +242,7 @@ class Server:
         pretraining = Pretraining(self._settings, checkpoint, Hardware.choose("cpu"))
         shift(pretraining.parameters(), offset)
         del final, offset
-        encoder = pretraining.save(result / ENCODER)
+        encoder = pretraining.save(result / ENCODER, self._guarantee)
         if encoder.digest != kept:
             raise FedicdError(
                 "The server's encoder differs from the sites'. Compare the installations."
@@ -244,7 +265,7 @@ class Server:
             task = Contribute(purpose="update", round=number)
             offset = self._sums.add_average(task, self._settings.value_range, offset)
             scores = self._validate(number, offset)
-            if best is None or _merit(scores) >= _merit(best[2]):
+            if scores and (best is None or _merit(scores) >= _merit(best[2])):
                 best = number, offset, scores
         assert best is not None
         number, offset, scores = best
@@ -253,26 +274,33 @@ class Server:
         arrays = cut(offset) if number < rounds else []
         return Contribute(purpose="final", round=number, arrays=arrays), offset, scores
 
-    def _validate(self, number: int, offset: Offset | None) -> Scores:
+    def _validate(self, number: int, offset: Offset | None) -> Scores | None:
+        """Sends the round's model to the sites, whether or not they are to score it."""
         arrays = [] if offset is None else cut(offset)
         task = Contribute(purpose="validation", round=number, arrays=arrays)
-        scores = self._sums.blind(task, RoundScores).scores
+        scores = None
+        if number in self._settings.evaluated_rounds:
+            scores = self._sums.blind(task, RoundScores).scores
+        else:
+            self._sums.blind(task, Done)
         stage, sites = self._settings.stage, len(self._sums.sites)
         self._metrics["rounds"].append(
             {"round": number, "stage": stage, "sites": sites, "validation": scores}
         )
-        line = f"{number} of {self._settings.rounds}: validation loss {scores['loss']:.4f}"
-        if stage == "pretrain":
-            self._announce(f"Pretraining round {line}")
-        else:
-            self._announce(
-                f"Round {line}, micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
-            )
+        line = f"{'Pretraining round' if stage == 'pretrain' else 'Round'} {number}"
+        line += f" of {self._settings.rounds}"
+        if scores:
+            line += f": validation loss {scores['loss']:.4f}"
+        if scores and stage != "pretrain":
+            line += f", micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
+        self._announce(line)
         return scores
 
     def _score(self, task: Contribute) -> None:
-        self._sums.blind(task, Done)
-        final = self._sums.blind(Contribute(purpose="codes"), FinalScores)
+        if not self._settings.dp.epsilon:
+            self._sums.blind(task, Done)
+            task = Contribute(purpose="codes")
+        final = self._sums.blind(task, FinalScores)
         self._metrics |= final_section(final)
         if final.split != "test":
             self._metrics["warnings"].append(

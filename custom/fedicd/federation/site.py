@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedicd.digest import digest
 from fedicd.federation.admission import admit
 from fedicd.federation.home import Home
+from fedicd.federation.spending import Spending
 from fedicd.federation.tasks import (
     TASKS,
     Contribute,
@@ -40,6 +41,7 @@ from fedicd.privacy.wire import WIRE_VERSION, Packet, unpack
 from fedicd.secagg.contribution import Counts, Update
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import ProtocolError
+from fedicd.settings import Settings
 
 if TYPE_CHECKING:
     from fedicd.federation.steps import Steps
@@ -55,7 +57,9 @@ class Site:
         self._identity = identity
         self._policy = policy = home.policy()
         self._trust = Trust(root, home.peers().sites, policy.min_sites, policy.allow_absent_sites)
-        self.gate = Gate(policy.min_support, home.audit, job)
+        self.gate = Gate(policy.min_support, home.audit, job, dp_required=policy.dp.required)
+        self._job_id = job
+        self._spending: Spending | None = None
         self._steps: Steps | None = None
         self._sum: Update | Counts | None = None
         self._parcels: list[NDArray[Any]] = []
@@ -75,6 +79,8 @@ class Site:
             reply = self._handle(_read(packet))
         except Exception as error:
             rule = _rule_for(error)
+            if self._spending:
+                self._spending.release()
             with contextlib.suppress(OSError):
                 unforeseen = error if rule == "site_error" else None
                 self._home.log(f"{self._step}: refused by {rule}. {error}", unforeseen)
@@ -95,15 +101,7 @@ class Site:
         steps, current = self._steps, self._sum
         match task:
             case Start() if steps is None:
-                self._trust.check_names(task.sites)
-                job = admit(task, self._home, self._policy)
-                # These bring torch, for which a refusal need not wait.
-                from fedicd.federation.coding_steps import CodingSteps
-                from fedicd.federation.pretraining_steps import PretrainingSteps
-
-                kind = PretrainingSteps if job.settings.pretrains else CodingSteps
-                self._steps = kind(job, self._home, self._policy, self._pulse)
-                return Accepted(encoder_digest=job.checkpoint.digest if job.checkpoint else None)
+                return self._start(task)
             case Contribute() if steps:
                 return self._offer(task, steps)
             case Upload() if steps and current:
@@ -132,6 +130,17 @@ class Site:
                     totals = current.open(uploads, task.sealed)
                 return self._conclude(totals)
         raise Refused("out_of_order", f"{task.kind} is not expected now")
+
+    def _start(self, task: Start) -> Accepted:
+        self._trust.check_names(task.sites)
+        job = admit(task, self._home, self._policy)
+        if self._spending:
+            self._spending.release()
+        self._spending = spending = Spending(job, self._home, self._policy.dp, self._job_id)
+        spending.reserve()
+        kind = _steps_for(job.settings)
+        self._steps = kind(self._identity.name, spending, self._home, self._policy, self._pulse)
+        return Accepted(encoder_digest=job.checkpoint.digest if job.checkpoint else None)
 
     def _offer(self, task: Contribute, steps: "Steps") -> Offered:
         work = task.model_copy(update={"attempt": 1}).digest()
@@ -164,6 +173,18 @@ class Site:
         if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
             self._home.log(f"progress: {activity}, {done} of {total}")
+
+
+def _steps_for(settings: Settings) -> "type[Steps]":
+    """These bring torch, for which a refusal need not wait."""
+    if settings.dp.epsilon:
+        from fedicd.federation.private_steps import PrivateCodingSteps, PrivatePretrainingSteps
+
+        return PrivatePretrainingSteps if settings.pretrains else PrivateCodingSteps
+    from fedicd.federation.coding_steps import CodingSteps
+    from fedicd.federation.pretraining_steps import PretrainingSteps
+
+    return PretrainingSteps if settings.pretrains else CodingSteps
 
 
 def _rule_for(error: BaseException) -> str:

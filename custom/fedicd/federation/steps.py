@@ -12,16 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import SplitName
+from fedicd.corpus.splits import SplitSizes
 from fedicd.digest import digest
-from fedicd.federation.admission import Admitted, refusing
+from fedicd.federation.admission import refusing
 from fedicd.federation.census import Population, census_counts
 from fedicd.federation.home import Home
+from fedicd.federation.spending import Spending
 from fedicd.federation.tasks import Contribute, Purpose
 from fedicd.learning.hardware import OUT_OF_MEMORY, Hardware, limit_threads
 from fedicd.learning.training import Objective, Pulse, train_round
 from fedicd.learning.weights import Weights
+from fedicd.privacy.guarantee import UNBOUNDED
 from fedicd.privacy.policy import Policy
-from fedicd.privacy.replies import Reply
+from fedicd.privacy.replies import Census, Reply
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import join
 from fedicd.secagg.fixed_point import Tensors
@@ -34,6 +37,11 @@ Totals = NDArray[np.int64]
 class BlindStep:
     counts: Totals
     conclude: Callable[[Totals], Reply]
+
+
+def empty_sum(conclude: Callable[[], Reply]) -> BlindStep:
+    """It carries nothing. That it opens shows that every site was given the same task and model."""
+    return BlindStep(np.zeros(1, np.int64), lambda _: conclude())
 
 
 def site_hardware(home: Home) -> Hardware:
@@ -57,8 +65,13 @@ class Steps(ABC):
 
     _objective: Objective
 
-    def __init__(self, job: Admitted, home: Home, policy: Policy, pulse: Pulse) -> None:
-        self._job = job
+    def __init__(
+        self, name: str, spending: Spending, home: Home, policy: Policy, pulse: Pulse
+    ) -> None:
+        self._name = name
+        self._spending = spending
+        self._guarantee = UNBOUNDED
+        self._job = job = spending.job
         self._home = home
         self._policy = policy
         self._pulse = pulse
@@ -115,19 +128,21 @@ class Steps(ABC):
             return self._blind_steps[task.purpose](task)
 
     def _census(self, _: Contribute) -> BlindStep:
-        def conclude(totals: Totals) -> Reply:
-            self._population = population = Population.from_totals(totals)
-            if not all(population.reaches_floor(split) for split in self._splits_used()):
-                raise Refused("min_support")
-            own = self._job.sizes.notes
-            shares = {split: own[split] / population.notes[split] for split in self._splits_used()}
-            if max(shares.values()) > self._policy.max_share:
-                raise Refused("max_share")
-            self.share = shares.get("train", 0.0)
-            self._after_census()
-            return population.release()
+        self._spending.charge_unbounded()
+        own = self._job.sizes
+        counts = census_counts(own, self._policy.min_support)
+        return BlindStep(counts, lambda totals: self._take_census(own, totals))
 
-        return BlindStep(census_counts(self._job.sizes, self._policy.min_support), conclude)
+    def _take_census(self, own: SplitSizes, totals: Totals) -> Census:
+        self._population = population = Population.from_totals(totals)
+        if not all(population.reaches_floor(split) for split in self._splits_used()):
+            raise Refused("min_support")
+        shares = {s: own.notes[s] / population.notes[s] for s in self._splits_used()}
+        if max(shares.values()) > self._policy.max_share:
+            raise Refused("max_share")
+        self.share = shares.get("train", 0.0)
+        self._after_census()
+        return population.release()
 
     def _prepared(self) -> Weights:
         if self._weights is None:
@@ -150,12 +165,15 @@ class Steps(ABC):
 
     def _update(self, number: int) -> Tensors:
         weights = self._prepared()
-        train_round(self._objective, self.settings, number, self._pulse)
+        self._train_round(number)
         self._allowed = {("validation", number)}
         return weights.movement()
+
+    def _train_round(self, number: int) -> None:
+        train_round(self._objective, self.settings, number, self._pulse)
 
     def _after_validation(self, number: int) -> None:
         if number < self.settings.rounds:
             self._allowed = {("update", number + 1)}
         else:
-            self._allowed = {("final", validated) for validated in self._validated}
+            self._allowed = {("final", n) for n in self.settings.evaluated_rounds if n}

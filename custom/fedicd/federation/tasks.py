@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from fedicd.privacy.guarantee import RunId
 from fedicd.privacy.wire import Message
 from fedicd.secagg.messages import Offer
 
@@ -16,6 +17,8 @@ class Start(Message):
     """Its arrays hold the bundle to evaluate or continue, when the job brings one."""
 
     kind: Literal["start"] = "start"
+    run: RunId
+    """Ties the stages of a job together, so that they share its ε. No limit rests on it."""
     sites: list[str]
     settings: dict[str, Any]
     label_list: list[str] | None

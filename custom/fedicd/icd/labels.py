@@ -16,8 +16,12 @@ class LabelSet:
     floor: int
     closed: bool
     """Whether a head must keep to `codes`, or may also suggest the rest of the catalogue."""
+    private: bool = False
+    """Under differential privacy nothing is counted, and noise takes the place of the floor."""
 
     def __post_init__(self) -> None:
+        if self.private and self.patients:
+            raise ValueError("counts patients under differential privacy")
         if not (
             self.patients.keys() <= set(self.codes)
             and all(0 < n < 2**31 for n in self.patients.values())
@@ -29,4 +33,4 @@ class LabelSet:
     @property
     def supported(self) -> list[str]:
         """The only codes that may have weights or counts of their own."""
-        return sorted(self.patients)
+        return self.codes if self.private else sorted(self.patients)

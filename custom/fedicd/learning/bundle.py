@@ -19,6 +19,7 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import Arrays
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.privacy.guarantee import Guarantee
 from fedicd.settings import Settings
 
 MANIFEST, TENSORS, CATALOGUE, ENCODER = (
@@ -36,6 +37,7 @@ class _Manifest(Document):
     settings: Settings
     encoder_digest: str | None
     digests: dict[str, str]
+    privacy: Guarantee
     labels: LabelSet
 
 
@@ -48,6 +50,7 @@ class Bundle:
     tensors: Arrays
     threshold: float
     encoder_digest: str | None
+    guarantee: Guarantee
 
     def to_files(self) -> dict[str, bytes]:
         """Every file but the encoder's."""
@@ -63,6 +66,7 @@ class Bundle:
             settings=self.settings,
             encoder_digest=self.encoder_digest,
             digests={name: digest(content).hex() for name, content in files.items()},
+            privacy=self.guarantee,
             labels=self.labels,
         )
         return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
@@ -82,6 +86,7 @@ class Bundle:
                 load(files[TENSORS]),
                 manifest.threshold,
                 manifest.encoder_digest,
+                manifest.privacy,
             )
         except (KeyError, ValueError, TypeError, SafetensorError):
             raise InputError(f"The model in {source} is damaged. {_REMEDY}") from None
@@ -93,6 +98,7 @@ class Bundle:
     def shared_digest(self) -> bytes:
         """The same for every site's own copy, whose title embeddings differ in their rounding."""
         described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
+        described.append(self.guarantee.model_dump())
         trained = {name: tensor for name, tensor in self.tensors.items() if "space." not in name}
         parts = (part for name in sorted(trained) for part in (name, trained[name].data))
         return digest(json.dumps([*described, self.threshold], sort_keys=True), *parts)

@@ -11,11 +11,13 @@ from pathlib import Path
 from safetensors import safe_open
 
 from fedicd.digest import digest_all
-from fedicd.documents import read_mapping
+from fedicd.documents import read_document, read_mapping
 from fedicd.errors import InputError
+from fedicd.privacy.guarantee import Guarantee
 
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 WEIGHTS = "model.safetensors"
+GUARANTEE = "privacy.json"
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 # Everything that is ever read from a checkpoint besides its weights: no code and no pickle.
 DESCRIPTION_FILES = (
@@ -25,6 +27,7 @@ DESCRIPTION_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
     "tokenizer_config.json",
+    GUARANTEE,
 )
 _BLOCK = 1 << 22
 
@@ -72,6 +75,12 @@ class Checkpoint:
         with safe_open(self.folder / WEIGHTS, "numpy") as file:
             names = file.keys()
         return any(name.startswith(("cls.predictions.", "lm_head.", "vocab_")) for name in names)
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        """None for an encoder that fedicd never trained on notes."""
+        path = self.folder / GUARANTEE
+        return read_document(Guarantee, path) if path.is_file() else None
 
     @property
     def files(self) -> list[Path]:

@@ -19,11 +19,14 @@ class ChunkFile:
         weakref.finalize(self, self._file.close)
         self._edges = array.array("q", [0])
 
-    def extend(self, chunks: Sequence[Sequence[int]]) -> None:
+    def extend(self, chunks: Sequence[Sequence[int]]) -> range:
+        """Returns the positions of the new chunks."""
+        first = len(self._edges) - 1
         for chunk in chunks:
             self._file.write(np.array(chunk, np.uint32).data)
             self._edges.append(self._edges[-1] + len(chunk))
         self._file.flush()
+        return range(first, first + len(chunks))
 
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self._edges)

@@ -1,5 +1,6 @@
 """The coding stage at one site: its notes, and the loss on their codes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.evaluation.counts import ScoredNote
 from fedicd.learning.bundle import Bundle
+from fedicd.learning.clipping import Gradients
 from fedicd.learning.head import Example
 from fedicd.learning.mention.phrases import PhraseTable
 from fedicd.learning.mention.ranker import MentionHead
 from fedicd.learning.model import Model
-from fedicd.learning.training import Objective, Pulse
+from fedicd.learning.training import Items, Objective, Pulse
 from fedicd.learning.weights import Parameters
 
 _ENCODER_RATES = {"full": 2e-5, "lora": 3e-4}
@@ -34,7 +36,9 @@ class Coding(Objective):
         self.model = model
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
+        self.clips_at_once = model.head.clips_at_once and not model.transformer
         self._training: list[_Labelled] = []
+        self._items: dict[str, list[int]] = defaultdict(list)
         self._examples: dict[str, Example] = {}
 
     def start(self, earlier: Bundle | None) -> None:
@@ -56,6 +60,7 @@ class Coding(Objective):
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
             example = head.training_example(note)
+            self._items[note.subject].append(len(self._training))
             self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
             if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
                 encoder.states(note.text)
@@ -75,10 +80,28 @@ class Coding(Objective):
         # Notes are never padded: the encoder batches their chunks by length itself.
         return np.zeros(len(self._training), np.int8)
 
-    def collate(
-        self, items: NDArray[np.intp], random: np.random.RandomState
-    ) -> tuple[list[_Labelled], float]:
+    def patients(self) -> list[Items]:
+        return [np.array(items) for items in self._items.values()]
+
+    def collate(self, items: Items, random: np.random.RandomState) -> tuple[list[_Labelled], float]:
         return [self._training[item] for item in items], self.model.settings.batch_size
+
+    def collate_patient(
+        self, items: Items, random: np.random.RandomState
+    ) -> tuple[list[_Labelled], float]:
+        return self.collate(items, random)[0], len(items)
+
+    @torch.no_grad()
+    def clipped_sum(self, patients: Sequence[Items], clip: float) -> Gradients:
+        head = self.model.head
+        notes = [self._training[item] for items in patients for item in items]
+        sizes = np.array([len(items) for items in patients])
+        return head.clipped_sum(
+            [note.example for note in notes],
+            head.tensor(np.stack([note.targets for note in notes])),
+            torch.tensor(np.repeat(np.arange(len(sizes)), sizes), device=head.device),
+            clip,
+        )
 
     def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head

@@ -52,8 +52,9 @@ class Hardware:
         lower = self.precision != "fp32"
         return torch.autocast(self.device.type, _DTYPES[self.precision] if lower else None, lower)
 
-    def scaler(self) -> torch.amp.GradScaler:
-        return torch.amp.GradScaler(self.device.type, 2.0**10, enabled=self.precision == "fp16")
+    def scaler(self, wanted: bool) -> torch.amp.GradScaler:
+        enabled = wanted and self.precision == "fp16"
+        return torch.amp.GradScaler(self.device.type, 2.0**10, enabled=enabled)
 
     def pin(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.pin_memory() if self.device.type == "cuda" else tensor

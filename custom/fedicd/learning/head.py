@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.clipping import Gradients
 from fedicd.learning.title_space import TitleSpace
 
 Span = tuple[int, int]
@@ -35,6 +36,8 @@ class Head(torch.nn.Module, ABC):
     default_learning_rate: float
     light = True
     """Whether its own work is too small to gain from more than one thread."""
+    clips_at_once = False
+    """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
 
     @abstractmethod
     def example(self, text: str) -> Example: ...
@@ -47,6 +50,15 @@ class Head(torch.nn.Module, ABC):
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
         """One logit for each candidate of each example."""
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        """Over patients, of the gradient of their notes' mean loss, in closed form.
+
+        `targets` has a row for each example, and `owners` numbers its patient from 0.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
@@ -74,6 +86,13 @@ class Head(torch.nn.Module, ABC):
 
     def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:
         return np.array([self.codes[index] in gold for index in example.candidates], bool)
+
+
+def logit_gradients(
+    logits: torch.Tensor, targets: torch.Tensor, owners: torch.Tensor
+) -> torch.Tensor:
+    """Of each patient's mean loss. Every argument has a row for each note."""
+    return (logits.sigmoid() - targets) / owners.bincount()[owners, None]
 
 
 def uniform_parameter(random: np.random.RandomState, *shape: int) -> torch.nn.Parameter:

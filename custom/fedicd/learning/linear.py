@@ -6,20 +6,24 @@ import numpy as np
 import torch
 
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.clipping import Gradients, clip_factors
 from fedicd.learning.encoder import Encoder
-from fedicd.learning.head import Example, Head, Span
+from fedicd.learning.head import Example, Head, Span, logit_gradients
 
 _DROPOUT = 0.1
 
 
 class LinearHead(Head):
     default_learning_rate = 0.02
+    clips_at_once = True
 
     def __init__(self, labels: LabelSet, encoder: Encoder) -> None:
         super().__init__()
         # No weight is shared between codes, so a code under the floor cannot be scored at all.
         self.codes = labels.supported
         self._encoder = encoder
+        # Under differential privacy the noise regularises enough.
+        self._drops_out = not labels.private
         self._all = np.arange(len(self.codes), dtype=np.int32)
         self.weight = torch.nn.Parameter(torch.zeros(len(self.codes), encoder.width))
         self.bias = torch.nn.Parameter(torch.full((len(self.codes),), -3.0))
@@ -38,13 +42,26 @@ class LinearHead(Head):
             states = torch.stack([r.mean() for r in self._encoder.read([e.text for e in batch])])
         else:
             states = self.tensor(np.stack([example.features for example in batch]))
-        if dropout is not None:
+        if dropout is not None and self._drops_out:
             states = (
                 states
                 * self.tensor(dropout.random_sample(states.shape) >= _DROPOUT)
                 / (1 - _DROPOUT)
             )
         return list(states @ self.weight.T + self.bias)
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        """A patient's gradient is a sum of outer products, whose norm needs only their factors."""
+        states = self.tensor(np.stack([example.features for example in batch]))
+        errors = logit_gradients(states @ self.weight.T + self.bias, targets, owners)
+        exact_states, exact_errors = states.double(), errors.double()
+        products = (exact_errors @ exact_errors.T) * (exact_states @ exact_states.T + 1)
+        by_note = torch.where(owners[:, None] == owners, products, 0).sum(dim=1)
+        factors = clip_factors(owners.bincount(by_note), clip)[owners, None]
+        errors = (errors * factors).nan_to_num_(0, 0, 0)
+        return {"weight": errors.T @ states.nan_to_num(0, 0, 0), "bias": errors.sum(dim=0)}
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         (words,) = self._encoder.read([example.text])

@@ -23,6 +23,7 @@ from fedicd.learning.head import Example, Head
 from fedicd.learning.linear import LinearHead
 from fedicd.learning.mention.phrases import PhraseTable
 from fedicd.learning.mention.ranker import MentionHead
+from fedicd.privacy.guarantee import Guarantee
 from fedicd.settings import Settings
 
 _PHRASE_KEYS, _PHRASE_COUNTS = "phrases.keys", "phrases.counts"
@@ -106,14 +107,20 @@ class Model:
             kept = [row for row, code in enumerate(rows[name]) if code in places]
             parameter.detach()[kept] = old[[places[rows[name][row]] for row in kept]].to(parameter)
 
-    def to_bundle(self, threshold: float) -> Bundle:
+    def to_bundle(self, threshold: float, guarantee: Guarantee) -> Bundle:
         tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
         if isinstance(self.head, MentionHead):
             table = self.head.phrases
             tensors |= {_PHRASE_KEYS: table.keys.copy(), _PHRASE_COUNTS: table.counts.copy()}
         encoder_digest = self.encoder.checkpoint.digest if self.encoder else None
         return Bundle(
-            self.settings, self.labels, self.catalogue, tensors, threshold, encoder_digest
+            self.settings,
+            self.labels,
+            self.catalogue,
+            tensors,
+            threshold,
+            encoder_digest,
+            guarantee,
         )
 
     def gold(self, note: Note) -> frozenset[str]:

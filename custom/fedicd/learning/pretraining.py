@@ -1,10 +1,13 @@
 """The pretraining stage at one site: masked language modelling on whole notes, in chunks."""
 
+import array
 import errno
 import itertools
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +18,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from fedicd.corpus.notes import Note, SplitName
-from fedicd.learning.checkpoint import WEIGHTS, Checkpoint
+from fedicd.documents import write_document
+from fedicd.learning.checkpoint import GUARANTEE, WEIGHTS, Checkpoint
 from fedicd.learning.chunk_file import ChunkFile
 from fedicd.learning.hardware import Hardware
-from fedicd.learning.training import Objective, Pulse
+from fedicd.learning.training import Items, Objective, Pulse
 from fedicd.learning.transformer import Transformer, even_chunks
 from fedicd.learning.weights import Parameters
+from fedicd.privacy.guarantee import Guarantee
 from fedicd.settings import Settings
 
 _RATES = {"full": 5e-5, "lora": 5e-4}
@@ -30,6 +35,7 @@ _NOTES_TOKENISED_TOGETHER = 64
 _TOKENS_PER_MICRO_BATCH = 4096
 # About 35,000 masked tokens, which is ample for a loss and keeps validation short.
 VALIDATION_CHUNKS = 2000
+_VALIDATION_CHUNKS_OF_A_PATIENT = 4
 _UNMASKED = -100
 
 
@@ -65,16 +71,18 @@ class Pretraining(Objective):
     ) -> None:
         """Streams. Test patients are never even tokenised."""
         self._chunks = {"train": ChunkFile(folder), "validation": ChunkFile(folder)}
-        wanted = ((split, note.text) for split, note in notes if split != "test")
+        self._items: dict[str, dict[str, array.array[int]]] = {
+            split: defaultdict(lambda: array.array("q")) for split in self._chunks
+        }
+        wanted = ((split, note) for split, note in notes if split != "test")
         done = 0
         while group := list(itertools.islice(wanted, _NOTES_TOKENISED_TOGETHER)):
             pulse("tokenising notes", done, total)
             done += len(group)
-            encoded = self.transformer.tokenise([text for _, text in group])["input_ids"]
-            for (split, _), tokens in zip(group, encoded, strict=True):
-                self._chunks[split].extend(
-                    even_chunks(tokens[: self._settings.max_tokens], self._chunk_tokens)
-                )
+            encoded = self.transformer.tokenise([note.text for _, note in group])["input_ids"]
+            for (split, note), tokens in zip(group, encoded, strict=True):
+                chunks = even_chunks(tokens[: self._settings.max_tokens], self._chunk_tokens)
+                self._items[split][note.subject].extend(self._chunks[split].extend(chunks))
 
     def parameters(self) -> Parameters:
         return self.transformer.trainable()
@@ -86,8 +94,11 @@ class Pretraining(Objective):
     def lengths(self) -> NDArray[np.integer]:
         return self._chunks["train"].lengths()
 
+    def patients(self, split: str = "train") -> list[Items]:
+        return [np.array(items) for items in self._items[split].values() if items]
+
     def collate(
-        self, items: NDArray[np.intp], random: np.random.RandomState, split: str = "train"
+        self, items: Items, random: np.random.RandomState, split: str = "train"
     ) -> tuple[MaskedBatch, float]:
         """Masks are drawn anew each time: of the chosen tokens, 80% hidden and 10% replaced."""
         ids, mask = self.transformer.pad([self._chunks[split][item] for item in items])
@@ -128,12 +139,27 @@ class Pretraining(Objective):
             tokens += int(masked)
         return loss, tokens
 
-    def save(self, folder: Path) -> Checkpoint:
-        """A standard Hugging Face folder. Only the weights differ from the base encoder's."""
+    @torch.no_grad()
+    def validate_patients(self, pulse: Pulse) -> list[float]:
+        """Each patient's mean loss, on chunks and masks that depend on nobody else."""
+        patients, losses = self.patients("validation"), []
+        for done, items in enumerate(patients):
+            pulse("scoring validation patients", done, len(patients))
+            random = np.random.RandomState([self._settings.seed, len(items)])
+            chosen = random.permutation(items)[:_VALIDATION_CHUNKS_OF_A_PATIENT]
+            batch, masked = self.collate(chosen, random, "validation")
+            if masked:
+                loss = self.in_parts(batch, partial(self.summed_loss, random=random))
+                losses.append(float(loss) / masked)
+        return losses
+
+    def save(self, folder: Path, guarantee: Guarantee) -> Checkpoint:
+        """A standard Hugging Face folder: the base encoder's, with new weights and their ε."""
         folder.mkdir(parents=True)
         for path in self._checkpoint.files:
             if path.name != WEIGHTS:
                 shutil.copyfile(path, folder / path.name)
+        write_document(folder / GUARANTEE, guarantee)
         try:
             save_file(dict(self.transformer.merged_tensors()), folder / WEIGHTS, {"format": "pt"})
         except SafetensorError as error:

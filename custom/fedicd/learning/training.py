@@ -3,15 +3,16 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedicd.learning.clipping import Gradients
 from fedicd.learning.hardware import DeviceMemoryError, Hardware, one_thread
 from fedicd.learning.transformer import Transformer
 from fedicd.learning.weights import Parameters
@@ -19,6 +20,7 @@ from fedicd.settings import Settings
 
 # Called between units of work with what is being done, and how far it is. It raises to stop.
 Pulse = Callable[[str, int, int], None]
+Items = NDArray[np.intp]
 
 _WARM_UP = 0.06
 _LARGEST_GRADIENT = 1.0
@@ -36,6 +38,8 @@ class Objective(ABC):
     light: bool
     micro_batch: int
     """How many items go through the device at once. It shrinks for good when memory runs out."""
+    clips_at_once = False
+    """Whether `clipped_sum` can stand in for a backward pass for each patient."""
 
     @abstractmethod
     def parameters(self) -> Parameters: ...
@@ -48,8 +52,19 @@ class Objective(ABC):
         """One for each training item. Items of like length are batched together."""
 
     @abstractmethod
-    def collate(self, items: NDArray[np.intp], random: np.random.RandomState) -> tuple[Any, float]:
+    def patients(self) -> list[Items]:
+        """The training items of each patient who has any."""
+
+    @abstractmethod
+    def collate(self, items: Items, random: np.random.RandomState) -> tuple[Any, float]:
         """A batch, and what its summed loss is divided by. It runs ahead, on another thread."""
+
+    def collate_patient(self, items: Items, random: np.random.RandomState) -> tuple[Any, float]:
+        """The divisor makes the loss a mean, and depends on nobody else."""
+        return self.collate(items, random)
+
+    def clipped_sum(self, patients: Sequence[Items], clip: float) -> Gradients:
+        raise NotImplementedError
 
     @abstractmethod
     def summed_loss(self, batch: Any, random: np.random.RandomState) -> torch.Tensor: ...
@@ -74,6 +89,14 @@ class Objective(ABC):
                 self.micro_batch = size // 2
 
 
+class GradientSource(Protocol):
+    """Takes the place of shuffled batches and their plain gradients."""
+
+    steps: int
+
+    def fill(self) -> None: ...
+
+
 def steps_in_round(items: int, settings: Settings) -> int:
     steps = settings.local_epochs * math.ceil(items / settings.batch_size)
     return min(steps, settings.local_steps or steps)
@@ -85,15 +108,21 @@ def rate_factor(progress: float, step_share: float, warm_up: float) -> float:
     return min(1.0, falling, (progress + step_share) / warm_up if warm_up else 1.0)
 
 
-def train_round(objective: Objective, settings: Settings, number: int, pulse: Pulse) -> None:
+def train_round(
+    objective: Objective,
+    settings: Settings,
+    number: int,
+    pulse: Pulse,
+    private: GradientSource | None = None,
+) -> None:
     """The optimiser starts afresh each round, and the schedule runs across the whole job."""
     ordering, dropout = (np.random.RandomState([settings.seed, number, n]) for n in range(2))
-    steps = steps_in_round(len(objective.lengths()), settings)
+    steps = private.steps if private else steps_in_round(len(objective.lengths()), settings)
     optimiser = torch.optim.AdamW(objective.parameter_groups(), fused=True)
     peaks = [group["lr"] for group in optimiser.param_groups]
     parameters = list(objective.parameters().values())
     shared = [p.detach().clone() for p in parameters] if settings.fedprox_mu else []
-    scaler, transformer = objective.hardware.scaler(), objective.transformer
+    scaler, transformer = objective.hardware.scaler(not private), objective.transformer
     chosen = itertools.islice(_batches(objective.lengths(), settings.batch_size, ordering), steps)
     batches = _ahead(objective.collate(items, ordering) for items in chosen)
 
@@ -106,7 +135,7 @@ def train_round(objective: Objective, settings: Settings, number: int, pulse: Pu
         transformer.network.train()
     try:
         with one_thread(objective.light), objective.hardware.seeded(dropout.randint(2**31)):
-            for step, (batch, divisor) in enumerate(batches):
+            for step in range(steps):
                 pulse("training", step, steps)
                 progress, step_share = (
                     (number - 1 + step / steps) / settings.rounds,
@@ -115,7 +144,12 @@ def train_round(objective: Objective, settings: Settings, number: int, pulse: Pu
                 factor = rate_factor(progress, step_share, _WARM_UP if transformer else 0)
                 for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                     group["lr"] = peak * factor
-                objective.in_parts(batch, partial(backward, max(divisor, 1)), optimiser.zero_grad)
+                if private:
+                    private.fill()
+                else:
+                    batch, divisor = next(batches)
+                    work = partial(backward, max(divisor, 1))
+                    objective.in_parts(batch, work, optimiser.zero_grad)
                 scaler.unscale_(optimiser)
                 for parameter, start in zip(parameters, shared, strict=False):
                     if parameter.grad is not None:
@@ -134,7 +168,7 @@ def train_round(objective: Objective, settings: Settings, number: int, pulse: Pu
 
 def _batches(
     lengths: NDArray[np.integer], size: int, random: np.random.RandomState
-) -> Iterator[NDArray[np.intp]]:
+) -> Iterator[Items]:
     pool_size = size * _BATCHES_SORTED_TOGETHER
     while True:
         order = random.permutation(len(lengths))

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedicd.documents import Document, read_mapping, validate
+from fedicd.documents import Document, read_mapping, validate, write_document
 from fedicd.errors import FedicdError, InputError
 from fedicd.federation.job import SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, require_vacant
@@ -19,6 +19,7 @@ from fedicd.learning.store import find_checkpoint, is_path
 from fedicd.ops.engines import ENGINES, Announce
 from fedicd.ops.jobs import CONFIG, find_job, given_bundle, write_job
 from fedicd.ops.rehearsal import Rehearsal
+from fedicd.privacy.budget import statement
 from fedicd.privacy.policy import find_policy
 from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
 
@@ -114,6 +115,7 @@ def _copy_site_files(rehearsal: Rehearsal, site: str, folder: Path) -> None:
         *sorted(home.results.glob("*/*/*.*"), key=lambda p: p.parent.name),
     ):
         shutil.copyfile(path, folder / path.name)
+    write_document(folder / "budget.json", statement(home.ledger(), home.policy().dp))
 
 
 @contextlib.contextmanager

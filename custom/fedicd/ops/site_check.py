@@ -17,10 +17,12 @@ from fedicd.errors import FedicdError, InputError
 from fedicd.federation.admission import admit
 from fedicd.federation.home import Home
 from fedicd.federation.job import Job
+from fedicd.federation.spending import Spending
 from fedicd.flare.kit import Kit
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import cached_download
 from fedicd.ops.sites import check_dataset, membership_code, read_members
+from fedicd.privacy.budget import statement
 from fedicd.settings import Settings
 
 _EXPIRY_WARNING_DAYS = 30
@@ -54,6 +56,7 @@ def check_site(kit: Kit) -> Iterator[Finding]:
     yield _attempt("policy", partial(_policy, home))
     yield _attempt("peers", partial(_peers, home, kit))
     yield _attempt("audit log", partial(_audit_log, home))
+    yield _attempt("ledger", partial(_ledger, home))
     yield _attempt("disk", partial(_disk, home))
     yield (settings := _attempt("site settings", partial(_settings, home, kit)))
     if settings.ok:
@@ -69,10 +72,13 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
 
     try:
         home = kit.home()
-        admitted = admit(job.start([kit.name]), home, home.policy())
+        policy = home.policy()
+        admitted = admit(job.start([kit.name]), home, policy)
+        spending = Spending(admitted, home, policy.dp, "")
     except FedicdError as error:
         yield Finding("job", False, f"it would be refused. {error}")
         return
+    yield Finding("job, privacy", True, _privacy_cost(spending))
 
     def costs(settings: Settings) -> str:
         # An evaluation costs what its bundle's settings make it cost.
@@ -91,6 +97,16 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
 
     for settings in job.settings.stages():
         yield _attempt(f"job, {settings.stage}", partial(costs, settings))
+
+
+def _privacy_cost(spending: Spending) -> str:
+    if not spending.plan:
+        return "it has no differential privacy, so ε becomes unbounded for its patients"
+    return "within budget; " + "; ".join(
+        f"{stage.stage}, {split}: {len(use.subjects):,} patients, noise {use.mechanism.noise:.2f}"
+        for stage, uses in zip(spending.job.stages, spending.plan, strict=True)
+        for split, use in uses.items()
+    )
 
 
 def _duration(seconds: float) -> str:
@@ -168,7 +184,14 @@ def _dataset(home: Home, path: Path) -> str:
 def _policy(home: Home) -> str:
     policy = home.policy()
     absent = "allowed" if policy.allow_absent_sites else "refused"
-    return f"min_sites {policy.min_sites}, min_support {policy.min_support}, absent sites {absent}"
+    return (
+        f"min_sites {policy.min_sites}, min_support {policy.min_support}, absent sites {absent}, "
+        f"differential privacy {'required' if policy.dp.required else 'optional'}"
+    )
+
+
+def _ledger(home: Home) -> str:
+    return statement(home.ledger(), home.policy().dp).headline()
 
 
 def _peers(home: Home, kit: Kit) -> str:

@@ -39,6 +39,7 @@ def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes
         write_file(home.policy_file, policy.read_bytes())
         write_file(home.split_key_file, split_key, private=True)
         write_file(home.audit.path, b"", private=True)
+        home.ledger().create()
     return Home(folder)
 
 
@@ -149,7 +150,7 @@ def membership_code(peers: Peers) -> str:
 
 
 def purge(home: Home) -> None:
-    """Names what to remove, never what to keep, so that it cannot take the log or the split key."""
+    """Names what to remove, never what to keep, so that it cannot take the ledger or the log."""
     cache = home.cache_folder()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), home.log_file):
         path.unlink(missing_ok=True)

@@ -29,6 +29,11 @@ class Entry(Document):
     """The digest of the line before, so that a changed or removed line shows."""
 
 
+def printable_job(job: str) -> str:
+    """The server chooses a job's id."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "?", job[:64])
+
+
 class AuditLog:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,8 +46,7 @@ class AuditLog:
             last = _last_line(file)
             entry = Entry(
                 when=datetime.now(UTC).replace(microsecond=0),
-                # The server chooses the job's id.
-                job=re.sub(r"[^A-Za-z0-9_.-]", "?", job[:64]),
+                job=printable_job(job),
                 kind=kind,
                 step=step,
                 size=size,

@@ -5,8 +5,27 @@ from typing import Any
 
 from fedicd.privacy.audit import AuditLog
 from fedicd.privacy.floor import respects_floor
-from fedicd.privacy.replies import REPLIES, Refusal, Reply
+from fedicd.privacy.replies import (
+    REPLIES,
+    Census,
+    FinalScores,
+    LabelList,
+    PhraseCounts,
+    Refusal,
+    Reply,
+)
 from fedicd.privacy.wire import Packet, unpack
+
+
+def _holds_exact_counts(reply: Reply) -> bool:
+    match reply:
+        case Census():
+            return bool(reply.notes)
+        case LabelList():
+            return not reply.labels.private
+        case FinalScores():
+            return bool(reply.rows)
+    return isinstance(reply, PhraseCounts)
 
 
 class Gate:
@@ -16,7 +35,8 @@ class Gate:
     once, and logs it before it leaves. Anything else becomes a refusal.
     """
 
-    def __init__(self, floor: int, audit: AuditLog, job: str) -> None:
+    def __init__(self, floor: int, audit: AuditLog, job: str, *, dp_required: bool = False) -> None:
+        self._dp_required = dp_required
         self._floor = floor
         self._audit = audit
         self._job = job
@@ -29,7 +49,11 @@ class Gate:
         (expected, step), self._expected = self._expected or (b"", ""), None
         try:
             reply = unpack(REPLIES, packet)
-            approved = reply.digest() == expected and respects_floor(reply, self._floor)
+            approved = (
+                reply.digest() == expected
+                and respects_floor(reply, self._floor)
+                and not (self._dp_required and _holds_exact_counts(reply))
+            )
         except (ValueError, TypeError):
             approved = False
         return self._log(reply, expected, step) if approved else self.refuse("unapproved_release")

@@ -1,16 +1,33 @@
 """What a hospital enforces. A job asks, and the policy decides."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedicd.assets import asset_folder
 from fedicd.documents import Document, Number, Whole, read_document
 from fedicd.errors import InputError
+from fedicd.privacy.guarantee import Unit
 from fedicd.settings import EncoderName, Stage
 
 LARGEST_FLOOR = 1000
+
+
+class DpPolicy(Document):
+    required: bool
+    epsilon: Number | None = Field(gt=0)
+    """For a patient's whole life at this site."""
+    job_epsilon: Number | None = Field(ge=0.05)
+    """A job that asks for more gets the noise of this ε."""
+    delta: Number = Field(ge=1e-12, le=1e-3)
+    unit: Unit
+
+    @model_validator(mode="after")
+    def _require_a_limit(self) -> Self:
+        if self.required and self.epsilon is None:
+            raise ValueError("requires differential privacy, but has no limit. Set `epsilon`")
+        return self
 
 
 class Policy(Document):
@@ -24,6 +41,7 @@ class Policy(Document):
     stages: list[Stage]
     tune: list[Literal["lora", "full"]]
     encoders: list[EncoderName]
+    dp: DpPolicy
 
 
 def find_policy(name_or_file: str, relative_to: Path = Path()) -> Path:

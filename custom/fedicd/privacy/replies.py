@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from fedicd.evaluation.scores import CodeRow, Scores
 from fedicd.icd.labels import LabelSet
+from fedicd.privacy.guarantee import UNBOUNDED, Guarantee
 from fedicd.privacy.rules import RULES
 from fedicd.privacy.wire import Message
 from fedicd.secagg.messages import Offer
@@ -59,6 +60,7 @@ class Census(Message):
     kind: Literal["census"] = "census"
     notes: dict[str, int]
     patients: dict[str, int]
+    privacy: Guarantee = UNBOUNDED
 
 
 class LabelList(Message):

@@ -42,6 +42,17 @@ POLICY_RULES = {
         "a peer is not pinned there, or its certificate or signature is not valid. "
         "Compare `fedicd site peers` at every site."
     ),
+    "dp_required": (
+        "its policy requires differential privacy. Set `dp.epsilon`, or use the icd-head-dp job."
+    ),
+    "dp_unit": (
+        "differential privacy is for each patient, and some of its notes name none. Its staff "
+        "can add `patient` to them, or its policy can accept `dp.unit: note`."
+    ),
+    "budget": (
+        "the job would take some patients past their privacy budget. Lower `dp.epsilon`, or set "
+        "`dp.only_with_budget`. Its staff can run `fedicd site budget`."
+    ),
     "max_share": (
         "it holds so much of a split's notes that a sum would be mostly its own. "
         "Add notes or sites, or give it a smaller dataset."
@@ -81,6 +92,7 @@ FAULT_RULES = {
         "`tune=lora` or a smaller encoder, or have its staff turn on gradient checkpointing."
     ),
     "audit_log": "it cannot write its audit log. Its staff can run `fedicd site check`.",
+    "ledger": "its privacy ledger is missing or damaged. Its staff can run `fedicd site check`.",
     "site_error": "it failed. The cause is in `site.log` in its state folder, and stays there.",
 }
 

@@ -60,7 +60,7 @@ class Featuriser:
         ]
         self._supported = np.array([self.families.positions[c] for c in labels.supported], np.intp)
         self._patients = np.zeros(codes, np.int64)
-        self._patients[self._supported] = [labels.patients[code] for code in labels.supported]
+        self._patients[self._supported] = [labels.patients.get(c, 1) for c in labels.supported]
         self.rows = np.full(codes, -1)
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))

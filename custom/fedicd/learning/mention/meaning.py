@@ -15,7 +15,7 @@ _FEWEST_TO_TRAIN = 5
 
 
 def trained_codes(labels: LabelSet) -> list[str]:
-    return [code for code in labels.supported if labels.patients[code] >= _FEWEST_TO_TRAIN]
+    return [code for code in labels.supported if labels.patients.get(code, 0) >= _FEWEST_TO_TRAIN]
 
 
 class MeaningChannel(torch.nn.Module):

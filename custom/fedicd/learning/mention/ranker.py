@@ -9,8 +9,9 @@ import torch
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.clipping import Gradients, clip_factors
 from fedicd.learning.encoder import Encoder
-from fedicd.learning.head import Example, Head, Span, uniform_parameter
+from fedicd.learning.head import Example, Head, Span, logit_gradients, uniform_parameter
 from fedicd.learning.mention import features, meaning
 from fedicd.learning.mention.phrases import PhraseTable, SitePhrases
 
@@ -32,6 +33,7 @@ class MentionHead(Head):
         self.codes = self._featuriser.families.codes
         self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
         self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
+        self.clips_at_once = not (encoder and meaning.trained_codes(labels))
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
         random = np.random.RandomState(seed)
         self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
@@ -54,9 +56,7 @@ class MentionHead(Head):
         found = self._featuriser.candidates(note.text, self.phrases, _TRAINING_CANDIDATES, own)
         return Example(note.text, found.codes, found.features)
 
-    def forward(
-        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
-    ) -> list[torch.Tensor]:
+    def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
         inputs = self.tensor(np.concatenate([example.features for example in batch]))
         if self.meaning is not None:
             rows = [
@@ -66,9 +66,39 @@ class MentionHead(Head):
             extra = inputs.new_zeros(len(inputs), meaning.FEATURES)
             extra[inputs[:, features.SUPPORTED] > 0] = self.meaning([e.text for e in batch], rows)
             inputs = torch.cat([inputs, extra], dim=1)
+        return inputs
+
+    def _rank(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
-        logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        return hidden, hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        _, logits = self._rank(self._inputs(batch))
         return list(logits.split([len(example.candidates) for example in batch]))
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        """Every note has equally many candidates, so one batched product covers all notes."""
+        inputs = self._inputs(batch).view(*targets.shape, -1)
+        hidden, logits = self._rank(inputs)
+        errors = logit_gradients(logits, targets, owners)[:, None]
+        by_note = {"output_weight": errors @ hidden, "direct_weight": errors @ inputs}
+        backward = hidden.sign_().mul_(errors.mT)
+        by_note |= {
+            "hidden_weight": (backward.mT @ inputs) * self.output_weight[:, None],
+            "hidden_bias": backward.sum(dim=1) * self.output_weight,
+            "bias": errors.sum(dim=2),
+        }
+        rows = torch.cat([part.flatten(1) for part in by_note.values()], dim=1)
+        patients = rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows)
+        factors = clip_factors(patients.double().square().sum(dim=1), clip)
+        total = (factors @ patients.nan_to_num_(0, 0, 0)).split(
+            [part[0].numel() for part in by_note.values()]
+        )
+        return {n: t.view_as(self.get_parameter(n)) for n, t in zip(by_note, total, strict=True)}
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
         return {"meaning.shifts": meaning.trained_codes(labels)}

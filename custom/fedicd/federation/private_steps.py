@@ -1,0 +1,155 @@
+"""A site's steps under differential privacy: all that it releases is public, or noised and charged.
+
+Public are the job, its label list, and how many patients each split has.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedicd.corpus.notes import SplitName
+from fedicd.corpus.splits import SPLITS, SplitSizes
+from fedicd.evaluation import private
+from fedicd.evaluation.counts import UNIT, ScoredNote
+from fedicd.evaluation.scores import Scores, rounded
+from fedicd.federation.census import census_counts
+from fedicd.federation.coding_steps import CodingSteps
+from fedicd.federation.pretraining_steps import PretrainingSteps
+from fedicd.federation.steps import BlindStep, Steps, Totals, empty_sum
+from fedicd.federation.tasks import Contribute
+from fedicd.icd.codes import all_at_level
+from fedicd.icd.labels import LabelSet
+from fedicd.learning.dp_sgd import PrivateGradients
+from fedicd.learning.noise import SecretRandom
+from fedicd.learning.training import train_round
+from fedicd.privacy.guarantee import Unit, guarantee_of
+from fedicd.privacy.renyi import ORDERS
+from fedicd.privacy.replies import Census, Done, FinalScores, LabelList, Reply, RoundScores
+from fedicd.privacy.rules import Refused
+
+
+class PrivateSteps(Steps):
+    def _census(self, _: Contribute) -> BlindStep:
+        # How many notes a patient has is not public, so patients stand in for notes throughout.
+        patients = self._job.sizes.patients
+        own = SplitSizes(patients, patients)
+        counts = census_counts(own, self._policy.min_support)
+        # A sum cannot find the largest ε, so each site states its costs in a row of its own.
+        sites = sorted(self.sites)
+        costs = np.zeros((len(sites), 2 + len(SPLITS) * len(ORDERS)))
+        curves = np.concatenate([self._spending.curves[split] for split in SPLITS])
+        costs[sites.index(self._name)] = [self._policy.dp.delta, self._job.unit == "note", *curves]
+
+        def conclude(totals: Totals) -> Reply:
+            census = self._take_census(own, totals[: len(counts)])
+            pooled = totals[len(counts) :].view(np.float64).reshape(costs.shape)
+            unit: Unit = "note" if pooled[:, 1].any() else "patient"
+            self._guarantee = guarantee_of(
+                self._job.start.run,
+                pooled[:, 2:].reshape(-1, len(ORDERS)),
+                float(pooled[:, 0].max()),
+                unit,
+                self._job.ancestors(),
+            )
+            return Census(notes={}, patients=census.patients, privacy=self._guarantee)
+
+        return BlindStep(np.append(counts, costs.view(np.int64)), conclude)
+
+    def _train_round(self, number: int) -> None:
+        use = self._spending.plan[0]["train"]
+        gradients = PrivateGradients(
+            self._objective, use.mechanism, self.settings.dp.clip, len(use.subjects)
+        )
+        train_round(self._objective, self.settings, number, self._pulse, gradients)
+        self._spending.charge("train", f"update {number}")
+
+    def _noised(self, sums: Totals, split: SplitName, task: Contribute) -> Totals:
+        """Each site adds all the noise that its own patients need, and relies on no other's."""
+        use = self._spending.plan[0].get(split)
+        if use is None:
+            return np.zeros_like(sums)
+        self._spending.charge(split, f"{task.purpose} {task.round}")
+        noise = SecretRandom().normal(len(sums)).numpy() * use.mechanism.noise * UNIT
+        return sums + noise.round().astype(np.int64)
+
+    def _validation(self, task: Contribute) -> BlindStep:
+        if task.round in self.settings.evaluated_rounds:
+            return self._noised_validation(task)
+
+        def conclude() -> Reply:
+            self._after_validation(task.round)
+            return Done()
+
+        return empty_sum(conclude)
+
+    def _noised_validation(self, task: Contribute) -> BlindStep:
+        raise NotImplementedError
+
+
+class PrivateCodingSteps(PrivateSteps, CodingSteps):
+    def _load(self) -> None:
+        super()._load()
+        self._validation_scores: dict[int, Scores] = {}
+
+    def _begin_labels(self) -> None:
+        """There is nothing to count: the label set is the job's list, or the whole catalogue."""
+
+    def _labels(self, _: Contribute) -> BlindStep:
+        def conclude() -> Reply:
+            listed, level = self._job.start.label_list, self.settings.labels.level
+            codes = sorted(all_at_level(listed or (), level))
+            if not codes and (listed is not None or self.settings.head != "mention"):
+                raise Refused("empty_label_set")
+            floor = self._population.floor
+            labels = LabelSet(level, codes, {}, floor, closed=bool(codes), private=True)
+            self._build_model(labels, ("update", 1))
+            return LabelList(labels=labels)
+
+        return empty_sum(conclude)
+
+    def _scored(self, split: SplitName) -> list[ScoredNote]:
+        return list(self._objective.score(self._job.coded[split], split, self._pulse))
+
+    def _scores(self, totals: Totals, thresholds: Sequence[float], split: SplitName) -> Scores:
+        return rounded(private.coding_scores(totals, thresholds, self._population.patients[split]))
+
+    def _noised_validation(self, task: Contribute) -> BlindStep:
+        def conclude(totals: Totals) -> Reply:
+            scores = self._scores(totals, private.COARSE_THRESHOLDS, "validation")
+            self._validation_scores[task.round] = scores
+            self._thresholds[task.round] = scores["threshold"]
+            self._after_validation(task.round)
+            return RoundScores(scores=scores)
+
+        sums = private.coding_sums(self._scored("validation"), private.COARSE_THRESHOLDS)
+        return BlindStep(self._noised(sums, "validation", task), conclude)
+
+    def _final(self, task: Contribute) -> BlindStep:
+        self._threshold = self._thresholds[task.round]
+        split = self._population.final_split
+        scored = self._scored(split)
+        self._count_own(scored)
+
+        def release(scores: Scores) -> Reply:
+            final = FinalScores(split=split, scores=scores, rows=[])
+            self._keep_result(final)
+            return final
+
+        if split == "validation" and not self._evaluating:
+            return empty_sum(lambda: release(self._validation_scores[task.round]))
+        only = [self._threshold]
+        sums = self._noised(private.coding_sums(scored, only), split, task)
+        return BlindStep(sums, lambda totals: release(self._scores(totals, only, split)))
+
+
+class PrivatePretrainingSteps(PrivateSteps, PretrainingSteps):
+    def _noised_validation(self, task: Contribute) -> BlindStep:
+        def conclude(totals: Totals) -> Reply:
+            self._after_validation(task.round)
+            loss = private.token_loss(totals, self._population.patients["validation"])
+            return RoundScores(scores=rounded({"loss": loss}))
+
+        losses = self._objective.validate_patients(self._pulse)
+        sums = private.token_loss_sums(losses)
+        self._own_losses[task.round] = round(private.token_loss(sums, max(len(losses), 1)), 4)
+        return BlindStep(self._noised(sums, "validation", task), conclude)
