@@ -1,6 +1,7 @@
 """Quality, time and the cost of masking on CodiEsp, as three hospitals over real NVFlare.
 
     python benchmarks/codiesp.py FOLDER OUT [--policy standard] [--no-titles] [--set KEY=VALUE]
+    python benchmarks/codiesp.py FOLDER OUT --job icd-head-dp --policy dp --list --set dp.epsilon=8
 
 FOLDER holds sites/{a,b,c}.jsonl, dev.jsonl, code-descriptions.tsv and score.py, a scorer that
 is independent of fedicd. The encoder cache starts empty, so the time includes every note.
@@ -12,6 +13,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+from fedicd.corpus.notes import read_notes
+from fedicd.files import write_file
 
 FEDICD = Path(sys.executable).with_name("fedicd")
 
@@ -25,10 +29,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--job", default="icd-head")
     parser.add_argument("--policy", default="open-data")
     parser.add_argument("--engine", default="provisioned")
     parser.add_argument("--cache", type=Path)
     parser.add_argument("--no-titles", action="store_true")
+    parser.add_argument("--list", action="store_true", help="the sites' codes as `labels.list`")
     parser.add_argument("--set", action="append", default=[])
     args = parser.parse_args()
     data, run = args.folder, args.out / "run"
@@ -36,7 +42,12 @@ def main() -> None:
     settings = ["labels.level=full", "split.test=0", *args.set]
     if not args.no_titles:
         settings.append(f"labels.descriptions={data / 'code-descriptions.tsv'}")
-    command = [FEDICD, "simulate", "icd-head", "--out", run, "--policy", args.policy]
+    if args.list:
+        notes = (note for site in "abc" for note in read_notes(data / "sites" / f"{site}.jsonl"))
+        codes = sorted({code for note in notes for code in note.codes or ()})
+        write_file(args.out / "codes.txt", "\n".join(codes))
+        settings.append(f"labels.list={args.out / 'codes.txt'}")
+    command = [FEDICD, "simulate", args.job, "--out", run, "--policy", args.policy]
     command += ["--engine", args.engine, "--cache", args.cache or args.out / "cache"]
     command += [f"--site={site}={data / 'sites' / site}.jsonl" for site in "abc"]
     start = time.monotonic()

@@ -17,7 +17,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedicd.secagg import weighted_average
-from fedicd.secagg.masks import BLOCK_BYTES
+from fedicd.secagg.masks import BLOCK_BYTES, aligned_bytes
 from fedicd.secagg.total import MaskedTotal
 
 LIMIT = 3.0
@@ -25,7 +25,7 @@ LIMIT = 3.0
 
 def keystreams(streams: int, size: int) -> None:
     """As cheaply as the library allows: into one reused buffer that stays in the cache."""
-    zeros, buffer = memoryview(bytes(BLOCK_BYTES)), bytearray(BLOCK_BYTES + 16)
+    zeros, buffer = aligned_bytes(BLOCK_BYTES).data, aligned_bytes(BLOCK_BYTES + 16).data
     for _ in range(streams):
         stream = Cipher(algorithms.AES256(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
         for start in range(0, size, BLOCK_BYTES):

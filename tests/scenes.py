@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import gc
 import io
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -125,6 +126,8 @@ class Scene:
             name: Site(self.home(name), identity, self.authority.root, "job")
             for name, identity in self.identities.items()
         }
+        # A site that is gone, like a process that has ended, no longer holds its reservation.
+        gc.collect()
         self.sites = list(self.members)
         self.sent, self.received = [], []
 
@@ -140,9 +143,10 @@ class Scene:
             if (changed := self.tamper(site, unpack(TASKS, task))) is not None:
                 yield site, self.ask(site, changed).pack()
 
-    def job(self, label_list=None, titles=None, model_files=None, **settings):
+    def job(self, label_list=None, titles=None, model_files=None, run=None, **settings):
         settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
-        return Job(settings, label_list, titles or {}, model_files or {})
+        job = Job(settings, label_list, titles or {}, model_files or {})
+        return replace(job, run=run or job.run)
 
     def run(self, **settings):
         store = EncoderStore(self.rehearsal.server_state)

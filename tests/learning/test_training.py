@@ -15,6 +15,7 @@ from fedicd.learning.model import Model
 from fedicd.learning.pretraining import Pretraining
 from fedicd.learning.training import rate_factor, train_round
 from fedicd.learning.weights import Weights
+from fedicd.privacy.guarantee import UNBOUNDED
 from fedicd.settings import Settings
 from tests.scenes import small_terms, write_encoder
 
@@ -81,7 +82,7 @@ def test_each_family_has_transformers_own_loss_and_saves_a_standard_folder(
     objective, settings = pretraining(base, tune="lora")
     moved = trained_for_a_round(objective, settings)
     assert all(".lora_" in name for name in moved)
-    saved = objective.save(tmp_path / "saved")
+    saved = objective.save(tmp_path / "saved", UNBOUNDED)
     assert saved.digest != base.digest
 
     batch, masked = objective.collate(np.arange(8), np.random.RandomState(0))
@@ -122,7 +123,8 @@ def test_a_missing_language_head_starts_the_same_at_every_site(tmp_path, encoder
     sites = [pretraining(bare, tune="lora")[0] for _ in range(2)]
     assert "cls.predictions.transform.dense.weight" in sites[0].parameters()
     assert "cls.predictions.bias" not in sites[0].parameters()
-    assert sites[0].save(tmp_path / "a").digest == sites[1].save(tmp_path / "b").digest
+    first, second = (s.save(tmp_path / n, UNBOUNDED) for s, n in zip(sites, "ab", strict=True))
+    assert first.digest == second.digest
 
 
 def test_tied_tensors_travel_once(pretraining):

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -10,6 +11,7 @@ from fedicd.ops.kits import Federation, ServerAddress, build_kits
 from fedicd.ops.processes import free_port
 from fedicd.privacy.gate import Gate
 from tests import consortium as c
+from tests.privacy.ledger_child import cost
 from tests.scenes import fedicd, succeed
 
 
@@ -142,3 +144,21 @@ def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_p
     left = {path.name for path in state.rglob("*") if path.is_file() and "lock" not in path.name}
     assert left == {"audit.jsonl", "peers.yaml", "policy.yaml", "site.yaml", "split.key"}
     assert kit.home().audit.path.read_bytes() == log
+
+
+def test_budget_states_the_spending_and_nothing_resets_it(kit, home, tmp_path):
+    succeed("site", "init", kit.folder, "--policy=dp")
+    assert "No patient has spent anything of ε = 8" in succeed("site", "budget", kit.folder)
+    ledger = home.ledger()
+    ledger.record([cost(ledger, range(30), 1), cost(ledger, range(30, 40), 4)], home.policy().dp)
+    succeed("site", "purge", kit.folder, "--yes")
+    succeed("site", "init", kit.folder, "--policy=two-site-dp")
+    shown = succeed("site", "budget", kit.folder)
+    assert "No patient has spent more than ε = 5.2225 of 8, at δ = 1e-06." in shown
+    assert re.search(r"5\.2225 +30 *\n1\.\d+ +10", shown)
+    assert len(json.loads(succeed("site", "budget", kit.folder, "--json"))["charges"]) == 2
+
+    ledger.path.unlink()
+    succeed("site", "init", kit.folder, "--policy=dp")
+    assert "never starts again from zero" in fedicd("site", "budget", kit.folder).err
+    assert "PROBLEM ledger" in fedicd("site", "check", kit.folder).out

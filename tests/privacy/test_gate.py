@@ -106,3 +106,19 @@ def test_rare_codes_leave_only_inside_a_row_that_reaches_the_floor():
     assert merge_rare_rows(rare + common, 5) == [common[0], CodeRow(MERGED, 5, 10, 6, 1)]
     assert merge_rare_rows(rare, 5) == []
     assert merge_rare_rows(common, 5) == common
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        replies.Census(notes={"train": 90}, patients={"train": 50}),
+        replies.LabelList(labels=LabelSet("full", ["I10"], {"I10": 9}, 5, True)),
+        replies.PhraseCounts(),
+        replies.FinalScores(split="test", scores={}, rows=[CodeRow("I10", 9, 1, 1, 1)]),
+    ],
+)
+def test_exact_counts_do_not_pass_where_dp_is_required(audit, reply):
+    for required, rule in ((False, None), (True, "unapproved_release")):
+        gate = Gate(5, audit, "job", dp_required=required)
+        gate.expect(reply, "step")
+        assert rule_of(gate.release(reply.pack())) == rule

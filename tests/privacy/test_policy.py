@@ -8,9 +8,11 @@ from fedicd.privacy.policy import Policy, find_policy
 @pytest.mark.parametrize(
     ("name", "rules"),
     [
-        ("standard", (3, 0.9, 5, False)),
-        ("two-site", (2, 0.9, 5, False)),
-        ("open-data", (2, 1, 1, True)),
+        ("standard", (3, 0.9, 5, False, False)),
+        ("two-site", (2, 0.9, 5, False, False)),
+        ("open-data", (2, 1, 1, True, False)),
+        ("dp", (3, 0.9, 5, True, True)),
+        ("two-site-dp", (2, 0.9, 5, False, True)),
     ],
 )
 def test_built_in_policies(name, rules):
@@ -20,7 +22,9 @@ def test_built_in_policies(name, rules):
         policy.max_share,
         policy.min_support,
         policy.allow_absent_sites,
+        policy.dp.required,
     ) == rules
+    assert (policy.dp.epsilon, policy.dp.delta) == (8 if policy.dp.required else None, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +36,10 @@ def test_built_in_policies(name, rules):
         ("min_support: 5", "min_support: yes", "should be a number"),
         ("min_sites: 3", "min_sites: 1", "greater than or equal to 2"),
         ("max_share: 0.9", "max_share: .nan", "max_share"),
+        ("required: false", "required: true", "has no limit"),
+        ("  epsilon: null", "", "`dp.epsilon` is missing"),
+        ("  epsilon: null", "  epsilon: .inf", "dp.epsilon"),
+        ("delta: 1.0e-6", "delta: 1", "dp.delta"),
         ("format: 1", "format: 2", "Upgrade fedicd"),
     ],
 )

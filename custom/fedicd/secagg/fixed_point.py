@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.secagg.masks import BLOCK_BYTES, PIECE_CHUNKS, chunk_lengths
+from fedicd.secagg.masks import BLOCK_BYTES, PIECE_CHUNKS, aligned_bytes, chunk_lengths
 from fedicd.secagg.messages import ProtocolError, Words
 
 Tensors = Mapping[str, NDArray[np.floating[Any]]]
@@ -31,11 +31,10 @@ def check_tensors(tensors: Tensors, value_range: float) -> None:
             or np.ma.isMA(tensor)
         ):
             raise ProtocolError("bad_update", f"{name} is not a numpy array of floats. Convert it.")
-        # NaN fails both comparisons.
-        if (
-            tensor.size
-            and not -value_range <= float(tensor.min()) <= float(tensor.max()) <= value_range
-        ):
+        # In blocks, so that the second pass finds them in the cache. NaN fails both comparisons.
+        values = tensor.reshape(-1)
+        blocks = (values[n : n + BLOCK_BYTES] for n in range(0, len(values), BLOCK_BYTES))
+        if not all(-value_range <= float(b.min()) <= float(b.max()) <= value_range for b in blocks):
             problem = (
                 f"a value past ±{value_range:g}" if np.isfinite(tensor).all() else "NaN or infinity"
             )
@@ -49,16 +48,15 @@ def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words
     """Chunks of share x value, in the order of the names, with the check word left unset."""
     factor = share * _scale(value_range)
     # A tiny share would underflow in half precision, so nothing narrower than float32 is used.
-    scratch = np.empty(
-        BLOCK_BYTES // 4, np.result_type(np.float32, *{t.dtype for t in tensors.values()})
-    )
+    dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
+    scratch = aligned_bytes(BLOCK_BYTES // 4 * dtype.itemsize).view(dtype)
     pending = (tensors[name].reshape(-1) for name in sorted(tensors))
     values: NDArray[np.floating[Any]] = scratch[:0]
     lengths = list(chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4))
     for index, length in enumerate(lengths):
         if index % PIECE_CHUNKS == 0:
             # One allocation a piece gets huge pages. Small ones fault at the cost of a mask.
-            room = np.empty(sum(lengths[index : index + PIECE_CHUNKS]), np.int32)
+            room = aligned_bytes(4 * sum(lengths[index : index + PIECE_CHUNKS])).view(np.int32)
         chunk, room = room[:length], room[length:]
         filled = 0
         while filled < length - 1:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 
 from fedicd.secagg.messages import ProtocolError, Words
 
@@ -16,7 +17,18 @@ PIECE_CHUNKS = 15
 # A block and its keystream stay in the processor's cache while every mask is added.
 BLOCK_BYTES = 1 << 17
 
-_ZEROS = memoryview(bytes(BLOCK_BYTES))
+_CACHE_LINE = 64
+
+
+def aligned_bytes(count: int) -> NDArray[np.uint8]:
+    """numpy's own arrays start inside a cache line, so that many wide loads would span two."""
+    room = np.empty(count + _CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % _CACHE_LINE
+    return room[start : start + count]
+
+
+_ZEROS = aligned_bytes(BLOCK_BYTES)
+_ZEROS.fill(0)
 
 
 def chunk_lengths(values: int, word_bytes: int) -> Iterator[int]:
@@ -48,13 +60,14 @@ def apply_masks(chunk: Words, index: int, add: Sequence[bytes], subtract: Sequen
         for keys, operation in ((add, np.add), (subtract, np.subtract))
         for key in keys
     ]
-    buffer = bytearray(min(BLOCK_BYTES, chunk.nbytes) + 16)
+    buffer = aligned_bytes(min(BLOCK_BYTES, chunk.nbytes) + 16).data
     step = BLOCK_BYTES // chunk.itemsize
     for start in range(0, len(chunk), step):
         block = chunk[start : start + step]
         mask = np.frombuffer(buffer, chunk.dtype.newbyteorder("<"), len(block))
+        zeros = _ZEROS[: block.nbytes].data
         for stream, operation in streams:
-            stream.update_into(_ZEROS[: block.nbytes], buffer)
+            stream.update_into(zeros, buffer)
             operation(block, mask, out=block)
 
 

@@ -1,0 +1,106 @@
+"""Processes for the ledger's tests to kill, starve and race."""
+
+import itertools
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from fedicd.privacy.ledger import Ledger
+from fedicd.privacy.ledger_file import Charge, Cohort, now
+from fedicd.privacy.policy import DpPolicy
+from fedicd.privacy.renyi import ORDERS
+from fedicd.privacy.rules import Refused
+
+KEY = bytes(32)
+POLICY = DpPolicy(required=True, epsilon=8, job_epsilon=None, delta=1e-6, unit="patient")
+
+
+def cost(ledger, patients, noise, **details):
+    """One Gaussian release, or an exact one if there is no noise."""
+    cohort = Cohort.of(ledger.hashes(map(str, patients)))
+    curve = noise and [order / 2 / noise**2 for order in ORDERS]
+    about = {"when": now(), "job": "job", "run": 32 * "0", "step": "update 1", "split": "train"}
+    charge = Charge(
+        cohort=cohort.name, curve=curve, sample_rate=1, noise=noise, steps=1, **about, **details
+    )
+    return cohort, charge
+
+
+def charge_and_release(folder, patients, noise):
+    ledger = Ledger(folder, KEY)
+    ledger.record([cost(ledger, patients, noise)], POLICY)
+    with (folder / "released").open("ab", buffering=0) as file:
+        file.write(b".")
+
+
+def die_at_line(number):
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.endswith(("/ledger_file.py", "/files.py", "_child.py")):
+            return None
+        if event == "line" and next(lines) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    sys.settrace(trace)
+
+
+def in_child(work):
+    if not (child := os.fork()):
+        status = 1
+        try:
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def attempts(root, hinder):
+    """Each in a ledger of its own, hindered a little later, until one gets through."""
+    for number in itertools.count():
+        folder = root / str(number)
+        Ledger(folder, KEY).create()
+        charge_and_release(folder, [1], 50)
+
+        def work(folder=folder, number=number):
+            hinder(folder, number)
+            charge_and_release(folder, [1, 2], 50)
+
+        if in_child(work) == 0:
+            return
+
+
+def fill_disk(folder, number):
+    """The system refuses writes past this size, as it would on a full disk."""
+    room = (folder / "ledger.jsonl").stat().st_size + 23 * number
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+
+def spend_everything(folder):
+    try:
+        while True:
+            charge_and_release(folder, [1, 2], 4)
+    except Refused:
+        return
+
+
+def reserve_and_wait(folder):
+    ledger = Ledger(folder, KEY)
+    hold = ledger.hold()
+    ledger.record([cost(ledger, [1], 0.7, holder=hold.name, reserved=True)], POLICY)
+    ledger.record([cost(ledger, [1], 5, holder=hold.name)], POLICY)
+    print("reserved", flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    {
+        "kill": lambda root: attempts(root, lambda _, number: die_at_line(number)),
+        "fill": lambda root: attempts(root, fill_disk),
+        "race": spend_everything,
+        "reserve": reserve_and_wait,
+    }[sys.argv[1]](Path(sys.argv[2]))
