@@ -12,6 +12,6 @@ labels:
 dp:
   epsilon: 4
 rounds: 10
-local_epochs: 4
-batch_size: 64
-learning_rate: 0.02
+local_epochs: 2
+batch_size: 32
+learning_rate: 0.1
