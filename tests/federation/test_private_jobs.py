@@ -11,14 +11,17 @@ import pytest
 from fedicd import Coder, FedicdError
 from fedicd.documents import write_document
 from fedicd.evaluation.counts import UNIT
+from fedicd.federation.admission import admit
 from fedicd.federation.private_steps import PrivateSteps
-from fedicd.federation.tasks import Contribute, Upload
+from fedicd.federation.spending import Spending
+from fedicd.federation.tasks import Contribute, Start, Upload
 from fedicd.learning.bundle import read_bundle_files
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.coding import Coding
 from fedicd.privacy import replies
 from fedicd.privacy.budget import statement
 from fedicd.privacy.policy import find_policy
+from fedicd.privacy.rules import Refused
 from fedicd.settings import Settings
 from tests.accounting import independent_epsilon
 from tests.federation.test_refusals import refused
@@ -320,6 +323,55 @@ def test_notes_without_a_patient_need_the_policys_consent(scene, notes, tmp_path
     assert refused(federation, **dp(3)) == {"dp_unit"}
     with_policy(federation, "c", "unit: patient", "unit: note")
     assert federation.run(**dp(3))["privacy"]["unit"] == "note"
+    assert ["named no patient" in spent(federation, s).headline() for s in "ac"] == [False, True]
+
+
+def test_a_failing_local_report_does_not_tell_the_server_what_codes_a_site_has(scene):
+    federation = scene(policy="dp")
+    with mock.patch("fedicd.federation.coding_steps.report_own_scores", side_effect=IndexError):
+        federation.run(**dp(1))
+    assert federation.home("a").newest_model("coder")
+    assert "own report could not be written" in federation.home("a").log_file.read_text()
+
+
+def test_a_pipeline_keeps_its_reservation_and_follows_a_patient_who_changes_split(
+    scene, notes, tmp_path
+):
+    copies = {site: write_rows(tmp_path / site, read_rows(path)) for site, path in notes.items()}
+    federation, real, rivals = scene(notes=copies, policy="dp"), Spending.reserve, []
+    moved = federation.split("train", "a")[0].patient
+
+    def move_patient(site, task):
+        if isinstance(task, Start) and task.settings["stage"] == "head":
+            rows = read_rows(notes["a"])
+            write_rows(
+                copies["a"], [r | {"split": "test"} if r["patient"] == moved else r for r in rows]
+            )
+        return task
+
+    def reserve_after_a_rival(self):
+        if self.job.settings.stage == "head":
+            home = federation.home("b")
+            rival = admit(federation.job(**dp(4)).start(federation.sites), home, home.policy())
+            with pytest.raises(Refused, match="budget") as caught:
+                Spending(rival, home, home.policy().dp, "rival")
+            rivals.append(caught)
+        real(self)
+
+    federation.tamper = move_patient
+    with mock.patch.object(Spending, "reserve", reserve_after_a_rival):
+        metrics = federation.run(
+            stage="pipeline", encoder="tiny", pretrain={"rounds": 1, "local_steps": 1}, **dp(7.5)
+        )
+    assert (metrics["privacy"]["epsilon"], spent(federation).epsilon, len(rivals)) == (7.5, 7.5, 3)
+
+
+def test_a_site_without_test_patients_can_join_an_evaluation(scene, notes, tmp_path, trained):
+    rows = [row | {"split": "train"} for row in read_rows(notes["c"])]
+    federation = scene(notes=notes | {"c": write_rows(tmp_path / "c.jsonl", rows)}, policy="dp")
+    files = read_bundle_files(trained.result / "model")
+    assert federation.run(stage="evaluate", model="m", model_files=files, **dp(1))["test"]
+    assert [len(spent(federation, site).charges) for site in "abc"] == [1, 1, 0]
 
 
 def test_an_evaluation_charges_only_test_patients_and_a_preflight_nobody(scene, trained):

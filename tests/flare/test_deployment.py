@@ -173,6 +173,19 @@ def test_each_site_refuses_by_its_own_policy_and_preflight_says_why(deployment, 
         assert deployment.last_refusal(site) == rule
 
 
+def test_a_dp_job_is_charged_to_each_sites_ledger(deployment, tmp_path):
+    ended = deployment.run(
+        "icd-head-dp",
+        tmp_path / "out",
+        "--set=rounds=1",
+        "--set=name=private",
+        "--set=labels.level=letter",
+    )
+    assert "Privacy: ε = 4.0 for each patient" in ended.out, ended.err
+    for kit in deployment.sites.values():
+        assert json.loads(succeed("site", "budget", kit, "--json"))["jobs"][-1]["epsilon"] == 4
+
+
 def planting(behaviour):
     rogue = {
         "id": "rogue",

@@ -11,7 +11,7 @@ from fedicd.corpus.notes import read_notes
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.calibration import Mechanism
-from fedicd.learning.clipping import squared_norm
+from fedicd.learning.clipping import clip_factors, squared_norm
 from fedicd.learning.coding import Coding
 from fedicd.learning.dp_sgd import PrivateGradients, clipped_sum
 from fedicd.learning.hardware import Hardware
@@ -139,6 +139,27 @@ def test_a_patient_whose_gradient_is_not_finite_adds_nothing_and_stops_nothing(b
     targets = objective._training[0].targets
     objective._training[0] = replace(objective._training[0], targets=targets * np.float32("nan"))
     assert torch.allclose(summed(objective, [0, 1, 2]), others, atol=1e-7)
+
+
+def test_notes_that_cancel_within_a_patient_do_not_round_away_the_others(build):
+    objective, _ = build("linear")
+    head = objective.model.head
+    for parameter in head.parameters():
+        parameter.detach().zero_()
+    example = replace(objective._training[0].example, features=np.full(32, 60_000, np.float32))
+    targets = torch.rand(6, len(head.codes), generator=torch.Generator().manual_seed(0)).round()
+    targets[-1] = 1 - targets[-2]
+    owners = torch.tensor([0, 1, 2, 3, 4, 4])
+    without, with_them = (
+        flat(head.clipped_sum([example] * n, targets[:n], owners[:n], 1e-3).values())
+        for n in (4, 6)
+    )
+    assert float((with_them - without).norm()) <= 1e-3
+
+
+def test_no_norm_is_too_large_to_clip():
+    norms = torch.logspace(0, 60, 5000, dtype=torch.float64)
+    assert float((norms * clip_factors(norms**2, 1e-3)).max()) <= 1e-3
 
 
 def test_the_norm_of_a_large_tensor_does_not_fall_short():

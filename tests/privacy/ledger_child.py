@@ -23,7 +23,14 @@ def cost(ledger, patients, noise, **details):
     curve = noise and [order / 2 / noise**2 for order in ORDERS]
     about = {"when": now(), "job": "job", "run": 32 * "0", "step": "update 1", "split": "train"}
     charge = Charge(
-        cohort=cohort.name, curve=curve, sample_rate=1, noise=noise, steps=1, **about, **details
+        cohort=cohort.name,
+        unit="patient",
+        curve=curve,
+        sample_rate=1,
+        noise=noise,
+        steps=1,
+        **about,
+        **details,
     )
     return cohort, charge
 

@@ -76,6 +76,7 @@ ONE = {"w": np.ones(2, np.float32)}
     ("updates", "counts", "message"),
     [
         ([ONE, {"w": np.array([0, np.nan], np.float32)}], [1, 1], "w holds NaN"),
+        ([{"w": np.append(np.zeros(300_000), np.nan)}] * 2, [1, 1], "w holds NaN"),
         ([ONE, {"w": np.array([0, -np.inf], np.float32)}], [1, 1], "w holds NaN or infinity"),
         ([ONE, {"w": np.array([0, 16.01], np.float32)}], [10**9, 1], "past ±16"),
         ([ONE, {"w": np.ones(2, np.int64)}], [1, 1], "floats"),

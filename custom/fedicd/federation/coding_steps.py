@@ -1,7 +1,9 @@
 """A site's steps in training or evaluating a coding head."""
 
+import contextlib
 import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
@@ -17,9 +19,10 @@ from fedicd.evaluation.scores import (
 )
 from fedicd.federation.admission import refusing
 from fedicd.federation.label_walk import LabelWalk
-from fedicd.federation.results import keep_site_result
+from fedicd.federation.results import keep_site_model, report_own_scores
 from fedicd.federation.steps import BlindStep, Steps, Totals
 from fedicd.federation.tasks import Contribute, Purpose
+from fedicd.files import atomic_folder
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.codes import from_number, to_number
 from fedicd.icd.labels import LabelSet
@@ -140,19 +143,19 @@ class CodingSteps(Steps):
     def _final(self, task: Contribute) -> BlindStep:
         self._threshold = self._thresholds[task.round]
         split = self._population.final_split
-        scored = list(self._objective.score(self._job.coded[split], split, self._pulse))
-        self._count_own(scored)
+        self._scored_last = scored = self._scored(split)
+        grid = count_grid(scored, self._objective.model.labels.codes)
+        self._own_codes = count_codes(scored, self._threshold)
 
         def conclude(totals: Totals) -> Reply:
             self._grid, self._capacity = GridCounts(totals[:-1]), int(totals[-1])
             self._allowed = {("codes", 0)}
             return Done()
 
-        return BlindStep(np.append(self._own_grid.vector, len(self._own_codes)), conclude)
+        return BlindStep(np.append(grid.vector, len(self._own_codes)), conclude)
 
-    def _count_own(self, scored: list[ScoredNote]) -> None:
-        self._own_grid = count_grid(scored, self._objective.model.labels.codes)
-        self._own_codes = count_codes(scored, self._threshold)
+    def _scored(self, split: SplitName) -> list[ScoredNote]:
+        return list(self._objective.score(self._job.coded[split], split, self._pulse))
 
     def _codes(self, _: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
@@ -166,25 +169,34 @@ class CodingSteps(Steps):
                 scores=rounded(final_scores(self._grid, rows, self._threshold)),
                 rows=merge_rare_rows(rows, self._population.floor),
             )
-            self._keep_result(release)
+            self._keep_result(release, self._scored_last)
             return release
 
         keys = np.array([4 * to_number(code) + kind for code, kind in self._own_codes], np.uint64)
         counts = np.array(list(self._own_codes.values()), np.int64)
         return BlindStep(sparse.pack(keys, counts, self._capacity), conclude)
 
-    def _keep_result(self, pooled: FinalScores) -> None:
-        rows = code_rows(self._own_codes)
+    def _keep_result(self, pooled: FinalScores, scored: list[ScoredNote]) -> None:
+        with atomic_folder(
+            new_result(self._home.folder, self.settings.name), private=True
+        ) as draft:
+            if not self._evaluating:
+                bundle = self._objective.model.to_bundle(self._threshold, self._guarantee)
+                keep_site_model(draft, self._job, bundle, pooled)
+            # The report rests on exact counts, so whether it fails must not show in the reply.
+            try:
+                self._report(draft, pooled, scored)
+            except Exception as error:
+                with contextlib.suppress(OSError):
+                    self._home.log("The site's own report could not be written.", error)
+
+    def _report(self, folder: Path, pooled: FinalScores, scored: list[ScoredNote]) -> None:
+        model = self._objective.model
+        grid = count_grid(scored, model.labels.codes)
+        rows = code_rows(count_codes(scored, self._threshold))
         own = FinalScores(
             split=pooled.split,
-            scores=rounded(final_scores(self._own_grid, rows, self._threshold)),
+            scores=rounded(final_scores(grid, rows, self._threshold)),
             rows=[row for row in rows if row.patients],
         )
-        keep_site_result(
-            new_result(self._home.folder, self.settings.name),
-            self._job,
-            self._objective.model.to_bundle(self._threshold, self._guarantee),
-            own,
-            pooled,
-            self.masking_seconds,
-        )
+        report_own_scores(folder, self._job, model.catalogue, own, pooled, self.masking_seconds)

@@ -40,7 +40,8 @@ class PretrainingSteps(Steps):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with refusing("data"):
             self._objective.read(self._job.stream(), total, folder, self._pulse)
-        if not len(self._objective.lengths()):
+        # Under DP that must not show, and the steps are then noise alone.
+        if not len(self._objective.lengths()) and not self.settings.dp.epsilon:
             raise Refused("no_notes")
 
     def _validation(self, task: Contribute) -> BlindStep:

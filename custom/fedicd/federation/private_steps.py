@@ -10,7 +10,7 @@ import numpy as np
 from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, SplitSizes
 from fedicd.evaluation import private
-from fedicd.evaluation.counts import UNIT, ScoredNote
+from fedicd.evaluation.counts import UNIT
 from fedicd.evaluation.scores import Scores, rounded
 from fedicd.federation.census import census_counts
 from fedicd.federation.coding_steps import CodingSteps
@@ -107,9 +107,6 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
 
         return empty_sum(conclude)
 
-    def _scored(self, split: SplitName) -> list[ScoredNote]:
-        return list(self._objective.score(self._job.coded[split], split, self._pulse))
-
     def _scores(self, totals: Totals, thresholds: Sequence[float], split: SplitName) -> Scores:
         return rounded(private.coding_scores(totals, thresholds, self._population.patients[split]))
 
@@ -128,14 +125,13 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
         self._threshold = self._thresholds[task.round]
         split = self._population.final_split
         scored = self._scored(split)
-        self._count_own(scored)
 
         def release(scores: Scores) -> Reply:
             final = FinalScores(split=split, scores=scores, rows=[])
-            self._keep_result(final)
+            self._keep_result(final, scored)
             return final
 
-        if split == "validation" and not self._evaluating:
+        if split == "validation":
             return empty_sum(lambda: release(self._validation_scores[task.round]))
         only = [self._threshold]
         sums = self._noised(private.coding_sums(scored, only), split, task)

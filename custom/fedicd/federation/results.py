@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fedicd.federation.admission import Admitted
-from fedicd.files import atomic_folder, write_file
+from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
 from fedicd.learning.bundle import ENCODER, Bundle
 from fedicd.learning.checkpoint import Checkpoint
@@ -78,25 +78,24 @@ def report_own_losses(
     write_report(folder, _about(job) | local, Catalogue({}, {}))
 
 
-def keep_site_result(
+def report_own_scores(
     folder: Path,
     job: Admitted,
-    bundle: Bundle,
+    catalogue: Catalogue,
     own: FinalScores,
     pooled: FinalScores,
     masking_seconds: float,
 ) -> None:
-    """The site's own scores, which never leave it, and its copy of a model that it trained."""
-    shared = _about(job)
+    """They never leave the site."""
     local = {
         "local": True,
         "notes": job.sizes.notes,
         "pooled": pooled.scores,
         "seconds": {"masking": round(masking_seconds, 3)},
     }
-    with atomic_folder(folder, private=True) as draft:
-        write_report(draft, shared | local | final_section(own), bundle.catalogue)
-        if job.settings.stage != "evaluate":
-            write_model(
-                draft, bundle, job.checkpoint, shared | final_section(pooled), share_disk=True
-            )
+    write_report(folder, _about(job) | local | final_section(own), catalogue)
+
+
+def keep_site_model(folder: Path, job: Admitted, bundle: Bundle, pooled: FinalScores) -> None:
+    metrics = _about(job) | final_section(pooled)
+    write_model(folder, bundle, job.checkpoint, metrics, share_disk=True)

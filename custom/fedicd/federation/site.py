@@ -134,9 +134,8 @@ class Site:
     def _start(self, task: Start) -> Accepted:
         self._trust.check_names(task.sites)
         job = admit(task, self._home, self._policy)
-        if self._spending:
-            self._spending.release()
-        self._spending = spending = Spending(job, self._home, self._policy.dp, self._job_id)
+        spending = Spending(job, self._home, self._policy.dp, self._job_id, self._spending)
+        self._spending = spending
         spending.reserve()
         kind = _steps_for(job.settings)
         self._steps = kind(self._identity.name, spending, self._home, self._policy, self._pulse)

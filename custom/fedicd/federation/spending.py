@@ -32,24 +32,41 @@ class Use:
 
 
 class Spending:
-    def __init__(self, job: Admitted, home: Home, policy: DpPolicy, job_id: str) -> None:
+    def __init__(
+        self,
+        job: Admitted,
+        home: Home,
+        policy: DpPolicy,
+        job_id: str,
+        stage_before: "Spending | None" = None,
+    ) -> None:
         """Refuses a job that would overspend. It writes nothing to the ledger."""
         self.job = job
         """With only the patients whom the plan covers."""
         self._policy = policy
         self._job_id = printable_job(job_id)
-        self._hold: Hold | None = None
+        self._unit = job.unit
+        self._hold: Hold | None = stage_before._hold if stage_before else None
         self.plan: list[dict[SplitName, Use]] = []
         """For this stage and any after it. Empty without differential privacy."""
         self.curves: dict[SplitName, Curve] = {split: no_cost() for split in SPLITS}
         """What the whole job will have cost each split by the end of this stage."""
         with refusing("ledger"):
             self._ledger = home.ledger()
-            for _, charge in self._ledger.spending():
-                if charge.run == job.start.run and charge.curve:
-                    self.curves[charge.split] += charge.curve
+            spent = self._ledger.spending()
             if job.settings.dp.epsilon:
+                self._take_up([(c, x) for c, x in spent if x.run == job.start.run])
                 self._make_plan(min(job.settings.dp.epsilon, policy.job_epsilon or np.inf))
+
+    def _take_up(self, earlier: list[Cost]) -> None:
+        """What this run has cost already. A patient who has since changed split brings it along."""
+        for split, subjects in self.job.subjects.items() if earlier else ():
+            own = self._ledger.hashes(subjects)
+            cohorts = {cohort.name: cohort for cohort, _ in earlier}
+            shared = {name for name, c in cohorts.items() if np.isin(own, c.hashes()).any()}
+            for _, charge in earlier:
+                if charge.curve and (charge.split == split or charge.cohort in shared):
+                    self.curves[split] += charge.curve
 
     def _make_plan(self, target: float) -> None:
         job, already = self.job, dict(self.curves)
@@ -65,7 +82,7 @@ class Spending:
                 self._plan_use(stage, split, sorted(subjects), target, already[split], left)
                 if use := self.plan[-1].get(split):
                     already[split] = already[split] + use.mechanism.whole_curve
-            if not self.plan[-1] or (stage.stage != "evaluate" and "train" not in self.plan[-1]):
+            if stage.stage != "evaluate" and "train" not in self.plan[-1]:
                 raise Refused("budget", "no patient has enough budget left")
             if number == 0:
                 self.curves = dict(already)
@@ -110,6 +127,7 @@ class Spending:
             run=self.job.start.run,
             step=step,
             split=split,
+            unit=self._unit,
             cohort=cohort.name,
             holder=self._hold.name if self._hold else None,
             **details,
@@ -126,9 +144,12 @@ class Spending:
 
     def reserve(self) -> None:
         """So that a job that starts meanwhile cannot take the budget that this one counts on."""
+        before, self._hold = self._hold, None
         if self.plan and not self.job.settings.preflight:
             self._hold = self._ledger.hold()
-            self._record(self._reservation())
+            self._record(self._reservation(), before)
+        if before:
+            before.release()
 
     def release(self) -> None:
         """Gives up what is reserved and not yet spent. A later charge is still checked."""
@@ -153,9 +174,9 @@ class Spending:
             ]
         )
 
-    def _record(self, costs: list[Cost]) -> None:
+    def _record(self, costs: list[Cost], replaces: Hold | None = None) -> None:
         with refusing("ledger"):
-            self._ledger.record(costs, self._policy)
+            self._ledger.record(costs, self._policy, replaces)
 
 
 def _splits_of(
@@ -163,7 +184,7 @@ def _splits_of(
 ) -> dict[SplitName, Collection[str]]:
     used: tuple[SplitName, ...] = SPLITS
     if stage.stage == "evaluate":
-        used = ("test",) if subjects["test"] else ("validation",)
+        used = ("test",)
     elif stage.pretrains:
         used = ("train", "validation")
     return {split: subjects[split] for split in used if subjects[split]}
@@ -176,5 +197,4 @@ def _mechanism(stage: Settings, split: SplitName, patients: int) -> "Mechanism":
     if split == "train":
         rate = min(1.0, stage.batch_size / patients)
         return Mechanism(rate, steps_in_round(patients, stage), stage.rounds)
-    once = split == "test" or stage.stage == "evaluate"
-    return Mechanism(1.0, 1, 1 if once else len(stage.evaluated_rounds))
+    return Mechanism(1.0, 1, 1 if split == "test" else len(stage.evaluated_rounds))

@@ -20,6 +20,8 @@ class Catalogue:
     def __post_init__(self) -> None:
         if any(parse_label(code) != code for code in (*self.terms, *self.titles)):
             raise ValueError("a catalogue lists something that is not a code")
+        if not all(self.terms.values()):
+            raise ValueError("a catalogue lists a code without its title")
 
     def describe(self, code: str) -> str:
         """The most specific title known, the user's before the built-in one."""

@@ -8,15 +8,17 @@ Gradients = dict[str, torch.Tensor]
 
 # Leaves room for the rounding of the norm, and of scaling in float32.
 _MARGIN = 1 - 1e-5
+# Below this, float32 has too few digits left to keep within the margin.
+_SMALLEST_FACTOR = 1e-30
 
 
 def clip_factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
-    """Zero for a norm that is not finite.
+    """Zero for a norm that is absurd, or not finite.
 
     Failing on it would let a crafted model ask whether the site has some patient.
     """
     factors = (_MARGIN * clip / squared_norms.clamp(min=0).sqrt()).clamp(max=1)
-    return torch.where(squared_norms.isfinite(), factors, 0).float()
+    return torch.where(factors >= _SMALLEST_FACTOR, factors, 0).float()
 
 
 def squared_norm(tensors: Iterable[torch.Tensor]) -> torch.Tensor:

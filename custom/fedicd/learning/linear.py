@@ -53,15 +53,18 @@ class LinearHead(Head):
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
     ) -> Gradients:
-        """A patient's gradient is a sum of outer products, whose norm needs only their factors."""
+        """A patient's gradient is a sum of outer products, whose norm needs only their factors.
+
+        In float64, or large terms that cancel within one patient would round away the others'.
+        """
         states = self.tensor(np.stack([example.features for example in batch]))
-        errors = logit_gradients(states @ self.weight.T + self.bias, targets, owners)
-        exact_states, exact_errors = states.double(), errors.double()
-        products = (exact_errors @ exact_errors.T) * (exact_states @ exact_states.T + 1)
+        errors = logit_gradients(states @ self.weight.T + self.bias, targets, owners).double()
+        states = states.double()
+        products = (errors @ errors.T) * (states @ states.T + 1)
         by_note = torch.where(owners[:, None] == owners, products, 0).sum(dim=1)
-        factors = clip_factors(owners.bincount(by_note), clip)[owners, None]
-        errors = (errors * factors).nan_to_num_(0, 0, 0)
-        return {"weight": errors.T @ states.nan_to_num(0, 0, 0), "bias": errors.sum(dim=0)}
+        errors *= clip_factors(owners.bincount(by_note), clip)[owners, None]
+        errors, states = errors.nan_to_num_(0, 0, 0), states.nan_to_num_(0, 0, 0)
+        return {"weight": (errors.T @ states).float(), "bias": errors.sum(dim=0).float()}
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         (words,) = self._encoder.read([example.text])

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from fedicd.documents import Document
+from fedicd.privacy.guarantee import Unit
 from fedicd.privacy.ledger import Cost, Ledger, compose
 from fedicd.privacy.ledger_file import Charge
 from fedicd.privacy.policy import DpPolicy
@@ -33,6 +34,7 @@ class Statement(Document):
     epsilon: float | None
     limit: float | None
     delta: float
+    unit: Unit
     groups: list[Group]
     """Patients by what they have spent, the most first."""
     jobs: list[JobSpending]
@@ -40,6 +42,13 @@ class Statement(Document):
     charges: list[Charge]
 
     def headline(self) -> str:
+        caveat = (
+            " But some notes named no patient, and each was counted as one. "
+            "A person with several of them, or whose notes were named later, has spent more."
+        )
+        return self._largest() + (caveat if self.unit == "note" else "")
+
+    def _largest(self) -> str:
         if not self.groups:
             return "No patient has spent anything" + (
                 f" of ε = {self.limit:g}." if self.limit else "."
@@ -68,6 +77,7 @@ def statement(ledger: Ledger, policy: DpPolicy) -> Statement:
         epsilon=_stated(spent.max(initial=0)),
         limit=policy.epsilon,
         delta=policy.delta,
+        unit="note" if any(charge.unit == "note" for _, charge in costs) else "patient",
         groups=[Group(epsilon=value, patients=count) for value, count in groups.items()],
         jobs=[_job(own, policy.delta) for own in by_job.values()],
         charges=[charge for _, charge in costs],

@@ -95,12 +95,15 @@ class Ledger:
         with self._file.locked():
             return self._can_bear(patients, self._costs(), planned, policy)
 
-    def record(self, costs: Sequence[Cost], policy: DpPolicy) -> None:
+    def record(self, costs: Sequence[Cost], policy: DpPolicy, replaces: Hold | None = None) -> None:
         """All of them, on the disk when this returns, or none if a patient would overspend."""
         with self._file.locked():
             before = self._costs()
             limited = [cohort.hashes() for cohort, c in costs if c.curve or policy.required]
-            if limited and not self._can_bear(np.concatenate(limited), before, costs, policy).all():
+            earlier = replaces.name if replaces else None
+            standing = [(c, x) for c, x in before if not (x.reserved and x.holder == earlier)]
+            patients = np.concatenate([np.zeros(0, np.uint64), *limited])
+            if not self._can_bear(patients, standing, costs, policy).all():
                 raise Refused("budget")
             known = {cohort.name for cohort, _ in before}
             new = {cohort.name: cohort for cohort, _ in costs if cohort.name not in known}

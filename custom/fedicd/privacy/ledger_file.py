@@ -25,7 +25,7 @@ from fedicd.digest import digest
 from fedicd.documents import Document, write_document
 from fedicd.errors import InputError
 from fedicd.files import write_file
-from fedicd.privacy.guarantee import RunId, StoredCurve
+from fedicd.privacy.guarantee import RunId, StoredCurve, Unit
 
 Hashes = NDArray[np.uint64]
 
@@ -65,6 +65,7 @@ class Charge(Document):
     run: RunId
     step: str
     split: SplitName
+    unit: Unit
     cohort: str
     curve: StoredCurve | None
     """None for a release with no differential privacy."""
