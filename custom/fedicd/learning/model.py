@@ -102,6 +102,8 @@ class Model:
             if name not in rows:
                 parameter.detach().copy_(_stored(bundle, name, parameter.shape))
                 continue
+            if not earlier[name]:
+                continue
             old = _stored(bundle, name, (len(earlier[name]), *parameter.shape[1:]))
             places = {code: row for row, code in enumerate(earlier[name])}
             kept = [row for row, code in enumerate(rows[name]) if code in places]

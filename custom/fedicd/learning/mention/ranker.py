@@ -18,6 +18,9 @@ from fedicd.learning.mention.phrases import PhraseTable, SitePhrases
 _HIDDEN = 64
 _TRAINING_CANDIDATES = 300
 _SCORED_CANDIDATES = 1000
+# A code's bias has far less gradient than the shared weights. Stored smaller by this factor, it
+# gets a fair part of each patient's clipped gradient, and stands out from the noise.
+_CODE_BIAS_SCALE = 16.0
 
 
 class MentionHead(Head):
@@ -41,6 +44,9 @@ class MentionHead(Head):
         self.output_weight = uniform_parameter(random, _HIDDEN)
         self.direct_weight = torch.nn.Parameter(torch.zeros(width))
         self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
+        # Under differential privacy these stand in for the counts that say how common a code is.
+        biased = labels.private and labels.closed
+        self.code_bias = torch.nn.Parameter(torch.zeros(len(self.codes))) if biased else None
 
     def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
         """This site's part of `phrases`, with the support floor applied."""
@@ -68,14 +74,24 @@ class MentionHead(Head):
             inputs = torch.cat([inputs, extra], dim=1)
         return inputs
 
-    def _rank(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _candidates(self, batch: Sequence[Example]) -> torch.Tensor:
+        positions = np.concatenate([example.candidates for example in batch], dtype=np.int64)
+        return torch.from_numpy(positions).to(self.device)
+
+    def _rank(
+        self, batch: Sequence[Example], inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
-        return hidden, hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        if self.code_bias is not None:
+            own = self.code_bias.index_select(0, self._candidates(batch))
+            logits = logits + _CODE_BIAS_SCALE * own.view_as(logits)
+        return hidden, logits
 
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        _, logits = self._rank(self._inputs(batch))
+        _, logits = self._rank(batch, self._inputs(batch))
         return list(logits.split([len(example.candidates) for example in batch]))
 
     def clipped_sum(
@@ -83,7 +99,7 @@ class MentionHead(Head):
     ) -> Gradients:
         """Every note has equally many candidates, so one batched product covers all notes."""
         inputs = self._inputs(batch).view(*targets.shape, -1)
-        hidden, logits = self._rank(inputs)
+        hidden, logits = self._rank(batch, inputs)
         errors = logit_gradients(logits, targets, owners)[:, None]
         by_note = {"output_weight": errors @ hidden, "direct_weight": errors @ inputs}
         backward = hidden.sign_().mul_(errors.mT)
@@ -92,6 +108,10 @@ class MentionHead(Head):
             "hidden_bias": backward.sum(dim=1) * self.output_weight,
             "bias": errors.sum(dim=2),
         }
+        if self.code_bias is not None:
+            by_note["code_bias"] = errors.new_zeros(len(batch), len(self.codes)).scatter_(
+                1, self._candidates(batch).view_as(targets), _CODE_BIAS_SCALE * errors[:, 0]
+            )
         rows = torch.cat([part.flatten(1) for part in by_note.values()], dim=1)
         patients = rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows)
         factors = clip_factors(patients.double().square().sum(dim=1), clip)
@@ -101,14 +121,18 @@ class MentionHead(Head):
         return {n: t.view_as(self.get_parameter(n)) for n, t in zip(by_note, total, strict=True)}
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
-        return {"meaning.shifts": meaning.trained_codes(labels)}
+        biased = labels.codes if labels.private else []
+        return {"meaning.shifts": meaning.trained_codes(labels), "code_bias": biased}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        ranker = list(self.parameters(recurse=False))
+        ranker = [p for p in self.parameters(recurse=False) if p is not self.code_bias]
         groups = [{"params": ranker, "lr": learning_rate, "weight_decay": 0.1}]
         if self.meaning is not None:
             queries = [self.meaning.shifts]
             groups.append({"params": queries, "lr": learning_rate / 10, "weight_decay": 0.0})
+        if self.code_bias is not None:
+            rate = 2 * learning_rate / _CODE_BIAS_SCALE
+            groups.append({"params": [self.code_bias], "lr": rate, "weight_decay": 0.0})
         return groups
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
