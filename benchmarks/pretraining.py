@@ -2,8 +2,9 @@
 
     python benchmarks/pretraining.py FOLDER OUT        # FOLDER holds a.jsonl, b.jsonl, c.jsonl
 
-The pooled run takes as many steps as each site, on batches as large as the three sites' together,
-with one optimiser throughout. Every encoder is scored on the same validation chunks and masks.
+The limit is against one machine that holds all the notes, and takes a site's steps with a site's
+settings. A second pooled run has batches as large as the three sites' together, so it reads as many
+chunks as they do. Every encoder is scored on the same validation chunks and masks.
 """
 
 import argparse
@@ -43,9 +44,7 @@ def main() -> None:
     splitter = Splitter(digest("split", "0"), VALIDATION, 0)
     placed = [pair for path in notes.values() for pair in splitter.place_all(read_notes(path), {})]
     steps = args.rounds * args.steps
-    settings = Settings(
-        stage="pretrain", rounds=1, local_steps=steps, batch_size=3 * BATCH, **common
-    )
+    settings = Settings(stage="pretrain", rounds=1, local_steps=steps, **common)
 
     def loaded(encoder: str, splits: set[str]) -> Pretraining:
         objective = Pretraining(settings, find_checkpoint(encoder), Hardware.choose())
@@ -56,18 +55,20 @@ def main() -> None:
         total, tokens = objective.validate(lambda *_: None)
         return total / tokens
 
-    pooled = loaded(args.encoder, {"train", "validation"})
-    before = loss(pooled)
-    train_round(pooled, settings, 1, lambda *_: None)
-    together, apart = (
-        loss(pooled),
-        loss(loaded(str(args.out.resolve() / "encoder"), {"validation"})),
-    )
-    print(f"validation loss: before {before:.3f}, federated {apart:.3f}, pooled {together:.3f}")
-    print(
-        f"federated fell {1 - apart / before:.1%}, and ends {apart / together - 1:+.1%} of pooled"
-    )
-    if apart > 0.75 * before or apart > 1.05 * together:
+    def pooled(batch: int) -> float:
+        objective = loaded(args.encoder, {"train", "validation"})
+        train_round(
+            objective, settings.model_copy(update={"batch_size": batch}), 1, lambda *_: None
+        )
+        return loss(objective)
+
+    before = loss(loaded(args.encoder, {"validation"}))
+    apart = loss(loaded(str(args.out.resolve() / "encoder"), {"validation"}))
+    print(f"validation loss: before {before:.3f}, federated {apart:.3f}, {apart / before - 1:+.1%}")
+    together = {batch: pooled(batch) for batch in (BATCH, 3 * BATCH)}
+    for batch, value in together.items():
+        print(f"pooled, batches of {batch}: {value:.3f}; federated is {apart / value - 1:+.1%}")
+    if apart > 0.75 * before or apart > 1.05 * together[BATCH]:
         sys.exit("over a limit")
 
 

@@ -99,6 +99,15 @@ def test_each_family_has_transformers_own_loss_and_saves_a_standard_folder(
         )
 
 
+def test_adams_moments_outlast_a_round_only_when_the_encoder_trains(pretraining, coding):
+    (encoder, settings), (head, _) = pretraining(rounds=2), coding(head="linear")
+    for objective in (encoder, head):
+        for number in (1, 2):
+            train_round(objective, settings, number, quiet)
+    assert {int(state["step"]) for state in encoder.optimiser.state.values()} == {6}
+    assert head.optimiser is None
+
+
 def test_masks_are_dynamic_spare_special_tokens_and_are_fixed_for_validation(pretraining):
     objective, _ = pretraining()
     random, tokenizer = np.random.RandomState(0), objective.transformer.tokenizer

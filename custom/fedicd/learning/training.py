@@ -38,6 +38,8 @@ class Objective(ABC):
     light: bool
     micro_batch: int
     """How many items go through the device at once. It shrinks for good when memory runs out."""
+    optimiser: torch.optim.Optimizer | None = None
+    """Kept between rounds if the encoder trains: each fresh start of Adam jolts every weight."""
     clips_at_once = False
     """Whether `clipped_sum` can stand in for a backward pass for each patient."""
 
@@ -115,11 +117,11 @@ def train_round(
     pulse: Pulse,
     private: GradientSource | None = None,
 ) -> None:
-    """The optimiser starts afresh each round, and the schedule runs across the whole job."""
+    """The schedule runs across the whole job."""
     ordering, dropout = (np.random.RandomState([settings.seed, number, n]) for n in range(2))
     steps = private.steps if private else steps_in_round(len(objective.lengths()), settings)
-    optimiser = torch.optim.AdamW(objective.parameter_groups(), fused=True)
-    peaks = [group["lr"] for group in optimiser.param_groups]
+    optimiser = objective.optimiser or torch.optim.AdamW(objective.parameter_groups(), fused=True)
+    peaks = [group["lr"] for group in objective.parameter_groups()]
     parameters = list(objective.parameters().values())
     shared = [p.detach().clone() for p in parameters] if settings.fedprox_mu else []
     scaler, transformer = objective.hardware.scaler(not private), objective.transformer
@@ -132,6 +134,7 @@ def train_round(
         return loss.detach()
 
     if transformer:
+        objective.optimiser = optimiser
         transformer.network.train()
     try:
         with one_thread(objective.light), objective.hardware.seeded(dropout.randint(2**31)):
