@@ -38,6 +38,7 @@ def largest_error(encoder: str, notes: dict[str, Path], run: Path) -> tuple[floa
     average = {name: np.zeros(tuple(p.shape)) for name, p in objective.parameters().items()}
     for own in training:
         objective.read([("train", note) for note in own], len(own), run, lambda *_: None)
+        objective.optimiser = None
         train_round(objective, settings, 1, lambda *_: None)
         for name, moved in weights.movement().items():
             average[name] += len(own) / sum(map(len, training)) * moved.astype(np.float64)
