@@ -142,7 +142,15 @@ def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_p
     assert list(state.rglob("*.states"))
     succeed("site", "purge", kit.folder, "--yes")
     left = {path.name for path in state.rglob("*") if path.is_file() and "lock" not in path.name}
-    assert left == {"audit.jsonl", "peers.yaml", "policy.yaml", "site.yaml", "split.key"}
+    assert left == {
+        "audit.jsonl",
+        "ledger.jsonl",
+        "ledger.seal.json",
+        "peers.yaml",
+        "policy.yaml",
+        "site.yaml",
+        "split.key",
+    }
     assert kit.home().audit.path.read_bytes() == log
 
 
