@@ -19,6 +19,8 @@ COARSE_THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 
 # The lengths of a patient's three parts. Their squares add up to just under 1.
 _COUNTS, _PRECISION, _LOSS = 0.894, 0.316, 0.316
+# How far the precision of codes with one score is taken to lie from that score.
+_MISCALIBRATION = 0.1
 _LOG_LOSS_RANGE = (math.log(1e-3), 0.0)
 _TOKEN_LOSS_RANGE = (0.0, 12.0)
 
@@ -76,19 +78,38 @@ def coding_sums(notes: Iterable[ScoredNote], thresholds: Sequence[float]) -> Sum
     return _sum(vectors, 2 * len(thresholds) + 4)
 
 
-def coding_scores(sums: Sums, thresholds: Sequence[float], patients: int) -> Scores:
-    """At whichever of `thresholds` has the best micro-F1."""
+def _totals_above(bins: Vector) -> Vector:
+    return np.cumsum(bins[:, ::-1], axis=1)[:, ::-1].clip(0)
+
+
+def _denoised(bins: Vector, thresholds: Sequence[float], noise: float) -> Vector:
+    """True and false counts, each bin's precision drawn towards its own scores by the noise.
+
+    With few patients, the best of several noisy F1s is at a nearly random threshold. This trusts
+    the model's calibration instead, and comes to trust the counts as the patients grow in number.
+    """
+    sizes = bins.sum(axis=0).clip(1e-3)
+    expected = sizes * np.add(thresholds, [*thresholds[1:], 1]) / 2
+    doubt = (_MISCALIBRATION * sizes) ** 2
+    true = expected + (bins[0] - expected) * doubt / (doubt + noise**2)
+    return np.stack([true, sizes - true])
+
+
+def coding_scores(sums: Sums, thresholds: Sequence[float], patients: int, noise: float) -> Scores:
+    """At the likeliest best of `thresholds`. `noise` is the deviation of what was added."""
     *_, precision, uncoded, loss = (sums / UNIT).tolist()
-    counts = sums[:-3] / _weights(thresholds)
-    true, false = np.cumsum(counts[:-1].reshape(2, -1)[:, ::-1], axis=1)[:, ::-1].clip(0)
-    gold = max(counts[: len(thresholds)].sum() + counts[-1], true.max(), 1)
+    counts = sums[:-3] / UNIT / _weights(thresholds)
+    bins = counts[:-1].reshape(2, -1)
+    true, false = _totals_above(bins)
+    gold = max(bins[0].sum() + counts[-1], true.max(), 1e-3)
     f1 = 2 * true / (true + false + gold)
-    best = int(f1.argmax())
+    likely = _totals_above(_denoised(bins, thresholds, noise))
+    best = int((likely[0] / (likely.sum(axis=0) + gold)).argmax())
     coded = max(patients - max(uncoded / _PRECISION, 0), 1)
     return {
         "loss": math.exp(_uncentred(loss / _LOSS / patients, _LOG_LOSS_RANGE)),
         "micro_f1": float(f1[best]),
-        "micro_precision": float(true[best] / max(true[best] + false[best], 1)),
+        "micro_precision": float(true[best] / max(true[best] + false[best], 1e-3)),
         "micro_recall": float(true[best] / gold),
         "map": _uncentred(precision / _PRECISION / coded, (0, 1)),
         "threshold": thresholds[best],

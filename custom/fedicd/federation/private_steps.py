@@ -3,6 +3,7 @@
 Public are the job, its label list, and how many patients each split has.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,17 +37,21 @@ class PrivateSteps(Steps):
         counts = census_counts(own, self._policy.min_support)
         # A sum cannot find the largest ε, so each site states its costs in a row of its own.
         sites = sorted(self.sites)
-        costs = np.zeros((len(sites), 2 + len(SPLITS) * len(ORDERS)))
+        costs = np.zeros((len(sites), 3 + len(SPLITS) * len(ORDERS)))
         curves = np.concatenate([self._spending.curves[split] for split in SPLITS])
-        costs[sites.index(self._name)] = [self._policy.dp.delta, self._job.unit == "note", *curves]
+        validation = self._spending.plan[0].get("validation")
+        noise = validation.mechanism.noise if validation else 0
+        by_note = self._job.unit == "note"
+        costs[sites.index(self._name)] = [self._policy.dp.delta, by_note, noise, *curves]
 
         def conclude(totals: Totals) -> Reply:
             census = self._take_census(own, totals[: len(counts)])
             pooled = totals[len(counts) :].view(np.float64).reshape(costs.shape)
             unit: Unit = "note" if pooled[:, 1].any() else "patient"
+            self._validation_noise = math.hypot(*pooled[:, 2])
             self._guarantee = guarantee_of(
                 self._job.start.run,
-                pooled[:, 2:].reshape(-1, len(ORDERS)),
+                pooled[:, 3:].reshape(-1, len(ORDERS)),
                 float(pooled[:, 0].max()),
                 unit,
                 self._job.ancestors(),
@@ -108,7 +113,8 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
         return empty_sum(conclude)
 
     def _scores(self, totals: Totals, thresholds: Sequence[float], split: SplitName) -> Scores:
-        return rounded(private.coding_scores(totals, thresholds, self._population.patients[split]))
+        patients = self._population.patients[split]
+        return rounded(private.coding_scores(totals, thresholds, patients, self._validation_noise))
 
     def _noised_validation(self, task: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
