@@ -18,7 +18,7 @@ from fedicd.federation.transport import Transport
 from fedicd.files import atomic_folder
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
-from fedicd.learning.bundle import ENCODER
+from fedicd.learning.bundle import ENCODER, Bundle
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import EncoderStore, new_result
@@ -98,10 +98,15 @@ class Server:
             "job": round(time.monotonic() - started, 1),
             "server_unmasking": round(self._sums.unmasking_seconds, 3),
         }
-        titled = self._metrics.get("codes")
-        write_report(
-            result, self._metrics, Catalogue(builtin_terms() if titled else {}, self._job.titles)
-        )
+        write_report(result, self._metrics, self._titles())
+
+    def _titles(self) -> Catalogue:
+        """For the report's rows by code."""
+        if not self._metrics.get("codes"):
+            return Catalogue({}, {})
+        if self._settings.stage == "evaluate" and self._job.model_files:
+            return Bundle.from_files(self._job.model_files, "the job's model").catalogue
+        return Catalogue(builtin_terms(), self._job.titles)
 
     def _record(self, site: str, reply: Reply) -> None:
         """All that the server received, with digests that match the site's own audit log."""
