@@ -16,6 +16,7 @@ def test_the_noise_spends_the_target_by_an_independent_accountant(target, rate, 
 
 def test_two_stages_share_one_target():
     first = calibrate(Mechanism(0.01, 100, 2), 12, 1e-6, no_cost(), stages_left=2)
+    assert 11.99 < independent_epsilon([first] * 4) <= 12
     second = calibrate(Mechanism(0.3, 7, 3), 12, 1e-6, first.whole_curve)
     assert 11.99 < independent_epsilon([first] * 2 + [second] * 3) <= 12
     assert calibrate(second, 11, 1e-6, first.whole_curve + second.whole_curve) is None
