@@ -6,7 +6,7 @@ import gc
 import io
 import json
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
@@ -129,29 +129,40 @@ class Scene:
         # A site that is gone, like a process that has ended, no longer holds its reservation.
         gc.collect()
         self.sites = list(self.members)
-        self.sent, self.received = [], []
+        self.sent, self.received, self.away, self.lines = [], [], set(), []
 
     def ask(self, site, task):
         member = self.members[site]
+        # With no serial number, a repeat is not told from a new task: as a dishonest server would.
+        serial, task = task.serial, task.model_copy(update={"serial": None})
         reply = unpack(REPLIES, member.gate.release(member.answer(task.pack())))
         self.sent.append((site, task))
         self.received.append((site, reply))
-        return reply
+        return reply.model_copy(update={"serial": serial})
 
-    def send(self, task, sites, deadline_seconds):
+    def idle(self):
+        return [site for site in self.sites if site not in self.away]
+
+    def last_seen(self, site):
+        return None
+
+    def pause(self, seconds):
+        pass
+
+    def send(self, task, sites, deadline_seconds, wait_seconds):
         for site in sites:
-            if (changed := self.tamper(site, unpack(TASKS, task))) is not None:
+            changed = self.tamper(site, unpack(TASKS, task))
+            if changed is not None and site not in self.away:
                 yield site, self.ask(site, changed).pack()
 
-    def job(self, label_list=None, titles=None, model_files=None, run=None, **settings):
+    def job(self, label_list=None, titles=None, model_files=None, submission=None, **settings):
         settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
-        job = Job(settings, label_list, titles or {}, model_files or {})
-        return replace(job, run=run or job.run)
+        return Job(settings, label_list, titles or {}, model_files or {}, submission)
 
     def run(self, **settings):
         store = EncoderStore(self.rehearsal.server_state)
         transcript = self.folder / "received.jsonl"
-        Server(self.job(**settings), self, store, transcript, lambda line: None).run(self.result)
+        Server(self.job(**settings), self, store, transcript, self.lines.append).run(self.result)
         return self.metrics
 
     @property

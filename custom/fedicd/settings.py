@@ -54,6 +54,7 @@ class DpSettings(Document):
     clip: Number = Field(1.0, ge=1e-3, le=1e3)
     evaluations: Whole = Field(1, ge=1, le=10_000)
     only_with_budget: bool = False
+    spare_epsilon: Number = Field(0.0, ge=0, le=1000)
 
 
 class Training(Document):
@@ -94,6 +95,10 @@ class Settings(Training):
     value_range: Number = Field(DEFAULT_RANGE, ge=1e-6, le=1e9)
     seed: Whole = Field(0, ge=0, lt=2**32)
     task_deadline_minutes: Number = Field(1440, gt=0, le=100_000)
+    # A site gives a sign of life every ten seconds.
+    site_wait_minutes: Number = Field(15, ge=0.25, le=100_000)
+    retries: Whole = Field(3, ge=0, le=100)
+    resume: bool = True
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -149,6 +154,13 @@ class Settings(Training):
         count = self.dp.evaluations if self.dp.epsilon else self.rounds
         first = 0 if self.pretrains else 1
         return {math.ceil(self.rounds * number / count) for number in range(first, count + 1)}
+
+    def identity(self) -> str:
+        """All but the settings that may change when a job is resumed."""
+        free = dict.fromkeys(
+            ("task_deadline_minutes", "site_wait_minutes", "retries", "resume"), True
+        )
+        return self.model_dump_json(exclude={**free, "dp": {"spare_epsilon"}})
 
     def stages(self) -> list["Settings"]:
         """A pipeline is a pretraining job, and then a head job on its result."""

@@ -190,9 +190,9 @@ def test_pieces_and_turns_change_nothing_but_the_size_of_messages(scene, notes, 
         monkeypatch.setattr(f"fedicd.{module}.CHUNK_BYTES", 2048)
     pieced, at_once = scene(notes=notes), []
     send = pieced.send
-    pieced.send = lambda task, sites, seconds: (
+    pieced.send = lambda task, sites, *seconds: (
         at_once.append((sum(a.nbytes for a in task["arrays"]), len(sites))),
-        send(task, sites, seconds),
+        send(task, sites, *seconds),
     )[1]
     pieced.run(**PRETRAIN, rounds=2)
 

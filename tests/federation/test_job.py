@@ -217,9 +217,11 @@ def test_an_exceptions_text_stays_in_the_sites_own_log(scene):
         pytest.raises(SiteRefusal) as caught,
     ):
         federation.run()
-    assert (caught.value.rules, caught.value.exit_status) == ({"a": "site_error"}, 1)
+    assert (caught.value.rules, caught.value.exit_status) == (dict.fromkeys("abc", "site_error"), 1)
     assert MARKER not in str(caught.value)
-    assert files_with_marker(federation.folder) == [federation.home("a").log_file]
+    assert sorted(files_with_marker(federation.folder)) == [
+        federation.home(s).log_file for s in "abc"
+    ]
 
 
 def test_a_nan_update_is_refused_before_masking_and_named_at_the_site(scene):

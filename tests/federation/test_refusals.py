@@ -1,6 +1,7 @@
 """Whole jobs with a dishonest server, or a request that a site's policy forbids."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -120,7 +121,7 @@ def test_sites_from_two_runs_of_one_job_cannot_share_a_roster(scene):
     federation, runs = scene(), []
     for _ in range(2):
         federation.restart()
-        sums = Sums(federation, 1, lambda site, reply: None)
+        sums = Sums(federation, federation.job().settings, mock.MagicMock())
         sums.unanimous(dict(sums.replies(federation.job().start(federation.sites))))
         sums.blind(Contribute(purpose="census"), Census)
         runs.append([federation.ask(site, Contribute(purpose="labels")).offer for site in "abc"])

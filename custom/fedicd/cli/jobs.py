@@ -33,19 +33,20 @@ def run(
     out: Annotated[Path, typer.Option(help="A new folder for the model, metrics and report.")],
     overrides: Overrides = None,
     sites: Annotated[int, typer.Option(min=2, help="Wait until this many are connected.")] = 2,
+    restarts: Annotated[
+        int, typer.Option(min=0, help="Supervise: resume by itself, up to this many times.")
+    ] = 0,
 ) -> None:
-    """Submit a job, follow it and download its result. Ctrl-C leaves the job running."""
+    """Submit or resume a job, follow it and download its result. Ctrl-C leaves it running."""
     from fedicd.flare.kit import Kit
-    from fedicd.ops.console import Console, gather_result
+    from fedicd.ops.console import gather_result
     from fedicd.ops.jobs import find_job, write_job
+    from fedicd.ops.supervisor import Supervisor
 
-    admin, announce = Kit.open(kit, "admin"), progress()
+    admin = Kit.open(kit, "admin")
     with tempfile.TemporaryDirectory() as scratch, atomic_folder(out) as draft:
-        settings = write_job(find_job(job), overrides or (), Path(scratch, "job"))
-        with Console(admin) as console:
-            console.wait_for_sites(sites)
-            job_id = console.submit(Path(scratch, "job"))
-            announce(f"Submitted {settings.name} as job {job_id}")
-            result = console.follow(job_id, draft / "download", announce)
+        write_job(find_job(job), overrides or (), Path(scratch, "job"))
+        supervisor = Supervisor(admin, Path(scratch, "job"), restarts, progress())
+        result = supervisor.run(draft / "download", sites)
         gather_result(result, draft / "download", draft)
     summarise(out)

@@ -1,6 +1,7 @@
 """Whether a site accepts a job, and what it loads for one that it does."""
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ from fedicd.learning.checkpoint import Checkpoint
 from fedicd.privacy.guarantee import Guarantee, Unit
 from fedicd.privacy.policy import Policy
 from fedicd.privacy.rules import Refused
-from fedicd.privacy.wire import join
+from fedicd.privacy.wire import WIRE_VERSION, join
 from fedicd.settings import NO_ENCODER, Settings
 
 
@@ -40,7 +41,7 @@ class Admitted:
     bundle: Bundle | None
     """The model to evaluate or to continue."""
     terms: bytes
-    """The digest of everything above that must be the same at every site."""
+    """The digest of everything above that must be the same at every site, and on resuming."""
 
     @property
     def settings(self) -> Settings:
@@ -90,7 +91,8 @@ def refusing(rule: str) -> Iterator[None]:
 
 def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     with refusing("bad_settings"):
-        stages = validate(Settings, start.settings, "the job").stages()
+        whole = validate(Settings, start.settings, "the job")
+        stages = whole.stages()
         if any(parse_label(code) != code for code in [*(start.label_list or ()), *start.titles]):
             raise InputError("the job lists something that is not a code")
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
@@ -130,7 +132,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     if not needed or (last.stage == "head" and not coded["train"]):
         raise Refused("no_notes")
     encoder_digest = checkpoint.digest if checkpoint else ""
-    terms = digest(start.digest(), encoder_digest, bundle.shared_digest() if bundle else b"")
+    asked = json.dumps([WIRE_VERSION, start.run, whole.identity(), start.label_list, start.titles])
+    terms = digest(asked, encoder_digest, bundle.shared_digest() if bundle else b"")
     job = Admitted(start, stages, subjects, coded, read, checkpoint, bundle, terms)
     if settings.dp.epsilon and policy.dp.unit == "patient" and job.unit == "note":
         raise Refused("dp_unit")

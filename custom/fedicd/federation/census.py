@@ -21,22 +21,21 @@ def census_counts(own: SplitSizes, floor: int) -> NDArray[np.int64]:
 @dataclass(frozen=True)
 class Population(SplitSizes):
     floor: int
+    final_split: Literal["validation", "test"]
 
     @classmethod
     def from_totals(cls, totals: NDArray[np.int64]) -> Self:
         notes, patients, votes = np.split(totals, [len(SPLITS), 2 * len(SPLITS)])
+        floor = int(np.flatnonzero(votes).max())
         return cls(
             dict(zip(SPLITS, notes.tolist(), strict=True)),
             dict(zip(SPLITS, patients.tolist(), strict=True)),
-            int(np.flatnonzero(votes).max()),
+            floor,
+            "test" if patients[SPLITS.index("test")] >= floor else "validation",
         )
 
     def reaches_floor(self, split: SplitName) -> bool:
         return self.patients[split] >= self.floor
-
-    @property
-    def final_split(self) -> Literal["validation", "test"]:
-        return "test" if self.reaches_floor("test") else "validation"
 
     def release(self) -> Census:
         shown = [name for name in SPLITS if self.reaches_floor(name)]

@@ -18,10 +18,13 @@ from fedicd.evaluation.scores import (
     rounded,
 )
 from fedicd.federation.admission import refusing
+from fedicd.federation.job import counts_phrases
 from fedicd.federation.label_walk import LabelWalk
+from fedicd.federation.memory import Record
 from fedicd.federation.results import keep_site_model, report_own_scores
+from fedicd.federation.snapshot import Arrays
 from fedicd.federation.steps import BlindStep, Steps, Totals
-from fedicd.federation.tasks import Contribute, Purpose
+from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.codes import from_number, to_number
@@ -31,7 +34,7 @@ from fedicd.learning.model import Model
 from fedicd.learning.store import new_result
 from fedicd.learning.transformer import Transformer
 from fedicd.privacy.floor import merge_rare_rows
-from fedicd.privacy.replies import Done, FinalScores, LabelList, PhraseCounts, Reply, RoundScores
+from fedicd.privacy.replies import Done, FinalScores, LabelList, PhraseCounts, Reply
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import cut
 from fedicd.secagg import sparse
@@ -44,7 +47,6 @@ class CodingSteps(Steps):
         job = self._job
         self._evaluating = self.settings.stage == "evaluate"
         self._train = job.coded["train"]
-        self._thresholds: dict[int, float] = {}
         self._blind_steps |= {
             "labels": self._labels,
             "phrase_sizes": self._phrase_sizes,
@@ -52,13 +54,13 @@ class CodingSteps(Steps):
             "codes": self._codes,
         }
         if job.checkpoint and self.settings.preflight:
-            Transformer(job.checkpoint, self._hardware)
+            Transformer(job.checkpoint, self.hardware)
         if job.bundle and self._evaluating:
             with refusing("model"):
                 model = Model.from_bundle(
-                    job.bundle, job.checkpoint, self._hardware, self._home.cache()
+                    job.bundle, job.checkpoint, self.hardware, self._home.cache()
                 )
-            self._objective, self._thresholds = Coding(model), {0: job.bundle.threshold}
+            self._objective = Coding(model)
 
     def _splits_used(self) -> list[SplitName]:
         final = self._population.final_split
@@ -90,20 +92,33 @@ class CodingSteps(Steps):
             mention = self.settings.head == "mention"
             if not (labels.codes if mention else labels.patients):
                 raise Refused("empty_label_set")
-            self._build_model(labels, ("phrase_sizes", 0) if mention else ("update", 1))
-            return LabelList(labels=labels)
+            return self._take_labels(labels)
 
         return BlindStep(self._walk.counts(), conclude)
 
-    def _build_model(self, labels: LabelSet, next_step: tuple[Purpose, int]) -> None:
-        if self.settings.preflight:
-            return
+    def _take_labels(self, labels: LabelSet) -> LabelList:
+        if not self.settings.preflight:
+            self._build_model(labels)
+            if counts_phrases(self.settings, labels):
+                self._allowed = {("phrase_sizes", 0)}
+            else:
+                self._set_up(labels)
+        return LabelList(labels=labels)
+
+    def _restore(self, record: Record) -> Arrays | None:
+        assert record.labels is not None
+        phrases = self._memory.phrases() if counts_phrases(self.settings, record.labels) else None
+        self._build_model(record.labels)
+        if phrases:
+            self._objective.use_phrases(phrases["keys"], phrases["counts"])
+        return phrases
+
+    def _build_model(self, labels: LabelSet) -> None:
         catalogue = Catalogue(builtin_terms(), self._job.start.titles)
         checkpoint, cache = self._job.checkpoint, self._home.cache()
-        model = Model(self.settings, labels, catalogue, checkpoint, self._hardware, cache)
+        model = Model(self.settings, labels, catalogue, checkpoint, self.hardware, cache)
         self._objective = Coding(model)
-        self.terms = digest(self.terms, json.dumps([vars(labels), vars(catalogue)]))
-        self._allowed = {next_step}
+        self._agreed = digest(self._job.terms, json.dumps([vars(labels), vars(catalogue)]))
 
     def _phrase_sizes(self, _: Contribute) -> BlindStep:
         self._own_phrases = self._objective.count_phrases(self._train)
@@ -119,7 +134,7 @@ class CodingSteps(Steps):
         def conclude(totals: Totals) -> Reply:
             keys, counts = sparse.unpack(totals)
             self._objective.use_phrases(keys, counts)
-            self._allowed = {("update", 1)}
+            self._set_up(self._objective.model.labels, {"keys": keys, "counts": counts})
             return PhraseCounts(arrays=cut(np.column_stack([keys, counts.astype(np.uint64)])))
 
         own = self._own_phrases
@@ -134,14 +149,21 @@ class CodingSteps(Steps):
         scored = self._objective.score(self._job.coded["validation"], "validation", self._pulse)
 
         def conclude(totals: Totals) -> Reply:
-            self._thresholds[task.round] = threshold = best_threshold(GridCounts(totals))
-            self._after_validation(task.round)
-            return RoundScores(scores=rounded(overall_scores(GridCounts(totals), threshold)))
+            grid = GridCounts(totals)
+            return self._release_scores(task.round, overall_scores(grid, best_threshold(grid)))
 
         return BlindStep(count_grid(scored, self._objective.model.labels.codes).vector, conclude)
 
+    def _take_threshold(self, task: Contribute) -> None:
+        if self._evaluating and self._job.bundle:
+            self._threshold = self._job.bundle.threshold
+        elif task.scores and 0 < task.scores.get("threshold", 0) < 1:
+            self._threshold = task.scores["threshold"]
+        else:
+            raise Refused("bad_task", "the final model has no threshold")
+
     def _final(self, task: Contribute) -> BlindStep:
-        self._threshold = self._thresholds[task.round]
+        self._take_threshold(task)
         split = self._population.final_split
         self._scored_last = scored = self._scored(split)
         grid = count_grid(scored, self._objective.model.labels.codes)

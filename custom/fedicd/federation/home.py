@@ -69,6 +69,10 @@ class Home:
         return self.folder / "results"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
     def audit(self) -> AuditLog:
         return AuditLog(self.folder / "audit.jsonl")
 

@@ -1,6 +1,6 @@
 """A job's settings and the files that come with them, as the server reads them."""
 
-import secrets
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
+from fedicd.digest import digest
 from fedicd.documents import read_document
 from fedicd.errors import InputError
 from fedicd.federation.tasks import Start
+from fedicd.files import read_text
 from fedicd.icd.catalogue import read_label_list, read_titles
+from fedicd.icd.labels import LabelSet
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.privacy.wire import cut
 from fedicd.settings import Settings
@@ -22,6 +25,7 @@ from fedicd.settings import Settings
 # server or the site, and where a nested `path` would build a class.
 SETTINGS_FILE = "settings.yaml"
 MODEL_FOLDER = "model"
+SUBMISSION_FILE = "submission.txt"
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,19 +34,25 @@ class Job:
     label_list: list[str] | None = None
     titles: dict[str, str] = field(default_factory=dict)
     model_files: dict[str, bytes] = field(default_factory=dict)
-    run: str = field(default_factory=lambda: secrets.token_hex(16))
+    submission: str | None = None
+    """The same in each of a supervisor's attempts at one job."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """From a job's `app/config` folder. Names in the settings cannot lead out of it."""
         settings = read_document(Settings, folder / SETTINGS_FILE)
-        labels, model = settings.labels, folder / MODEL_FOLDER
+        labels, model, mark = settings.labels, folder / MODEL_FOLDER, folder / SUBMISSION_FILE
         return cls(
             settings,
             read_label_list(folder / labels.list) if labels.list else None,
             read_titles(folder / labels.descriptions) if labels.descriptions else {},
             read_bundle_files(model) if model.is_dir() else {},
+            read_text(mark).strip() if mark.is_file() else None,
         )
+
+    def digest(self) -> bytes:
+        files = (part for item in sorted(self.model_files.items()) for part in item)
+        return digest(self.settings.identity(), json.dumps([self.label_list, self.titles]), *files)
 
     def earlier_model(self) -> Bundle | None:
         """The bundle that the job continues."""
@@ -56,15 +66,21 @@ class Job:
         bundle.require_continuable(self.settings)
         return bundle
 
-    def start(self, sites: list[str], settings: Settings | None = None) -> Start:
+    def start(
+        self, sites: list[str], settings: Settings | None = None, run: str = 32 * "0"
+    ) -> Start:
         return Start(
-            run=self.run,
+            run=run,
             sites=sorted(sites),
             settings=(settings or self.settings).model_dump(mode="json"),
             label_list=self.label_list,
             titles=self.titles,
             arrays=cut(pack_files(self.model_files)) if self.model_files else [],
         )
+
+
+def counts_phrases(settings: Settings, labels: LabelSet) -> bool:
+    return settings.head == "mention" and not labels.private
 
 
 def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:

@@ -13,7 +13,7 @@ from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
 from fedicd.learning.pretraining import Pretraining
 from fedicd.learning.store import new_result
-from fedicd.privacy.replies import Accepted, Reply, RoundScores
+from fedicd.privacy.replies import Accepted, Reply
 from fedicd.privacy.rules import Refused
 
 _LARGEST_TOKEN_LOSS = 100
@@ -24,7 +24,7 @@ class PretrainingSteps(Steps):
 
     def _load(self) -> None:
         assert self._job.checkpoint is not None
-        self._objective = Pretraining(self.settings, self._job.checkpoint, self._hardware)
+        self._objective = Pretraining(self.settings, self._job.checkpoint, self.hardware)
         self._own_losses: dict[int, float] = {}
 
     def _splits_used(self) -> list[SplitName]:
@@ -32,7 +32,8 @@ class PretrainingSteps(Steps):
 
     def _after_census(self) -> None:
         self.hands_over = self.settings.preflight
-        self._allowed = set() if self.settings.preflight else {("validation", 0)}
+        if not self.settings.preflight:
+            self._set_up()
 
     def _prepare(self) -> None:
         total = sum(self._job.sizes.notes[split] for split in self._splits_used())
@@ -51,10 +52,8 @@ class PretrainingSteps(Steps):
         self._own_losses[task.round] = round(bounded / max(tokens, 1), 4)
 
         def conclude(totals: Totals) -> Reply:
-            self._after_validation(task.round)
-            return RoundScores(
-                scores={"loss": round(int(totals[0]) / UNIT / max(int(totals[1]), 1), 4)}
-            )
+            loss = int(totals[0]) / UNIT / max(int(totals[1]), 1)
+            return self._release_scores(task.round, {"loss": loss})
 
         return BlindStep(np.array([round(bounded * UNIT), tokens]), conclude)
 

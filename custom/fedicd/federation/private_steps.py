@@ -25,7 +25,7 @@ from fedicd.learning.noise import SecretRandom
 from fedicd.learning.training import train_round
 from fedicd.privacy.guarantee import Unit, guarantee_of
 from fedicd.privacy.renyi import ORDERS
-from fedicd.privacy.replies import Census, Done, FinalScores, LabelList, Reply, RoundScores
+from fedicd.privacy.replies import Census, Done, FinalScores, Reply
 from fedicd.privacy.rules import Refused
 
 
@@ -56,24 +56,29 @@ class PrivateSteps(Steps):
                 unit,
                 self._job.ancestors(),
             )
+            if self._regrouped:
+                self._guarantee = self._guarantee.joined(self._regrouped.privacy)
             return Census(notes={}, patients=census.patients, privacy=self._guarantee)
 
         return BlindStep(np.append(counts, costs.view(np.int64)), conclude)
 
     def _train_round(self, number: int) -> None:
+        if not self._spending.can_release("train"):
+            self._home.log(f"update {number}: sitting out, since a lost sum took the job's last ε")
+            return
         use = self._spending.plan[0]["train"]
+        self._owed = "train", f"update {number}"
         gradients = PrivateGradients(
             self._objective, use.mechanism, self.settings.dp.clip, len(use.subjects)
         )
         train_round(self._objective, self.settings, number, self._pulse, gradients)
-        self._spending.charge("train", f"update {number}")
 
     def _noised(self, sums: Totals, split: SplitName, task: Contribute) -> Totals:
         """Each site adds all the noise that its own patients need, and relies on no other's."""
         use = self._spending.plan[0].get(split)
         if use is None:
             return np.zeros_like(sums)
-        self._spending.charge(split, f"{task.purpose} {task.round}")
+        self._owed = split, f"{task.purpose} {task.round}"
         noise = SecretRandom().normal(len(sums)).numpy() * use.mechanism.noise * UNIT
         return sums + noise.round().astype(np.int64)
 
@@ -92,10 +97,6 @@ class PrivateSteps(Steps):
 
 
 class PrivateCodingSteps(PrivateSteps, CodingSteps):
-    def _load(self) -> None:
-        super()._load()
-        self._validation_scores: dict[int, Scores] = {}
-
     def _begin_labels(self) -> None:
         """There is nothing to count: the label set is the job's list, or the whole catalogue."""
 
@@ -107,8 +108,7 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
                 raise Refused("empty_label_set")
             floor = self._population.floor
             labels = LabelSet(level, codes, {}, floor, closed=bool(codes), private=True)
-            self._build_model(labels, ("update", 1))
-            return LabelList(labels=labels)
+            return self._take_labels(labels)
 
         return empty_sum(conclude)
 
@@ -119,16 +119,13 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
     def _noised_validation(self, task: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
             scores = self._scores(totals, private.COARSE_THRESHOLDS, "validation")
-            self._validation_scores[task.round] = scores
-            self._thresholds[task.round] = scores["threshold"]
-            self._after_validation(task.round)
-            return RoundScores(scores=scores)
+            return self._release_scores(task.round, scores)
 
         sums = private.coding_sums(self._scored("validation"), private.COARSE_THRESHOLDS)
         return BlindStep(self._noised(sums, "validation", task), conclude)
 
     def _final(self, task: Contribute) -> BlindStep:
-        self._threshold = self._thresholds[task.round]
+        self._take_threshold(task)
         split = self._population.final_split
         scored = self._scored(split)
 
@@ -138,7 +135,7 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
             return final
 
         if split == "validation":
-            return empty_sum(lambda: release(self._validation_scores[task.round]))
+            return empty_sum(lambda: release(task.scores or {}))
         only = [self._threshold]
         sums = self._noised(private.coding_sums(scored, only), split, task)
         return BlindStep(sums, lambda totals: release(self._scores(totals, only, split)))
@@ -147,9 +144,8 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
 class PrivatePretrainingSteps(PrivateSteps, PretrainingSteps):
     def _noised_validation(self, task: Contribute) -> BlindStep:
         def conclude(totals: Totals) -> Reply:
-            self._after_validation(task.round)
             loss = private.token_loss(totals, self._population.patients["validation"])
-            return RoundScores(scores=rounded({"loss": loss}))
+            return self._release_scores(task.round, {"loss": loss})
 
         losses = self._objective.validate_patients(self._pulse)
         sums = private.token_loss_sums(losses)

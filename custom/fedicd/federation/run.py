@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedicd.documents import Document, read_document, write_document
-from fedicd.errors import FedicdError, InputError
+from fedicd.errors import FedicdError, InputError, JobStopped
 from fedicd.federation.job import Job
 from fedicd.federation.server import Server
 from fedicd.federation.transport import Transport
@@ -24,6 +24,7 @@ class Outcome(Document):
     format: Literal[1] = 1
     exit_status: int
     message: str
+    resumable: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,22 +52,30 @@ class RunFolder:
 
     def require_success(self, otherwise: str) -> None:
         if not self.outcome_file.exists():
-            raise FedicdError(otherwise)
+            raise JobStopped(otherwise)
         outcome = read_document(Outcome, self.outcome_file)
+        if outcome.resumable:
+            raise JobStopped(outcome.message)
         if outcome.exit_status:
             raise (InputError if outcome.exit_status == 2 else FedicdError)(outcome.message)
 
 
 def run_job(
-    config: Path, transport: Transport, state: Path, run: RunFolder, announce: Callable[[str], None]
+    config: Path,
+    transport: Transport,
+    state: Path,
+    run: RunFolder,
+    announce: Callable[[str], None],
+    job_id: str = "",
 ) -> None:
     def note(line: str) -> None:
         with run.progress_file.open("a", encoding="utf-8") as file:
             file.write(f"{line}\n")
         announce(line)
 
-    def conclude(exit_status: int, message: str) -> None:
-        write_document(run.outcome_file, Outcome(exit_status=exit_status, message=message))
+    def conclude(exit_status: int, message: str, resumable: bool = False) -> None:
+        outcome = Outcome(exit_status=exit_status, message=message, resumable=resumable)
+        write_document(run.outcome_file, outcome)
 
     try:
         server = Server(
@@ -76,11 +85,12 @@ def run_job(
             run.folder / "received.jsonl",
             note,
             StateCache(state / "cache", _CACHE_BYTES),
+            job_id,
         )
         with atomic_folder(run.result) as draft:
             server.run(draft)
     except FedicdError as error:
-        conclude(error.exit_status, str(error))
+        conclude(error.exit_status, str(error), error.resumable)
         raise
     except Exception as error:
         conclude(1, f"The server failed: {type(error).__name__}: {error}. Read its log.")

@@ -1,20 +1,22 @@
 """The server's work in a job, from the first task to the result folder."""
 
-import json
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fedicd.errors import FedicdError
-from fedicd.evaluation.scores import Scores, collapse_warning
-from fedicd.federation.job import Job
+from fedicd.evaluation.scores import collapse_warning
+from fedicd.federation.attendance import Attendance
+from fedicd.federation.checkpoint import JobCheckpoint, StageProgress, open_checkpoint
+from fedicd.federation.job import Job, counts_phrases
 from fedicd.federation.results import final_section, write_model, write_report
-from fedicd.federation.sums import Offset, SiteRefusal, Sums, expect
+from fedicd.federation.rounds import Rounds
+from fedicd.federation.snapshot import Arrays
+from fedicd.federation.sums import SiteRefusal, Sums, expect
 from fedicd.federation.tasks import Contribute
 from fedicd.federation.transport import Transport
+from fedicd.federation.watch import Watch
 from fedicd.files import atomic_folder
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
@@ -30,22 +32,17 @@ from fedicd.privacy.replies import (
     FinalScores,
     LabelList,
     PhraseCounts,
-    Refusal,
     Reply,
-    RoundScores,
 )
-from fedicd.privacy.wire import Message, cut, join
-from fedicd.settings import NO_ENCODER
+from fedicd.privacy.wire import Message, join
+from fedicd.settings import NO_ENCODER, Settings
+from fedicd.telemetry.status import ServerStatus, run_label
 from fedicd.version import VERSION
 
 _UNBOUNDED_ANCESTOR = (
     "The job starts from an encoder or a model that was trained on notes without differential "
     "privacy, so its result has no ε. Start from a public encoder, or pretrain with `dp.epsilon`."
 )
-
-
-def _merit(scores: Scores) -> tuple[float, float]:
-    return scores.get("micro_f1", 0.0), -scores["loss"]
 
 
 class Server:
@@ -57,48 +54,112 @@ class Server:
         transcript: Path,
         announce: Callable[[str], None],
         cache: StateCache | None = None,
+        job_id: str = "",
     ) -> None:
         self._job = job
         self._settings = job.settings
+        self._transport = transport
         self._encoders = encoders
-        self._transcript = transcript
         self._announce = announce
         self._cache = cache
-        self._guarantee = UNBOUNDED
-        self._sums = Sums(transport, job.settings.task_deadline_minutes, self._record)
-        self._metrics: dict[str, Any] = {
+        self._watch = Watch(ServerStatus(run="", job_id=job_id), transcript, announce)
+        self._sums = Sums(transport, job.settings, self._watch)
+
+    def run(self, result: Path) -> None:
+        """Fill `result`. Raises FedicdError unless the job did all that it was asked."""
+        state, status = self._encoders.state, self._watch.status
+        with open_checkpoint(state, self._job, self._transport.sites) as checkpoint:
+            self._checkpoint, progress = checkpoint, checkpoint.progress
+            self._metrics = progress.metrics
+            self._open_metrics()
+            status.run, status.resumes = (
+                run_label(self._settings.name, progress.run),
+                progress.resumes,
+            )
+            with self._watch.publishing(state, self._transport):
+                self._run_stages(checkpoint, result)
+                self._close_metrics()
+                write_report(result, self._metrics, self._titles())
+                checkpoint.finish()
+
+    def _open_metrics(self) -> None:
+        progress = self._checkpoint.progress
+        blank = {
             "format": 1,
             "fedicd": VERSION,
-            "settings": job.settings.model_dump(mode="json"),
-            "sites": self._sums.sites,
+            "sites": progress.stage.members,
             "best_round": None,
             "rounds": [],
             "test": None,
             "privacy": UNBOUNDED.summary(),
             "warnings": [],
         }
+        now = {"settings": self._job.settings.model_dump(mode="json"), "resumes": progress.resumes}
+        self._metrics.update(blank | self._metrics | now)
+        if not progress.resumes:
+            self._announce(f"Asking {', '.join(progress.stage.members)} to accept the job")
+        elif done := self._metrics["rounds"]:
+            self._announce(f"Resuming after {done[-1]['stage']} round {done[-1]['round']}")
+        else:
+            self._announce("Resuming before the first round")
 
-    def run(self, result: Path) -> None:
-        """Fill `result`. Raises FedicdError unless the job did all that it was asked."""
-        started, whole = time.monotonic(), self._job.settings
-        work = {"pretrain": self._pretrain, "head": self._train, "evaluate": self._evaluate}
-        self._announce(f"Asking {', '.join(self._sums.sites)} to accept the job")
-        for number, self._settings in enumerate(whole.stages()):
-            if whole.preflight:
-                # The pretrained encoder does not exist yet, so its base stands in.
-                self._settings = self._settings.model_copy(update={"encoder": whole.encoder})
-            # Sites get the whole job first, to check all of its stages before they begin one.
-            start = self._job.start(self._sums.sites, self._settings if number else whole)
-            answers = dict(self._sums.replies(start))
-            if not whole.preflight:
-                work[self._settings.stage](answers, result)
-            elif not self._preflight(answers):
-                break
+    def _close_metrics(self) -> None:
+        rounds = self._metrics["rounds"]
+        for site in self._metrics["sites"]:
+            if missed := sum(site in entry.get("absent", ()) for entry in rounds):
+                self._warn(f"{site} missed {missed} of the job's rounds.")
+            if site not in self._stage.roster and "final_split" in self._metrics:
+                self._warn(f"The final scores leave out {site}, which was absent.")
         self._metrics["seconds"] = {
-            "job": round(time.monotonic() - started, 1),
+            "job": round(self._checkpoint.seconds(), 1),
             "server_unmasking": round(self._sums.unmasking_seconds, 3),
         }
-        write_report(result, self._metrics, self._titles())
+
+    def _warn(self, warning: str) -> None:
+        """Once, however often a step is repeated."""
+        if warning not in self._metrics["warnings"]:
+            self._metrics["warnings"].append(warning)
+
+    @property
+    def _stage(self) -> StageProgress:
+        return self._checkpoint.progress.stage
+
+    def _run_stages(self, checkpoint: JobCheckpoint, result: Path) -> None:
+        whole, progress, status = self._job.settings, checkpoint.progress, self._watch.status
+        if progress.stage.number:
+            self._deliver_encoder(result)
+        for number, settings in list(enumerate(whole.stages()))[progress.stage.number :]:
+            if number > progress.stage.number:
+                # Only the sites that saw the last stage to its end hold its encoder.
+                progress.stage = StageProgress(number=number, members=self._stage.roster)
+                if not whole.preflight:
+                    checkpoint.save()
+            if whole.preflight:
+                # The pretrained encoder does not exist yet, so its base stands in.
+                settings = settings.model_copy(update={"encoder": whole.encoder})
+            self._settings = settings
+            step = self._stage.step
+            status.stage, status.round = settings.stage, step.round if step else 0
+            status.rounds = 0 if settings.stage == "evaluate" else settings.rounds
+            # Sites get the whole job first, to check all of its stages before they begin one.
+            if not self._run_stage(settings if number else whole, result):
+                break
+
+    def _run_stage(self, sent: Settings, result: Path) -> bool:
+        """Whether the job goes on."""
+        stage, settings, sums = self._stage, self._settings, self._sums
+        start = self._job.start(stage.members, sent, self._checkpoint.progress.run)
+        attendance = Attendance(stage, start, settings, self._transport, sums, self._watch)
+        if settings.preflight:
+            return self._preflight(attendance)
+        if settings.stage == "evaluate":
+            attendance.set_up(self._evaluate)
+            return True
+        rounds = Rounds(settings, self._checkpoint, attendance, sums, self._watch)
+        if stage.step is None:
+            rounds.begin(attendance.set_up(self._agree))
+        (self._pretrain if settings.pretrains else self._train)(rounds, result)
+        return True
 
     def _titles(self) -> Catalogue:
         """For the report's rows by code."""
@@ -108,41 +169,33 @@ class Server:
             return Bundle.from_files(self._job.model_files, "the job's model").catalogue
         return Catalogue(builtin_terms(), self._job.titles)
 
-    def _record(self, site: str, reply: Reply) -> None:
-        """All that the server received, with digests that match the site's own audit log."""
-        line = {
-            "site": site,
-            "digest": reply.digest().hex(),
-            "array_bytes": sum(array.nbytes for array in reply.arrays),
-            # An old seed, with a copy of the upload, helps nobody but is no use to keep either.
-            "header": reply.model_dump(mode="json", exclude={"seed"}),
-        }
-        with self._transcript.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+    def _accepted(self, answers: dict[str, Reply]) -> None:
+        """Their policies may differ, but not their encoders."""
+        same = {site: a.model_copy(update={"fewest_sites": 2}) for site, a in answers.items()}
+        self._stage.encoder_digest = expect(self._sums.unanimous(same), Accepted).encoder_digest
 
-    def _census(self, answers: dict[str, Reply]) -> None:
-        self._sums.unanimous(answers)
+    def _census(self) -> None:
         census = self._sums.blind(Contribute(purpose="census"), Census)
         self._metrics |= {"notes": census.notes, "patients": census.patients}
         kind, counts = ("notes", census.notes) if census.notes else ("patients", census.patients)
         self._announce(f"Pooled {kind}: " + ", ".join(f"{n} {s}" for s, n in counts.items()))
-        self._guarantee = guarantee = census.privacy
+        self._stage.guarantee = guarantee = census.privacy
         self._metrics["privacy"] = guarantee.summary()
+        self._watch.status.epsilon = guarantee.epsilon
         if guarantee.epsilon is not None:
             self._announce(
                 f"At the end of this stage ε = {guarantee.epsilon} for each {guarantee.unit}, "
                 f"at δ = {guarantee.delta:g}"
             )
-        elif self._settings.dp.epsilon and _UNBOUNDED_ANCESTOR not in self._metrics["warnings"]:
-            self._metrics["warnings"].append(_UNBOUNDED_ANCESTOR)
+        elif self._settings.dp.epsilon:
+            self._warn(_UNBOUNDED_ANCESTOR)
             self._announce(_UNBOUNDED_ANCESTOR)
 
-    def _encoder(self, answers: dict[str, Reply]) -> Checkpoint | None:
+    def _encoder(self) -> Checkpoint | None:
         """Only once the sites accept, so that a job cannot make the server fetch any model."""
-        accepted = expect(self._sums.unanimous(answers), Accepted)
         if self._settings.encoder == NO_ENCODER:
             return None
-        return self._encoders.open(self._settings.encoder, accepted.encoder_digest or "none")
+        return self._encoders.open(self._settings.encoder, self._stage.encoder_digest or "none")
 
     def _labels(self) -> LabelSet:
         step = 0
@@ -160,21 +213,28 @@ class Server:
         self._announce(f"Label set: {extent} at the {labels.level} level")
         return labels
 
-    def _preflight(self, answers: dict[str, Reply]) -> bool:
+    def _preflight(self, attendance: Attendance) -> bool:
         """A refusal is this job's answer, not its failure."""
-        rules = {site: reply.rule for site, reply in answers.items() if isinstance(reply, Refusal)}
-        problems = []
-        try:
+
+        def try_out(answers: dict[str, Reply]) -> None:
+            self._accepted(answers)
             if self._settings.stage != "evaluate":
-                self._encoder(answers)
-            self._census(answers)
+                self._encoder()
+            self._census()
             if self._settings.stage == "head":
                 self._labels()
+
+        rules, problems = {}, []
+        try:
+            attendance.set_up(try_out)
         except SiteRefusal as refusal:
             rules, problems = refusal.rules, str(refusal).splitlines()
         except FedicdError as error:
             problems = [str(error)]
-        verdicts = {site: rules.get(site, "accepted") for site in self._sums.sites}
+        verdicts = {
+            site: rules.get(site, "accepted" if site in self._sums.sites else "absent")
+            for site in self._metrics["sites"]
+        }
         self._metrics["preflight"] = {"ready": not problems, "sites": verdicts}
         self._metrics["warnings"] += problems
         if not problems:
@@ -183,22 +243,42 @@ class Server:
             )
         return not problems
 
-    def _evaluate(self, answers: dict[str, Reply], _: Path) -> None:
-        self._census(answers)
-        self._score(Contribute(purpose="final"))
+    def _evaluate(self, answers: dict[str, Reply]) -> None:
+        self._accepted(answers)
+        self._census()
+        with self._watch.phase("final"):
+            self._score(Contribute(purpose="final"))
 
-    def _train(self, answers: dict[str, Reply], result: Path) -> None:
-        checkpoint, earlier = self._encoder(answers), self._job.earlier_model()
-        self._census(answers)
-        labels = self._labels()
-        phrases = None
-        if self._settings.head == "mention" and not labels.private:
-            self._sums.blind(Contribute(purpose="phrase_sizes"), Done)
-            table = self._sums.blind(Contribute(purpose="phrases"), PhraseCounts)
-            phrases = join(table.arrays, np.uint64).reshape(-1, 2)
-            self._announce(f"Pooled {len(phrases):,} phrase counts")
-        final, offset, scores = self._rounds()
-        self._score(final)
+    def _agree(self, answers: dict[str, Reply]) -> Arrays | None:
+        """All that comes before the rounds. Gives the pooled phrases, if the head has any."""
+        self._accepted(answers)
+        # Either could fail, and better now than after the rounds.
+        encoder, _ = self._encoder(), self._job.earlier_model()
+        if self._settings.pretrains and encoder and not encoder.has_language_head:
+            warning = (
+                f"{self._settings.encoder} has no masked-language head, so one starts afresh. "
+                "Much of the first fall in loss is that head learning, and not the encoder."
+            )
+            self._warn(warning)
+            self._announce(warning)
+        self._census()
+        if self._settings.pretrains:
+            return None
+        self._stage.labels = labels = self._labels()
+        if not counts_phrases(self._settings, labels):
+            return None
+        self._sums.blind(Contribute(purpose="phrase_sizes"), Done)
+        table = self._sums.blind(Contribute(purpose="phrases"), PhraseCounts)
+        phrases = join(table.arrays, np.uint64).reshape(-1, 2)
+        self._announce(f"Pooled {len(phrases):,} phrase counts")
+        return {"keys": phrases[:, 0].copy(), "counts": phrases[:, 1].astype(np.int64)}
+
+    def _train(self, rounds: Rounds, result: Path) -> None:
+        stage, checkpoint = self._stage, self._encoder()
+        offset, labels = rounds.run(self._score), stage.labels
+        assert labels is not None
+        assert stage.best is not None
+        self._metrics["privacy"] = stage.guarantee.summary()
 
         self._announce("Writing the model")
         # The server needs torch only now.
@@ -212,32 +292,27 @@ class Server:
             self._settings, labels, catalogue, checkpoint, Hardware.choose("cpu"), self._cache
         )
         coding = Coding(model)
-        if phrases is not None:
-            coding.use_phrases(phrases[:, 0], phrases[:, 1].astype(np.int64))
-        coding.start(earlier)
+        if counts_phrases(self._settings, labels):
+            phrases = self._checkpoint.phrases()
+            coding.use_phrases(phrases["keys"], phrases["counts"])
+        coding.start(self._job.earlier_model())
         shift(model.parameters(), offset)
-        bundle = model.to_bundle(scores["threshold"], self._guarantee)
+        bundle = model.to_bundle(stage.best.scores["threshold"], stage.guarantee)
         write_model(result, bundle, checkpoint, self._metrics)
 
-    def _pretrain(self, answers: dict[str, Reply], result: Path) -> None:
-        checkpoint = self._encoder(answers)
+    def _pretrain(self, rounds: Rounds, result: Path) -> None:
+        def conclude(final: Contribute) -> None:
+            kept = self._sums.blind(final, Accepted).encoder_digest
+            name = self._settings.name
+            self._metrics["encoder"] = {"name": name, "digest": kept, "round": final.round}
+
+        stage, checkpoint = self._stage, self._encoder()
+        offset = rounds.run(conclude)
         assert checkpoint is not None
-        if not checkpoint.has_language_head:
-            warning = (
-                f"{self._settings.encoder} has no masked-language head, so one starts afresh. "
-                "Much of the first fall in loss is that head learning, and not the encoder."
-            )
-            self._metrics["warnings"].append(warning)
-            self._announce(warning)
-        self._census(answers)
-        before = self._validate(0, None)
-        assert before is not None
-        final, offset, after = self._rounds()
-        if after["loss"] >= before["loss"]:
-            self._metrics["warnings"].append(
-                "Pretraining did not lower the validation loss. Lower its `learning_rate`."
-            )
-        kept = self._sums.blind(final, Accepted).encoder_digest
+        assert stage.best is not None
+        self._metrics["privacy"] = stage.guarantee.summary()
+        if stage.best.scores["loss"] >= self._metrics["rounds"][0]["validation"]["loss"]:
+            self._warn("Pretraining did not lower the validation loss. Lower its `learning_rate`.")
 
         self._announce("Writing the encoder")
         from fedicd.learning.hardware import Hardware
@@ -246,60 +321,19 @@ class Server:
 
         pretraining = Pretraining(self._settings, checkpoint, Hardware.choose("cpu"))
         shift(pretraining.parameters(), offset)
-        del final, offset
-        encoder = pretraining.save(result / ENCODER, self._guarantee)
-        if encoder.digest != kept:
+        del offset
+        encoder = pretraining.save(result / ENCODER, stage.guarantee)
+        if encoder.digest != self._metrics["encoder"]["digest"]:
             raise FedicdError(
                 "The server's encoder differs from the sites'. Compare the installations."
             )
         with atomic_folder(new_result(self._encoders.state, self._settings.name)) as draft:
             encoder.copy_to(draft / ENCODER, share_disk=True)
-        self._metrics["encoder"] = {
-            "name": self._settings.name,
-            "digest": kept,
-            "round": self._metrics["best_round"],
-        }
 
-    def _rounds(self) -> tuple[Contribute, Offset, Scores]:
-        """The task that ends the stage, and the best round's model and scores."""
-        rounds, offset = self._settings.rounds, None
-        best: tuple[int, Offset, Scores] | None = None
-        for number in range(1, rounds + 1):
-            if best and best[1] is offset:
-                offset = best[1].copy()
-            task = Contribute(purpose="update", round=number)
-            offset = self._sums.add_average(task, self._settings.value_range, offset)
-            scores = self._validate(number, offset)
-            if scores and (best is None or _merit(scores) >= _merit(best[2])):
-                best = number, offset, scores
-        assert best is not None
-        number, offset, scores = best
-        self._metrics["best_round"] = number
-        # The sites still hold the last round's model.
-        arrays = cut(offset) if number < rounds else []
-        return Contribute(purpose="final", round=number, arrays=arrays), offset, scores
-
-    def _validate(self, number: int, offset: Offset | None) -> Scores | None:
-        """Sends the round's model to the sites, whether or not they are to score it."""
-        arrays = [] if offset is None else cut(offset)
-        task = Contribute(purpose="validation", round=number, arrays=arrays)
-        scores = None
-        if number in self._settings.evaluated_rounds:
-            scores = self._sums.blind(task, RoundScores).scores
-        else:
-            self._sums.blind(task, Done)
-        stage, sites = self._settings.stage, len(self._sums.sites)
-        self._metrics["rounds"].append(
-            {"round": number, "stage": stage, "sites": sites, "validation": scores}
-        )
-        line = f"{'Pretraining round' if stage == 'pretrain' else 'Round'} {number}"
-        line += f" of {self._settings.rounds}"
-        if scores:
-            line += f": validation loss {scores['loss']:.4f}"
-        if scores and stage != "pretrain":
-            line += f", micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
-        self._announce(line)
-        return scores
+    def _deliver_encoder(self, result: Path) -> None:
+        """Of a first stage that an earlier submission finished."""
+        kept = self._metrics["encoder"]
+        self._encoders.open(kept["name"], kept["digest"]).copy_to(result / ENCODER)
 
     def _score(self, task: Contribute) -> None:
         if not self._settings.dp.epsilon:
@@ -308,9 +342,9 @@ class Server:
         final = self._sums.blind(task, FinalScores)
         self._metrics |= final_section(final)
         if final.split != "test":
-            self._metrics["warnings"].append(
+            self._warn(
                 "There are no test patients, or too few to release. The final scores are on the "
                 "validation patients, who also chose the round and the threshold, so they run high."
             )
         if warning := collapse_warning(final.scores):
-            self._metrics["warnings"].append(warning)
+            self._warn(warning)

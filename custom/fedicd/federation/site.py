@@ -5,14 +5,15 @@ import errno
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from cryptography import x509
 from numpy.typing import NDArray
 
-from fedicd.digest import digest
 from fedicd.federation.admission import admit
 from fedicd.federation.home import Home
+from fedicd.federation.meter import Meter
 from fedicd.federation.spending import Spending
 from fedicd.federation.tasks import (
     TASKS,
@@ -20,6 +21,7 @@ from fedicd.federation.tasks import (
     NextPiece,
     Open,
     Parcel,
+    Regroup,
     Reveal,
     Start,
     Task,
@@ -37,16 +39,31 @@ from fedicd.privacy.replies import (
     Seed,
 )
 from fedicd.privacy.rules import Refused
-from fedicd.privacy.wire import WIRE_VERSION, Packet, unpack
+from fedicd.privacy.wire import WIRE_VERSION, Damaged, Packet, unpack
 from fedicd.secagg.contribution import Counts, Update
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import ProtocolError
 from fedicd.settings import Settings
 
 if TYPE_CHECKING:
-    from fedicd.federation.steps import Steps
+    from fedicd.federation.steps import Steps, Totals
 
-_SECONDS_BETWEEN_LOG_LINES = 10
+# These leave the site as it was, and the job goes on.
+_HARMLESS = ("damaged", "repeated_task")
+
+
+@dataclass(repr=False)
+class _Work:
+    """The result of one step's local work, on its way into a sum."""
+
+    task: Contribute
+    """Without its arrays."""
+    asked: bytes
+    """The digest of that task, in any attempt."""
+    basis: bytes
+    vector: Update | Counts
+    conclude: "Callable[[Totals], Reply] | None" = None
+    revealed: bool = False
 
 
 class Site:
@@ -61,117 +78,158 @@ class Site:
         self._job_id = job
         self._spending: Spending | None = None
         self._steps: Steps | None = None
-        self._sum: Update | Counts | None = None
-        self._parcels: list[NDArray[Any]] = []
-        self._work = b""
-        self._revealed = True
+        self._work: _Work | None = None
+        self._held: _Work | None = None
+        """Unrevealed, and set aside while a new roster counts itself."""
+        self._parcels: list[list[NDArray[Any]]] = []
+        self._serial = 0
+        self._start_attempt = 0
         self._step = "start"
-        self._aborted: Callable[[], bool] = lambda: False
-        self._logged_at = time.monotonic()
+        self._meter = Meter(home)
 
     def answer(
         self, packet: Mapping[str, Any], aborted: Callable[[], bool] = lambda: False
     ) -> Packet:
         """Never raises: an exception's text could hold a note, so it stays in the site's log."""
-        self._aborted, self._logged_at = aborted, time.monotonic()
+        serial = None
         reply: Reply
         try:
-            reply = self._handle(_read(packet))
+            task = _read(packet)
+            serial = task.serial
+            with self._meter.working(aborted):
+                reply = self._handle(task)
         except Exception as error:
             rule = _rule_for(error)
-            if self._spending:
+            if self._spending and rule not in _HARMLESS:
                 self._spending.release()
             with contextlib.suppress(OSError):
                 unforeseen = error if rule == "site_error" else None
                 self._home.log(f"{self._step}: refused by {rule}. {error}", unforeseen)
             reply = Refusal(rule=rule)
-        self.gate.expect(reply, self._step)
-        return reply.pack()
+        return self.gate.expect(reply.model_copy(update={"serial": serial}), self._step)
 
     def _handle(self, task: Task) -> Reply:
-        self._parcels += task.arrays
+        if task.serial is not None:
+            if task.serial <= self._serial:
+                raise Refused("repeated_task")
+            self._serial = task.serial
+        parcels, self._parcels = [*self._parcels[: task.parcels], task.arrays], []
+        if len(parcels) <= task.parcels:
+            raise Refused("out_of_order", "a parcel is missing")
         if isinstance(task, Parcel):
+            self._parcels = parcels
             return Done()
-        task, self._parcels = task.model_copy(update={"arrays": self._parcels}), []
-        if isinstance(task, Start) and self._steps and self._steps.hands_over:
-            self._steps, self._sum, self._step = None, None, "start"
-            del self._conclude
-            # The last stage's model is in a reference cycle, and the next needs its memory.
-            gc.collect()
-        steps, current = self._steps, self._sum
+        whole = [array for parcel in parcels for array in parcel]
+        task = task.model_copy(update={"arrays": whole, "parcels": 0, "serial": None})
+        if isinstance(task, Start):
+            return self._start(task)
+        steps, work = self._steps, self._work
         match task:
-            case Start() if steps is None:
-                return self._start(task)
+            case Regroup() if steps:
+                return self._regroup(task, steps)
             case Contribute() if steps:
                 return self._offer(task, steps)
-            case Upload() if steps and current:
+            case Upload() if steps and work:
+                steps.before_release()
                 with self._timed(steps):
-                    return _upload(task, steps, current)
-            case NextPiece() if steps and current:
+                    return _upload(task, steps, work.vector)
+            case NextPiece() if steps and work:
                 with self._timed(steps):
-                    return Masked(arrays=current.next_piece())
-            case Reveal() if steps and current:
-                opening = current.reveal(task.roster)
-                self._revealed = True
-                # The roster's fresh keys tie every later sum to this run. Otherwise a server could
-                # run one job twice, with two models, and take a roster's sites from both runs.
-                steps.terms = digest(steps.terms, task.roster)
+                    return Masked(arrays=work.vector.next_piece())
+            case Reveal() if steps and work:
+                opening = work.vector.reveal(task.roster)
+                work.revealed = True
+                steps.revealed(work.task, task.roster)
                 return (
                     Seed(seed=opening)
                     if isinstance(opening, bytes)
                     else SealedSeeds(sealed=opening)
                 )
-            case Open() if steps and isinstance(current, Counts):
+            case Open() if steps and work and isinstance(work.vector, Counts) and work.conclude:
                 each = len(task.arrays) // max(len(task.sealed), 1)
                 uploads = {
                     s: task.arrays[n * each : (n + 1) * each] for n, s in enumerate(task.sealed)
                 }
                 with self._timed(steps):
-                    totals = current.open(uploads, task.sealed)
-                return self._conclude(totals)
+                    totals = work.vector.open(uploads, task.sealed)
+                return work.conclude(totals)
         raise Refused("out_of_order", f"{task.kind} is not expected now")
 
     def _start(self, task: Start) -> Accepted:
+        if self._steps:
+            if not (self._steps.hands_over or task.attempt > self._start_attempt):
+                raise Refused("out_of_order", "the job has started already")
+            self._steps = self._work = self._held = None
+            self._meter.detach()
+            # The last stage's model is in a reference cycle, and the next needs its memory.
+            gc.collect()
+        self._step, self._start_attempt = "start", task.attempt
         self._trust.check_names(task.sites)
         job = admit(task, self._home, self._policy)
         spending = Spending(job, self._home, self._policy.dp, self._job_id, self._spending)
         self._spending = spending
         spending.reserve()
         kind = _steps_for(job.settings)
-        self._steps = kind(self._identity.name, spending, self._home, self._policy, self._pulse)
-        return Accepted(encoder_digest=job.checkpoint.digest if job.checkpoint else None)
+        steps = kind(self._identity.name, spending, self._home, self._policy, self._meter.pulse)
+        self._steps = steps
+        self._meter.attach(job, steps.hardware.bytes_in_use)
+        return Accepted(
+            encoder_digest=job.checkpoint.digest if job.checkpoint else None,
+            fewest_sites=self._trust.fewest_sites,
+        )
+
+    def _regroup(self, task: Regroup, steps: "Steps") -> Done:
+        self._trust.check_names(task.sites)
+        work, held = self._work, self._held
+        if work and not work.revealed and work.task.purpose != "census":
+            held = work
+        # If this fails, no vector stays behind that the ledger may have been told to forget.
+        self._work, self._held, self._step = None, None, "regroup"
+        if steps.regroup(task, held.basis if held else None):
+            self._held = held
+        return Done()
 
     def _offer(self, task: Contribute, steps: "Steps") -> Offered:
-        work = task.model_copy(update={"attempt": 1}).digest()
+        asked, work = task.model_copy(update={"attempt": 1}).digest(), self._work
         # Another attempt at the same work gets fresh keys for the vector that is already held.
-        if self._sum is None or work != self._work:
-            if not self._revealed:
+        if work is None or work.asked != asked:
+            if work and not work.revealed:
                 raise Refused("out_of_order", "the sum before this one is not finished")
-            self._sum, self._step = None, f"{task.purpose} {task.round}"
-            local = steps.begin(task)
-            if not isinstance(local, Mapping):
-                self._sum = Counts(self._identity, self._trust, local.counts)
-                self._conclude = local.conclude
-            else:
-                self._sum = Update(self._identity, self._trust, local, steps.settings.value_range)
-            self._sum.threads = steps.threads
-            self._work, self._revealed = work, False
+            self._work, self._step = None, f"{task.purpose} {task.round}"
+            self._work = work = self._take_up(task, asked, steps)
         with self._timed(steps):
-            offer = self._sum.offer(digest("fedicd context", steps.terms, work, str(task.attempt)))
-        return Offered(offer=offer, size=self._sum.size)
+            offer = work.vector.offer(steps.context(work.basis, asked, str(task.attempt)))
+        return Offered(offer=offer, size=work.vector.size)
+
+    def _take_up(self, task: Contribute, asked: bytes, steps: "Steps") -> _Work:
+        if self._held and task.purpose != "census":
+            steps.take_turn(task)
+            held, self._held = self._held, None
+            if task.scores != held.task.scores:
+                raise Refused("bad_task", "the threshold has changed since the last attempt")
+            return replace(held, asked=asked)
+        self._meter.reach(task.round if task.purpose in ("update", "validation") else None)
+        basis, local = steps.begin(task)
+        task = task.model_copy(update={"arrays": []})
+        if not isinstance(local, Mapping):
+            counts = Counts(self._identity, self._trust, local.counts)
+            work = _Work(task, asked, basis, counts, local.conclude)
+        else:
+            try:
+                update = Update(self._identity, self._trust, local, steps.settings.value_range)
+            except ProtocolError:
+                # That the update is out of range is itself a fact about it.
+                steps.before_release()
+                raise
+            work = _Work(task, asked, basis, update)
+        work.vector.threads = steps.threads
+        return work
 
     @contextlib.contextmanager
     def _timed(self, steps: "Steps") -> Iterator[None]:
         start = time.process_time()
         yield
         steps.masking_seconds += time.process_time() - start
-
-    def _pulse(self, activity: str, done: int, total: int) -> None:
-        if self._aborted():
-            raise Refused("site_error", "the job was aborted")
-        if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
-            self._logged_at = time.monotonic()
-            self._home.log(f"progress: {activity}, {done} of {total}")
 
 
 def _steps_for(settings: Settings) -> "type[Steps]":
@@ -202,12 +260,14 @@ def _read(packet: Mapping[str, Any]) -> Task:
         raise Refused("version", f"this site runs {WIRE_VERSION}")
     try:
         return unpack(TASKS, packet)
+    except Damaged as error:
+        raise Refused("damaged", str(error)) from None
     except ValueError as error:
         raise Refused("bad_task", str(error)) from None
 
 
 def _upload(task: Upload, steps: "Steps", current: Update | Counts) -> Masked:
-    # N, the label set and the floor were all counted over the job's sites, and hold for no others.
+    # N was counted over these sites, and holds for no others.
     if isinstance(current, Update):
         return Masked(arrays=current.upload(task.roster, steps.sites, steps.share))
     return Masked(arrays=current.upload(task.roster, steps.sites))

@@ -1,7 +1,7 @@
 """What a job costs this site's patients: planned before it starts, and charged as it goes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, count_subjects
 from fedicd.federation.admission import Admitted, refusing
 from fedicd.federation.home import Home
+from fedicd.federation.tasks import Step
 from fedicd.privacy.audit import printable_job
 from fedicd.privacy.ledger import Cost, Hold
 from fedicd.privacy.ledger_file import Charge, Cohort, now
@@ -20,6 +21,9 @@ from fedicd.settings import Settings
 
 if TYPE_CHECKING:
     from fedicd.learning.calibration import Mechanism
+
+# With this many times its planned noise, a repeated release would be noise and nothing else.
+_USELESS_NOISE = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,20 +47,38 @@ class Spending:
         """Refuses a job that would overspend. It writes nothing to the ledger."""
         self.job = job
         """With only the patients whom the plan covers."""
+        self._admitted = job
         self._policy = policy
         self._job_id = printable_job(job_id)
         self._unit = job.unit
         self._hold: Hold | None = stage_before._hold if stage_before else None
         self.plan: list[dict[SplitName, Use]] = []
         """For this stage and any after it. Empty without differential privacy."""
-        self.curves: dict[SplitName, Curve] = {split: no_cost() for split in SPLITS}
+        self.curves: dict[SplitName, Curve] = {}
         """What the whole job will have cost each split by the end of this stage."""
+        self._releases_left: dict[SplitName, int] = {}
         with refusing("ledger"):
             self._ledger = home.ledger()
-            spent = self._ledger.spending()
-            if job.settings.dp.epsilon:
-                self._take_up([(c, x) for c, x in spent if x.run == job.start.run])
-                self._make_plan(min(job.settings.dp.epsilon, policy.job_epsilon or np.inf))
+        self._make_plan(job, job.start.step)
+        if self.plan:
+            self.job = job.restricted({split: use.subjects for split, use in self.plan[0].items()})
+
+    def replan(self, step: Step, *, held: bool) -> None:
+        """For what remains from `step` on, and without that step if its vector is `held`.
+
+        A lost sum stays charged, so the releases after it get more noise.
+        """
+        before = self.plan[0] if self.plan else {}
+        self._make_plan(replace(self._admitted, subjects=self.job.subjects), step, held)
+        for split, use in before.items():
+            new = self.plan[0].get(split)
+            # The notes are already read, and every patient in them must stay on the ledger.
+            if new is None or new.subjects != use.subjects:
+                self._releases_left = {}
+                raise Refused("budget", "another job has taken some patients' budget")
+            if not new.mechanism.releases:
+                self.plan[0][split] = replace(new, mechanism=replace(use.mechanism, releases=0))
+        self.reserve()
 
     def _take_up(self, earlier: list[Cost]) -> None:
         """What this run has cost already. A patient who has since changed split brings it along."""
@@ -68,8 +90,17 @@ class Spending:
                 if charge.curve and (charge.split == split or charge.cohort in shared):
                     self.curves[split] += charge.curve
 
-    def _make_plan(self, target: float) -> None:
-        job, already = self.job, dict(self.curves)
+    def _make_plan(self, job: Admitted, step: Step | None, held: bool = False) -> None:
+        self._releases_left, self.curves = {}, {split: no_cost() for split in SPLITS}
+        with refusing("ledger"):
+            spent = self._ledger.spending()
+            if job.settings.dp.epsilon:
+                self._take_up([(c, x) for c, x in spent if x.run == job.start.run])
+                self._plan_stages(job, step, held)
+                self._releases_left = {s: use.mechanism.releases for s, use in self.plan[0].items()}
+
+    def _plan_stages(self, job: Admitted, step: Step | None, held: bool) -> None:
+        self.plan, already = [], dict(self.curves)
         coded = count_subjects((s, note) for s, notes in job.coded.items() for note in notes)
         wanted = [
             _splits_of(stage, coded if number else job.subjects)
@@ -78,34 +109,56 @@ class Spending:
         for number, stage in enumerate(job.stages):
             self.plan.append({})
             for split, subjects in wanted[number].items():
-                left = sum(split in later for later in wanted[number:])
-                self._plan_use(stage, split, sorted(subjects), target, already[split], left)
+                later = sum(split in splits for splits in wanted[number + 1 :])
+                done = _releases_before(step, held, stage, split) if step and not number else 0
+                self._plan_use(stage, split, sorted(subjects), already[split], later, done)
                 if use := self.plan[-1].get(split):
                     already[split] = already[split] + use.mechanism.whole_curve
             if stage.stage != "evaluate" and "train" not in self.plan[-1]:
                 raise Refused("budget", "no patient has enough budget left")
             if number == 0:
                 self.curves = dict(already)
-        self.job = job.restricted({split: use.subjects for split, use in self.plan[0].items()})
+
+    def _calibrate(
+        self, whole: "Mechanism", split: SplitName, already: Curve, later: int, done: int
+    ) -> "Mechanism":
+        """For the releases after the first `done`. Each `later` stage gets as much as `whole`."""
+        from fedicd.learning.calibration import calibrate
+
+        rest = replace(whole, releases=whole.releases - done)
+        if not rest.releases:
+            return rest
+        dp, delta, cap = (
+            self.job.settings.dp,
+            self._policy.delta,
+            self._policy.job_epsilon or np.inf,
+        )
+        assert dp.epsilon is not None
+        shares = 1 + later * whole.releases / rest.releases
+        for target in (min(dp.epsilon, cap), min(dp.epsilon + dp.spare_epsilon, cap)):
+            found = calibrate(rest, target, delta, already, shares)
+            planned = calibrate(whole, target, delta, no_cost()) if already.any() else found
+            if found and planned and found.noise < _USELESS_NOISE * planned.noise:
+                return found
+        # The model is none the worse for a last round in which a site sits out.
+        if split == "train" and done:
+            return replace(rest, releases=0)
+        raise Refused("job_budget")
 
     def _plan_use(
         self,
         stage: Settings,
         split: SplitName,
         subjects: list[str],
-        target: float,
         already: Curve,
-        stages_left: int,
+        later: int,
+        done: int,
     ) -> None:
         """Leaving patients out changes the sample rate, and so the cost, so it goes round again."""
-        from fedicd.learning.calibration import calibrate
-
         hashes = self._ledger.hashes(subjects)
         while subjects:
             shape = _mechanism(stage, split, len(subjects))
-            mechanism = calibrate(shape, target, self._policy.delta, already, stages_left)
-            if mechanism is None:
-                raise Refused("budget", "this job has already spent its own ε")
+            mechanism = self._calibrate(shape, split, already, later, done)
             self.plan[-1][split] = Use(frozenset(subjects), Cohort.of(hashes), mechanism)
             able = self._ledger.have_budget(hashes, self._reservation(), self._policy)
             if able.all():
@@ -156,13 +209,19 @@ class Spending:
         if self._hold:
             self._hold.release()
 
+    def can_release(self, split: SplitName) -> bool:
+        return self._releases_left.get(split, 0) > 0
+
     def charge(self, split: SplitName, step: str) -> None:
         """For one release. Call it before anything that depends on the patients can leave."""
+        if not self.can_release(split):
+            raise Refused("job_budget", f"{step} is not in the plan")
         use = self.plan[0][split]
         mechanism = use.mechanism
         details = {key: getattr(mechanism, key) for key in ("sample_rate", "noise", "steps")}
         curve = mechanism.curve.tolist()
         self._record([self._cost(use.cohort, split, step, curve=curve, **details)])
+        self._releases_left[split] -= 1
 
     def charge_unbounded(self) -> None:
         """Exact counts and scores have no bound either, so held-out patients are charged too."""
@@ -188,6 +247,16 @@ def _splits_of(
     elif stage.pretrains:
         used = ("train", "validation")
     return {split: subjects[split] for split in used if subjects[split]}
+
+
+def _releases_before(step: Step, held: bool, stage: Settings, split: SplitName) -> int:
+    if split == "test":
+        return int(held and step.purpose == "final")
+    last = stage.rounds if step.purpose == "final" else step.round
+    if split == "train":
+        return last - (step.purpose == "update" and not held)
+    validated = step.purpose == "final" or (step.purpose == "validation" and held)
+    return sum(number < last + validated for number in stage.evaluated_rounds)
 
 
 def _mechanism(stage: Settings, split: SplitName, patients: int) -> "Mechanism":

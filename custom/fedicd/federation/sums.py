@@ -2,26 +2,39 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.errors import FedicdError
-from fedicd.federation.tasks import Contribute, NextPiece, Open, Parcel, Reveal, Start, Task, Upload
+from fedicd.errors import FedicdError, JobStopped
+from fedicd.federation.tasks import (
+    Contribute,
+    NextPiece,
+    Open,
+    Parcel,
+    Regroup,
+    Reveal,
+    Start,
+    Task,
+    Upload,
+)
 from fedicd.federation.transport import Transport
+from fedicd.federation.watch import Watch
 from fedicd.privacy.replies import REPLIES, Done, Masked, Offered, Refusal, Reply, SealedSeeds, Seed
-from fedicd.privacy.rules import POLICY_RULES, explain
-from fedicd.privacy.wire import Message, Packet, unpack
+from fedicd.privacy.rules import PASSING_RULES, POLICY_RULES, explain
+from fedicd.privacy.wire import Damaged, Message, Packet, unpack
 from fedicd.secagg.fixed_point import add_decoded
 from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
 from fedicd.secagg.messages import Offer, Words, roster_digest
 from fedicd.secagg.total import MaskedTotal
+from fedicd.settings import Settings
 
 Offset = NDArray[np.float32]
 R = TypeVar("R", bound=Message)
 
+NO_REPLY = "no_reply"
 _LARGE_TRANSFERS = 3
 # 20 Mbit/s, a hospital's link.
 LINK_BYTES_PER_SECOND = 2.5e6
@@ -37,65 +50,93 @@ class SiteRefusal(FedicdError):
             lines.append(f"{who} {explain(rule)}")
         super().__init__("\n".join(lines))
         self.exit_status = 2 if set(rules.values()) <= POLICY_RULES.keys() else 1
+        self.resumable = set(rules.values()) <= PASSING_RULES
+
+
+class SitesLost(JobStopped):
+    """The sum in progress cannot finish. `causes` has, by site, `NO_REPLY` or a rule."""
+
+    def __init__(self, causes: Mapping[str, str], *, for_good: bool = False) -> None:
+        super().__init__(f"Lost {', '.join(sorted(causes))}.")
+        self.causes = dict(causes)
+        self.for_good = for_good
 
 
 class Sums:
-    def __init__(
-        self, transport: Transport, deadline_minutes: float, record: Callable[[str, Reply], None]
-    ) -> None:
+    def __init__(self, transport: Transport, settings: Settings, watch: Watch) -> None:
         self._transport = transport
-        self._deadline_minutes = deadline_minutes
-        self._record = record
+        self._settings = settings
+        self._watch = watch
+        self._serial = 0
         self.sites = sorted(transport.sites)
+        """The roster."""
         self.unmasking_seconds = 0.0
 
-    def replies(self, task: Task, reply_bytes: int = 0) -> Iterator[tuple[str, Reply]]:
+    def replies(
+        self, task: Task, reply_bytes: int = 0, sites: Sequence[str] | None = None
+    ) -> Iterator[tuple[str, Reply]]:
         """One reply from every site, refusals included. Large arrays go ahead in parcels."""
-        arrays = task.arrays
-        while len(arrays) > PIECE_CHUNKS:
-            list(self.ask(Parcel(arrays=arrays[:PIECE_CHUNKS]), Done))
-            arrays = arrays[PIECE_CHUNKS:]
-        packet = task.model_copy(update={"arrays": arrays}).pack()
-        size = reply_bytes + sum(array.nbytes for array in arrays)
-        # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
-        at_once = _LARGE_TRANSFERS if size > CHUNK_BYTES else len(self.sites)
-        seconds = self._deadline_minutes * 60 + at_once * size / LINK_BYTES_PER_SECOND
+        sites, arrays, parcels = sites or self.sites, task.arrays, 0
         # These set off local work, which all sites must do side by side.
-        if isinstance(task, Contribute | Start | Open) and at_once < len(self.sites):
-            list(self.ask(Parcel(arrays=arrays), Done))
-            packet, at_once = task.model_copy(update={"arrays": []}).pack(), len(self.sites)
-        for first in range(0, len(self.sites), at_once):
-            yield from self._exchange(packet, self.sites[first : first + at_once], seconds)
+        together = isinstance(task, Contribute | Start | Regroup | Open)
+        # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
+        crowded = together and len(sites) > _LARGE_TRANSFERS
+        while len(arrays) > PIECE_CHUNKS or (crowded and _size(arrays) > CHUNK_BYTES):
+            parcel = Parcel(arrays=arrays[:PIECE_CHUNKS], parcels=parcels)
+            for site, reply in self._in_turns(parcel, sites, 0):
+                _accept(site, reply, Done)
+            arrays, parcels = arrays[PIECE_CHUNKS:], parcels + 1
+        last = task.model_copy(update={"arrays": arrays, "parcels": parcels})
+        yield from self._in_turns(last, sites, reply_bytes)
+
+    def _in_turns(
+        self, task: Task, sites: Sequence[str], reply_bytes: int
+    ) -> Iterator[tuple[str, Reply]]:
+        self._serial += 1
+        task = task.model_copy(update={"serial": self._serial})
+        packet, size = task.pack(), reply_bytes + _size(task.arrays)
+        at_once = _LARGE_TRANSFERS if size > CHUNK_BYTES else len(sites)
+        for first in range(0, len(sites), at_once):
+            turn = sites[first : first + at_once]
+            self._watch.sent(turn, task.size_in_bytes())
+            yield from self._exchange(packet, turn, at_once * size / LINK_BYTES_PER_SECOND)
 
     def _exchange(
-        self, task: Packet, sites: list[str], seconds: float
+        self, task: Packet, sites: Sequence[str], transfer_seconds: float
     ) -> Iterator[tuple[str, Reply]]:
-        waiting = set(sites)
-        for site, packet in self._transport.send(task, sites, seconds):
+        """Waits for all sites before it reports a fault, so that a retry finds the others free."""
+        deadline = 60 * self._settings.task_deadline_minutes + transfer_seconds
+        wait = 60 * self._settings.site_wait_minutes + transfer_seconds
+        faults = dict.fromkeys(sites, NO_REPLY)
+        for site, packet in self._transport.send(task, sites, deadline, wait):
             try:
                 reply = unpack(REPLIES, packet)
+            except Damaged:
+                faults |= {site: "damaged"} if site in faults else {}
+                continue
             except ValueError:
                 raise FedicdError(
                     f"Site {site} sent a reply that is not fedicd's. Its staff can run "
                     "`fedicd site check`, and compare their version with the server's."
                 ) from None
-            if site in waiting:
-                waiting.remove(site)
-                self._record(site, reply)
+            self._watch.received(site, reply, packet["digest"])
+            rule = reply.rule if isinstance(reply, Refusal) else None
+            # A site that could not read the task cannot repeat its serial number.
+            current = reply.serial == self._serial or (rule and reply.serial is None)
+            if site not in faults or not current or rule == "repeated_task":
+                continue
+            if rule in PASSING_RULES:
+                faults[site] = rule
+            else:
+                del faults[site]
                 yield site, reply
-        if waiting:
-            raise FedicdError(
-                f"No reply from {', '.join(sorted(waiting))} (the deadline is "
-                f"{self._deadline_minutes:g} minutes). Check that the site is running, "
-                "or raise `task_deadline_minutes`."
-            )
+        if faults:
+            raise SitesLost(faults)
 
     def ask(self, task: Task, kind: type[R], reply_bytes: int = 0) -> Iterator[tuple[str, R]]:
-        """Stops at the first refusal, since the others may be hours of training away."""
+        """Stops at the first firm refusal, since the others may be hours of training away."""
         for site, reply in self.replies(task, reply_bytes):
-            if isinstance(reply, Refusal):
-                raise SiteRefusal({site: reply.rule})
-            yield site, expect(reply, kind)
+            yield site, _accept(site, reply, kind)
 
     def _roster(self, task: Contribute) -> tuple[list[Offer], int]:
         offers = dict(self.ask(task, Offered))
@@ -114,7 +155,8 @@ class Sums:
 
     def add_average(self, task: Contribute, value_range: float, offset: Offset | None) -> Offset:
         """`offset`, or zeros, with the sites' average update added in place."""
-        roster, size = self._roster(task)
+        with self._watch.phase("training"):
+            roster, size = self._roster(task)
         total = MaskedTotal(self.sites, size, np.uint32)
         for site, piece in self._pieces(roster, size, 4):
             with self._timed():
@@ -156,6 +198,16 @@ class Sums:
                 "Compare their versions and their encoders' digests with `fedicd site check`."
             )
         return replies[first]
+
+
+def _size(arrays: Sequence[NDArray[np.generic]]) -> int:
+    return sum(array.nbytes for array in arrays)
+
+
+def _accept(site: str, reply: Reply, kind: type[R]) -> R:
+    if isinstance(reply, Refusal):
+        raise SiteRefusal({site: reply.rule})
+    return expect(reply, kind)
 
 
 def expect(reply: Message, kind: type[R]) -> R:

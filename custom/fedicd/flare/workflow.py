@@ -2,7 +2,9 @@
 
 import math
 import queue
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from nvflare.apis.client import Client
@@ -15,14 +17,33 @@ from nvflare.apis.signal import Signal
 from nvflare.fuel.utils.memory_utils import cleanup_memory
 from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 
-from fedicd.errors import FedicdError
+from fedicd.errors import FedicdError, JobStopped
 from fedicd.federation.run import RunFolder, run_job
 from fedicd.flare.release import kit_of
 from fedicd.privacy.wire import Packet
+from fedicd.telemetry.status import ServerStatus, read_statuses
 
 TASK_NAME = "fedicd"
 PROGRESS_GROUP = "fedicd"
 _POLL_SECONDS = 0.05
+# An idle site asks for a task several times a second.
+_IDLE_SECONDS = 3
+# A site at work sends a heartbeat every ten seconds.
+_SILENT_SECONDS = 22
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the console's `show_stats` gives of a running job."""
+
+    progress: list[str]
+    stage: str = ""
+    round: int = 0
+    rounds: int = 0
+    absent: list[str] = field(default_factory=list)
+    """Left out of the rounds."""
+    silent: list[str] = field(default_factory=list)
+    """Waited for, though they give no sign of life."""
 
 
 def _is_large(packet: Packet) -> bool:
@@ -35,9 +56,43 @@ class FlareTransport:
         self._fl_ctx = fl_ctx
         self._abort_signal = abort_signal
         self.sites = [client.name for client in fl_ctx.get_engine().get_clients()]
+        self._seen: dict[str, float] = {}
+        self._asked: dict[str, float] = {}
+        # NVFlare tells this method of each request and heartbeat of a site's job process, and
+        # offers no event for them.
+        tell_nvflare = controller.communicator.client_is_active
+
+        def client_is_active(site: str, reason: str, fl_ctx: FLContext) -> None:
+            self._seen[site] = time.time()
+            if reason == "getTask":
+                self._asked[site] = time.monotonic()
+            tell_nvflare(site, reason, fl_ctx)
+
+        controller.communicator.client_is_active = client_is_active
+        self._began = time.time()
+
+    def idle(self) -> list[str]:
+        since = time.monotonic() - _IDLE_SECONDS
+        return [site for site in self.sites if self._asked.get(site, -math.inf) > since]
+
+    def last_seen(self, site: str) -> float | None:
+        return self._seen.get(site, self._began if site in self.sites else None)
+
+    def pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self._require_running()
+            time.sleep(_POLL_SECONDS)
+
+    def _require_running(self) -> None:
+        if self._abort_signal.triggered:
+            raise JobStopped(
+                "The job was aborted, from the console or because a site's job process ended. "
+                "A site that refused it says why in `fedicd site audit`."
+            )
 
     def send(
-        self, task: Packet, sites: Sequence[str], deadline_seconds: float
+        self, task: Packet, sites: Sequence[str], deadline_seconds: float, wait_seconds: float
     ) -> Iterator[tuple[str, Shareable]]:
         arrived: queue.Queue[tuple[str, Shareable]] = queue.Queue()
 
@@ -48,17 +103,16 @@ class FlareTransport:
         timeout = math.ceil(deadline_seconds)
         standing = Task(TASK_NAME, Shareable(task), timeout=timeout, result_received_cb=receive)
         self._controller.broadcast(standing, self._fl_ctx, list(sites), min_responses=len(sites))
-        waiting, large = len(sites), _is_large(task)
+        waiting, large, sent = set(sites), _is_large(task), time.time()
         try:
             while waiting and (standing.completion_status is None or not arrived.empty()):
-                if self._abort_signal.triggered:
-                    raise FedicdError(
-                        "The job was aborted, from the console or because a site's job process "
-                        "ended. A site that refused it says why in `fedicd site audit`."
-                    )
+                self._require_running()
                 try:
                     site, reply = arrived.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
+                    heard = max(sent, *(self._seen.get(site, 0) for site in waiting))
+                    if time.time() - heard > wait_seconds:
+                        return
                     continue
                 # NVFlare calls a task OK even when every site raised.
                 if reply.get_return_code() != ReturnCode.OK:
@@ -66,9 +120,10 @@ class FlareTransport:
                         f"Site {site} failed outside fedicd, with NVFlare's code "
                         f"{str(reply.get_return_code())[:40]!r}. Its staff can read the job's log."
                     )
-                waiting -= 1
+                waiting.discard(site)
                 large = large or _is_large(reply)
                 yield site, reply
+            self._require_running()
         finally:
             if large:
                 # Freed pieces would otherwise stay in the allocator, and the peak would climb.
@@ -101,6 +156,7 @@ class ServerWorkflow(Controller):
                 kit_of(fl_ctx).server_state(),
                 RunFolder(Path(workspace.get_run_dir(job_id))),
                 announce,
+                job_id,
             )
         except FedicdError as error:
             self.system_panic(str(error), fl_ctx)
@@ -112,7 +168,21 @@ class ServerWorkflow(Controller):
         if event_type == InfoCollector.EVENT_TYPE_GET_STATS and isinstance(
             collector, GroupInfoCollector
         ):
-            collector.set_info(PROGRESS_GROUP, {"progress": list(self._progress)})
+            collector.set_info(PROGRESS_GROUP, asdict(self._standing(fl_ctx)))
+
+    def _standing(self, fl_ctx: FLContext) -> Standing:
+        for now, _ in read_statuses(kit_of(fl_ctx).server_state(), ServerStatus):
+            if now.job_id == fl_ctx.get_job_id():
+                absent = [site for site, member in now.sites.items() if not member.taking_part]
+                late = time.time() - _SILENT_SECONDS
+                silent = [
+                    site
+                    for site, member in now.sites.items()
+                    if member.taking_part and (member.last_seen or late) < late
+                ]
+                lines = list(self._progress)
+                return Standing(lines, now.stage, now.round, now.rounds, absent, silent)
+        return Standing(list(self._progress))
 
     def process_result_of_unknown_task(
         self,

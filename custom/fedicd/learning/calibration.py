@@ -38,7 +38,7 @@ class Mechanism:
 
 
 def calibrate(
-    mechanism: Mechanism, target: float, delta: float, already: Curve, stages_left: int = 1
+    mechanism: Mechanism, target: float, delta: float, already: Curve, stages_left: float = 1
 ) -> Mechanism | None:
     """With `already` spent, and as much again kept for each later stage. None if it cannot be."""
 

@@ -57,6 +57,7 @@ class Coding(Objective):
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
         head, encoder = self.model.head, self.model.encoder
+        self._training, self._items = [], defaultdict(list)
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
             example = head.training_example(note)

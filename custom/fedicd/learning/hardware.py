@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
+import psutil
 import torch
 
 from fedicd.errors import FedicdError, InputError
@@ -55,6 +56,11 @@ class Hardware:
     def scaler(self, wanted: bool) -> torch.amp.GradScaler:
         enabled = wanted and self.precision == "fp16"
         return torch.amp.GradScaler(self.device.type, 2.0**10, enabled=enabled)
+
+    def bytes_in_use(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.memory_reserved(self.device)
+        return psutil.Process().memory_info().rss
 
     def pin(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.pin_memory() if self.device.type == "cuda" else tensor

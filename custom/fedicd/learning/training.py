@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -71,6 +71,25 @@ class Objective(ABC):
     @abstractmethod
     def summed_loss(self, batch: Any, random: np.random.RandomState) -> torch.Tensor: ...
 
+    def new_optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameter_groups(), fused=True)
+
+    def moments(self) -> dict[str, NDArray[np.float32]]:
+        state = self.optimiser.state if self.optimiser else {}
+        return {
+            f"{kind}/{name}": tensor.cpu().numpy()
+            for name, parameter in self.parameters().items()
+            for kind, tensor in state.get(parameter, {}).items()
+        }
+
+    def use_moments(self, moments: Mapping[str, NDArray[np.float32]]) -> None:
+        """With none, Adam starts afresh."""
+        self.optimiser, parameters = self.new_optimiser(), self.parameters()
+        for key, array in moments.items():
+            kind, _, name = key.partition("/")
+            parameter = parameters[name]
+            self.optimiser.state[parameter][kind] = torch.from_numpy(array).to(parameter.device)
+
     def in_parts(
         self,
         batch: Any,
@@ -120,7 +139,7 @@ def train_round(
     """The schedule runs across the whole job."""
     ordering, dropout = (np.random.RandomState([settings.seed, number, n]) for n in range(2))
     steps = private.steps if private else steps_in_round(len(objective.lengths()), settings)
-    optimiser = objective.optimiser or torch.optim.AdamW(objective.parameter_groups(), fused=True)
+    optimiser = objective.optimiser or objective.new_optimiser()
     peaks = [group["lr"] for group in objective.parameter_groups()]
     parameters = list(objective.parameters().values())
     shared = [p.detach().clone() for p in parameters] if settings.fedprox_mu else []

@@ -27,7 +27,9 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     # The kits' scripts run whichever `python3` comes first.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     inherited = {name: value for name, value in os.environ.items() if name != "NVFL_WORKSPACE"}
-    return {**inherited, "PATH": path, "NVFLARE_SECURE_LOGGING": "true", **(extra or {})}
+    # NVFlare would hold back a job's result for 15 minutes, waiting for word from an absent site.
+    settings = {"NVFLARE_SECURE_LOGGING": "true", "NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "15"}
+    return {**inherited, "PATH": path, **settings, **(extra or {})}
 
 
 @contextlib.contextmanager

@@ -154,5 +154,6 @@ def purge(home: Home) -> None:
     cache = home.cache_folder()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), home.log_file):
         path.unlink(missing_ok=True)
-    if home.results.exists():
-        shutil.rmtree(home.results)
+    for folder in (home.results, home.checkpoints):
+        if folder.exists():
+            shutil.rmtree(folder)

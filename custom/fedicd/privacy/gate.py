@@ -42,15 +42,17 @@ class Gate:
         self._job = job
         self._expected: tuple[bytes, str] | None = None
 
-    def expect(self, reply: Reply, step: str) -> None:
+    def expect(self, reply: Reply, step: str) -> Packet:
+        """The packet that `release` will pass."""
         self._expected = reply.digest(), step
+        return reply.pack(self._expected[0])
 
     def release(self, packet: Mapping[str, Any]) -> Packet:
         (expected, step), self._expected = self._expected or (b"", ""), None
         try:
             reply = unpack(REPLIES, packet)
             approved = (
-                reply.digest() == expected
+                packet["digest"] == expected.hex()
                 and respects_floor(reply, self._floor)
                 and not (self._dp_required and _holds_exact_counts(reply))
             )
@@ -74,4 +76,4 @@ class Gate:
             )
         except OSError:
             return Refusal(rule="audit_log").pack()
-        return reply.pack()
+        return reply.pack(digest)

@@ -37,6 +37,18 @@ class Guarantee(Document):
             {"unit": self.unit} if self.unit else {}
         )
 
+    def joined(self, other: "Guarantee") -> "Guarantee":
+        """What holds for the patients of both, where each covers some of one model's sites."""
+        if self.epsilon is None or other.epsilon is None:
+            return UNBOUNDED
+        runs = _largest([*self.runs.items(), *other.runs.items()])
+        return Guarantee(
+            epsilon=max(self.epsilon, other.epsilon),
+            delta=max(self.delta or 0, other.delta or 0),
+            unit="note" if "note" in (self.unit, other.unit) else "patient",
+            runs={name: curve.tolist() for name, curve in runs.items()},
+        )
+
 
 UNBOUNDED = Guarantee()
 

@@ -26,6 +26,8 @@ class Refusal(Message):
 class Accepted(Message):
     kind: Literal["accepted"] = "accepted"
     encoder_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
+    fewest_sites: int = Field(2, ge=2)
+    """The smallest roster that the site's policy accepts."""
 
 
 class Done(Message):

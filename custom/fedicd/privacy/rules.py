@@ -53,6 +53,14 @@ POLICY_RULES = {
         "the job would take some patients past their privacy budget. Lower `dp.epsilon`, or set "
         "`dp.only_with_budget`. Its staff can run `fedicd site budget`."
     ),
+    "job_budget": (
+        "the job has spent its own ε on a sum that was lost. Submit it again with "
+        "`dp.spare_epsilon`, which lets it spend that much more."
+    ),
+    "no_checkpoint": (
+        "its record of this job is missing or damaged, or was made with another encoder or a "
+        "lower `min_support`. Start the job afresh with `resume=false`."
+    ),
     "max_share": (
         "it holds so much of a split's notes that a sum would be mostly its own. "
         "Add notes or sites, or give it a smaller dataset."
@@ -71,6 +79,8 @@ POLICY_RULES = {
 # Refusals that mean that something went wrong.
 FAULT_RULES = {
     "bad_task": "the task was malformed. Check the server's installation.",
+    "damaged": "a message was damaged on the way. Check the network and the machines' memory.",
+    "repeated_task": "it had already answered this task or a later one, and did nothing.",
     "out_of_order": "the server asked for a step out of order, or twice. Check the server.",
     "bad_roster": "the roster was not the one that it agreed to. Check the server.",
     "context_mismatch": (
@@ -97,6 +107,10 @@ FAULT_RULES = {
 }
 
 RULES = POLICY_RULES | FAULT_RULES
+# These may be gone at the next try.
+PASSING_RULES = {"damaged", "disk_full", "device_memory", "audit_log", "site_error"}
+# These may be gone once a missing site is back.
+ROSTER_RULES = {"min_sites", "allow_absent_sites", "max_share", "min_support"}
 
 
 def explain(rule: str) -> str:

@@ -1,4 +1,4 @@
-"""Messages as they travel: a version, a JSON header, and flat arrays of at most 4 MiB."""
+"""Messages as they travel: a version, a JSON header, flat arrays of at most 4 MiB, a digest."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,7 +14,11 @@ from fedicd.version import PROTOCOL, VERSION
 Packet = dict[str, Any]
 
 WIRE_VERSION = f"fedicd {VERSION} protocol {PROTOCOL}"
-PACKET_KEYS = ("version", "header", "arrays")
+PACKET_KEYS = ("version", "header", "arrays", "digest")
+
+
+class Damaged(ValueError):
+    """A packet is not as it was sent. The digest detects accidents, and is no authentication."""
 
 
 class Message(BaseModel):
@@ -29,13 +33,19 @@ class Message(BaseModel):
     )
 
     arrays: list[NDArray[Any]] = Field(default=[], exclude=True, repr=False)
+    serial: int | None = Field(None, ge=1, lt=2**53)
+    """The server counts its tasks and a reply repeats the count, so a late or second copy shows."""
 
-    def pack(self) -> Packet:
-        return {"version": WIRE_VERSION, "header": self.model_dump_json(), "arrays": [*self.arrays]}
+    def pack(self, known_digest: bytes | None = None) -> Packet:
+        return {
+            "version": WIRE_VERSION,
+            "header": self.model_dump_json(),
+            "arrays": [*self.arrays],
+            "digest": (known_digest or self.digest()).hex(),
+        }
 
     def digest(self) -> bytes:
-        parts = (part for array in self.arrays for part in (array.dtype.str, array.data))
-        return digest(WIRE_VERSION, self.model_dump_json(), *parts)
+        return _digest(self.model_dump_json(), self.arrays)
 
     def size_in_bytes(self) -> int:
         return len(self.model_dump_json().encode()) + sum(array.nbytes for array in self.arrays)
@@ -44,13 +54,19 @@ class Message(BaseModel):
 M = TypeVar("M", bound=Message)
 
 
+def _digest(header: str, arrays: Sequence[NDArray[Any]]) -> bytes:
+    return digest(header, *(part for array in arrays for part in (array.dtype.str, array.data)))
+
+
 def unpack(kinds: TypeAdapter[M], packet: Mapping[str, Any]) -> M:
     """Raises ValueError for anything but a well-formed message of one of `kinds`."""
     header, arrays = packet.get("header"), packet.get("arrays")
     if not isinstance(header, str) or not isinstance(arrays, list):
-        raise ValueError("not a message")
+        raise Damaged("not a message")
     if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype.kind in "uf" for a in arrays):
-        raise ValueError("not flat arrays of numbers")
+        raise Damaged("not flat arrays of numbers")
+    if packet.get("digest") != _digest(header, arrays).hex():
+        raise Damaged("not the content that its digest states")
     return kinds.validate_json(header).model_copy(update={"arrays": list(arrays)})
 
 

@@ -60,6 +60,10 @@ class Trust:
     min_sites: int = 2
     allow_absent_sites: bool = False
 
+    @property
+    def fewest_sites(self) -> int:
+        return max(self.min_sites, 2, 0 if self.allow_absent_sites else len(self.pins))
+
     def check_names(self, names: Sequence[str]) -> None:
         if len(set(names)) != len(names):
             raise ProtocolError("bad_roster", "A site appears twice in the roster.")

@@ -1,0 +1,196 @@
+"""Which sites take part in each step, and what the server does when one of them fails.
+
+There is one remedy for every fault: the sites regroup at the start of the step, and try it again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from fedicd.errors import JobStopped
+from fedicd.federation.checkpoint import StageProgress
+from fedicd.federation.sums import NO_REPLY, Offset, SiteRefusal, SitesLost, Sums, expect
+from fedicd.federation.tasks import Contribute, Regroup, Start
+from fedicd.federation.transport import Transport
+from fedicd.federation.watch import Watch
+from fedicd.privacy.replies import Accepted, Census, Done, Refusal, Reply
+from fedicd.privacy.rules import ROSTER_RULES, RULES
+from fedicd.privacy.wire import cut
+from fedicd.settings import Settings
+
+T = TypeVar("T")
+
+# Memory or disk that another process holds may be free again by then.
+_SECONDS_BEFORE_RETRY = 10
+
+
+class Attendance:
+    """For one stage."""
+
+    def __init__(
+        self,
+        stage: StageProgress,
+        start: Start,
+        settings: Settings,
+        transport: Transport,
+        sums: Sums,
+        watch: Watch,
+    ) -> None:
+        self._stage = stage
+        self._start = start
+        self._settings = settings
+        self._transport = transport
+        self._sums = sums
+        self._watch = watch
+        self._starts = 0
+        self._started: set[str] = set()
+        self._in_step = False
+        self._failures: Counter[str] = Counter()
+        self._absences: Counter[str] = Counter()
+        self._not_before: dict[str, int] = {}
+        self._seat(set(stage.members) & set(transport.sites))
+
+    def set_up(self, work: Callable[[dict[str, Reply]], T]) -> T:
+        """Starts the stage at the sites, and gives `work` their answers. A fault repeats both."""
+        while True:
+            try:
+                result = work(self._ask_to_start(self._sums.sites))
+            except SitesLost as lost:
+                self._recover(lost)
+                continue
+            self._stage.members = list(self._sums.sites)
+            self._succeed()
+            return result
+
+    def step(self, model: Offset | None, work: Callable[[bool], T]) -> T:
+        """Takes the next step from `model`. `work` is told if the sites were just sent it."""
+        self._welcome_back()
+        while True:
+            try:
+                regrouped = not self._in_step
+                if regrouped:
+                    with self._watch.phase("recovery"):
+                        self._regroup(model)
+                result = work(regrouped)
+            except SitesLost as lost:
+                self._recover(lost)
+                continue
+            self._succeed()
+            return result
+
+    def _succeed(self) -> None:
+        self._in_step, self._stage.roster = True, list(self._sums.sites)
+        self._failures.clear()
+
+    def _seat(self, sites: Collection[str]) -> None:
+        self._sums.sites = sorted(sites)
+        self._watch.roster(self._stage.members, sites)
+
+    def _absent(self) -> list[str]:
+        return sorted(set(self._stage.members) - set(self._sums.sites))
+
+    def _ask_to_start(self, sites: list[str]) -> dict[str, Reply]:
+        self._starts += 1
+        stage, answers = self._stage, {}
+        fields = {"sites": self._sums.sites, "attempt": self._starts, "step": stage.step}
+        for site, reply in self._sums.replies(self._start.model_copy(update=fields), sites=sites):
+            answers[site] = reply
+            if isinstance(reply, Accepted):
+                self._started.add(site)
+                stage.fewest_sites = max(stage.fewest_sites, reply.fewest_sites)
+        return answers
+
+    def _regroup(self, model: Offset | None) -> None:
+        stage, sums = self._stage, self._sums
+        assert stage.step is not None
+        if len(sums.sites) < stage.fewest_sites:
+            raise JobStopped(
+                f"The job needs {', '.join(self._absent())}, and the server has no connection from "
+                "there. The site's staff can run `fedicd site check`."
+            )
+        if not set(sums.sites) <= set(stage.carriers):
+            stage.carriers = []
+        task = Regroup(
+            sites=sums.sites,
+            step=stage.step,
+            moments=bool(stage.carriers),
+            privacy=stage.guarantee,
+            arrays=[] if model is None else cut(model),
+        )
+        try:
+            if waiting := [site for site in sums.sites if site not in self._started]:
+                _require(self._ask_to_start(waiting), Accepted)
+            _require(dict(sums.replies(task)), Done)
+            stage.guarantee = sums.blind(Contribute(purpose="census"), Census).privacy
+        except SiteRefusal as refusal:
+            # A site that cannot come back must not stop those that did without it.
+            if not refusal.rules.keys() & set(stage.roster):
+                raise SitesLost(refusal.rules, for_good=True) from None
+            if self._absent() and set(refusal.rules.values()) <= ROSTER_RULES:
+                raise JobStopped(f"Without {', '.join(self._absent())}:\n{refusal}") from None
+            raise
+
+    def _welcome_back(self) -> None:
+        """Only between rounds, when no site holds work that a new roster could waste."""
+        step = self._stage.step
+        assert step is not None
+        ready = self._transport.idle() if step.purpose != "validation" else ()
+        due = step.round if step.purpose == "update" else float("inf")
+        if back := [s for s in self._absent() if s in ready and self._not_before.get(s, 0) <= due]:
+            self._watch.announce(f"{', '.join(back)} rejoins")
+            self._seat([*self._sums.sites, *back])
+            self._in_step = False
+
+    def _recover(self, lost: SitesLost) -> None:
+        self._in_step = False
+        self._failures.update(lost.causes.keys())
+        idle = self._transport.idle()
+        # A silent site that asks for work only lost a message. Any other has had its wait.
+        given_up = {
+            site: cause
+            for site, cause in lost.causes.items()
+            if lost.for_good
+            or self._failures[site] > self._settings.retries
+            or (cause == NO_REPLY and site not in idle)
+        }
+        if given_up:
+            self._leave_out(given_up)
+        for site in sorted(lost.causes.keys() - given_up.keys()):
+            self._watch.announce(f"Trying again: {self._fault(site, lost.causes[site])}")
+        self._watch.retried(lost.causes.values())
+        if any(cause in RULES and cause != "damaged" for cause in lost.causes.values()):
+            self._transport.pause(_SECONDS_BEFORE_RETRY)
+
+    def _leave_out(self, causes: dict[str, str]) -> None:
+        remaining = set(self._sums.sites) - causes.keys()
+        faults = [self._fault(site, cause) for site, cause in sorted(causes.items())]
+        if not 0 < self._stage.fewest_sites <= len(remaining):
+            if NO_REPLY not in causes.values():
+                raise SiteRefusal(causes)
+            raise JobStopped(
+                "\n".join(faults) + "\nThe sites' policies allow no round with fewer sites. Check "
+                "that the site is running, or raise `site_wait_minutes` or `task_deadline_minutes`."
+            )
+        for fault in faults:
+            self._watch.announce(f"{fault} Going on without it.")
+        self._seat(remaining)
+        for site in causes:
+            # A site that fails every time would otherwise hold up every round.
+            now = self._stage.step.round if self._stage.step else 0
+            self._not_before[site] = now + 2 ** self._absences[site]
+            self._absences[site] += 1
+
+    def _fault(self, site: str, cause: str) -> str:
+        if cause != NO_REPLY:
+            return str(SiteRefusal({site: cause}))
+        return (
+            f"No reply from {site}. The wait is {self._settings.site_wait_minutes:g} minutes for a "
+            f"site that is missing, and {self._settings.task_deadline_minutes:g} for one at work."
+        )
+
+
+def _require(replies: dict[str, Reply], kind: type[Reply]) -> None:
+    if rules := {site: reply.rule for site, reply in replies.items() if isinstance(reply, Refusal)}:
+        raise SiteRefusal(rules)
+    for reply in replies.values():
+        expect(reply, kind)

@@ -1,0 +1,155 @@
+"""The server's round loop, which all stages share. Each step ends in a checkpoint."""
+
+import time
+from collections.abc import Callable
+
+from fedicd.evaluation.scores import Scores, collapse_warning
+from fedicd.federation.attendance import Attendance
+from fedicd.federation.checkpoint import Best, JobCheckpoint
+from fedicd.federation.snapshot import Arrays
+from fedicd.federation.sums import Offset, Sums
+from fedicd.federation.tasks import Contribute, Step
+from fedicd.federation.watch import Watch
+from fedicd.privacy.replies import Done, RoundScores
+from fedicd.privacy.wire import cut
+from fedicd.settings import Settings
+
+
+def _merit(scores: Scores) -> tuple[float, float]:
+    return scores.get("micro_f1", 0.0), -scores["loss"]
+
+
+class Rounds:
+    def __init__(
+        self,
+        settings: Settings,
+        checkpoint: JobCheckpoint,
+        attendance: Attendance,
+        sums: Sums,
+        watch: Watch,
+    ) -> None:
+        self._settings = settings
+        self._checkpoint = checkpoint
+        self._stage = checkpoint.progress.stage
+        self._attendance = attendance
+        self._sums = sums
+        self._watch = watch
+
+    def begin(self, phrases: Arrays | None = None) -> None:
+        """Once the sites are set up."""
+        self._stage.step = (
+            Step(purpose="validation", round=0)
+            if self._settings.pretrains
+            else Step(purpose="update", round=1)
+        )
+        self._save(phrases=phrases)
+
+    def run(self, conclude: Callable[[Contribute], None]) -> Offset:
+        """From wherever the checkpoint is. `conclude` gets the task that ends the stage.
+
+        Returns the best round's model.
+        """
+        stage, started = self._stage, None
+        assert stage.step is not None
+        number = stage.step.model_round
+        offset = self._checkpoint.model(number) if number else None
+        while (step := stage.step).purpose != "final":
+            self._watch.status.round = step.round
+            if step.purpose == "update":
+                started = time.monotonic()
+                offset = self._update(step.round, offset)
+                continue
+            self._validate(step.round, offset)
+            if started:
+                self._watch.status.round_seconds = time.monotonic() - started
+            number = step.round
+        if step.round != number:
+            del offset
+            offset = self._checkpoint.model(step.round)
+        assert offset is not None
+        if not stage.concluded:
+            self._conclude(offset, conclude)
+        return offset
+
+    def _update(self, number: int, before: Offset | None) -> Offset:
+        task, value_range = Contribute(purpose="update", round=number), self._settings.value_range
+        with self._watch.phase("aggregation"):
+            offset = self._attendance.step(
+                before, lambda _: self._sums.add_average(task, value_range, before)
+            )
+        self._stage.carriers = list(self._sums.sites)
+        entry = {"round": number, "stage": self._settings.stage, "sites": len(self._sums.sites)}
+        absent = sorted(set(self._checkpoint.progress.metrics["sites"]) - set(self._sums.sites))
+        self._history().append(
+            entry | {"validation": None} | ({"absent": absent} if absent else {})
+        )
+        self._stage.step = Step(purpose="validation", round=number)
+        self._save(model=offset)
+        return offset
+
+    def _validate(self, number: int, offset: Offset | None) -> None:
+        """Sends the round's model to the sites, whether or not they are to score it."""
+        stage, settings = self._stage, self._settings
+
+        def validate(sent: bool) -> Scores | None:
+            arrays = [] if sent or offset is None else cut(offset)
+            task = Contribute(purpose="validation", round=number, arrays=arrays)
+            if number in settings.evaluated_rounds:
+                return self._sums.blind(task, RoundScores).scores
+            self._sums.blind(task, Done)
+            return None
+
+        with self._watch.phase("validation"):
+            scores = self._attendance.step(offset, validate)
+        if number == 0:
+            self._history().append(
+                {"round": 0, "stage": settings.stage, "sites": len(stage.roster)}
+            )
+        self._history()[-1]["validation"] = scores
+        if number and scores and (not stage.best or _merit(scores) >= _merit(stage.best.scores)):
+            stage.best = Best(round=number, scores=scores)
+        if number < settings.rounds:
+            stage.step = Step(purpose="update", round=number + 1)
+        else:
+            assert stage.best is not None
+            stage.step = Step(purpose="final", round=stage.best.round)
+            self._checkpoint.progress.metrics["best_round"] = stage.best.round
+        self._save()
+        self._tell(number, scores)
+
+    def _conclude(self, offset: Offset, conclude: Callable[[Contribute], None]) -> None:
+        best = self._stage.best
+        assert best is not None
+
+        def final(sent: bool) -> None:
+            # The sites still hold the last round's model.
+            arrays = [] if sent or best.round == self._settings.rounds else cut(offset)
+            conclude(
+                Contribute(purpose="final", round=best.round, scores=best.scores, arrays=arrays)
+            )
+
+        with self._watch.phase("final"):
+            self._attendance.step(offset, final)
+        self._stage.concluded = True
+        self._save()
+
+    def _history(self) -> list[dict[str, object]]:
+        return self._checkpoint.progress.metrics["rounds"]
+
+    def _save(self, *, model: Offset | None = None, phrases: Arrays | None = None) -> None:
+        with self._watch.phase("checkpoint"):
+            self._checkpoint.save(model=model, phrases=phrases)
+        self._watch.status.epsilon = self._stage.guarantee.epsilon
+
+    def _tell(self, number: int, scores: Scores | None) -> None:
+        pretrains = self._settings.pretrains
+        line = (
+            f"{'Pretraining round' if pretrains else 'Round'} {number} of {self._settings.rounds}"
+        )
+        if scores:
+            line += f": validation loss {scores['loss']:.4f}"
+            self._watch.status.scores = scores
+        if scores and not pretrains:
+            line += f", micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
+            self._watch.status.collapsed = collapse_warning(scores) is not None
+        self._watch.announce(line)

@@ -1,0 +1,1 @@
+"""What running jobs tell their operators, as Prometheus metrics."""
