@@ -71,10 +71,16 @@ def wait_for_port(port: int, processes: Processes) -> None:
 
 
 def provisioned(
-    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
+    job: Path,
+    rehearsal: Rehearsal,
+    scratch: Path,
+    out: Path,
+    announce: Announce,
+    on_provisioned: Callable[[LocalFederation], None] = lambda federation: None,
 ) -> None:
     announce(f"Provisioning and starting an NVFlare server and {len(rehearsal.notes)} sites")
     federation = LocalFederation.provision(rehearsal, scratch / "kits")
+    on_provisioned(federation)
     with federation.running() as console:
         run = console.follow(console.submit(job), scratch / "download", announce)
     gather_result(run, scratch / "download", out)
@@ -123,4 +129,8 @@ def inprocess(
     gather_result(run, run.folder, out)
 
 
-ENGINES = {"provisioned": provisioned, "simulator": simulator, "inprocess": inprocess}
+ENGINES: dict[str, Callable[[Path, Rehearsal, Path, Path, Announce], None]] = {
+    "provisioned": provisioned,
+    "simulator": simulator,
+    "inprocess": inprocess,
+}
