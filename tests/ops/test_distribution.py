@@ -30,6 +30,8 @@ def test_the_wheel_holds_the_assets_and_no_key(tmp_path):
     )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         assert not any(wheel.read(name) == b"planted" for name in wheel.namelist())
+        for path in (path for path in (source / "monitoring").rglob("*") if path.is_file()):
+            assert f"fedicd/shipped/{path.relative_to(source)}" in wheel.namelist()
         wheel.extractall(tmp_path / "installed")
     script = "import fedicd.cli.main as m; assert 'installed' in m.__file__; m.main()"
     for command in (

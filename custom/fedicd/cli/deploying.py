@@ -7,26 +7,43 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli.terminal import new_app, progress, say
+from fedicd.cli.monitoring import Kits, MetricsHost, MetricsPort, announce_exporters
+from fedicd.cli.terminal import new_app, progress, say, warn
 from fedicd.errors import FedicdError, InputError
 
 encoder = new_app("Encoders that this machine's sites allow.")
 
 
-def start(kits: Annotated[list[Path], typer.Argument(help="Server or site kits.")]) -> None:
+def start(
+    kits: Kits,
+    metrics_host: MetricsHost = None,
+    metrics_port: MetricsPort = None,
+    no_metrics: Annotated[bool, typer.Option("--no-metrics", help="Serve no metrics.")] = False,
+) -> None:
     """Run a server or a site until Ctrl-C. For a pilot, give several kits."""
     from fedicd.flare.kit import Kit
+    from fedicd.ops.exporters import LOOPBACK, exporting
     from fedicd.ops.processes import Processes
 
+    if no_metrics and (metrics_host or metrics_port):
+        raise InputError("--no-metrics leaves no use for a metrics host or port. Drop one of them.")
     opened = [Kit.open(folder, "server", "site") for folder in kits]
     for kit in opened:
         if kit.role == "site":
             kit.home().policy()
+    # A port that nobody asked for is no reason to keep a hospital out of the federation.
+    if_taken = None if metrics_port else lambda problem: warn(f"Warning: {problem}")
+    exported = [] if no_metrics else opened
     # Being told to stop is how this command is meant to end.
-    with contextlib.suppress(KeyboardInterrupt), Processes() as processes:
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        exporting(exported, metrics_host or LOOPBACK, metrics_port, if_taken) as exporters,
+        Processes() as processes,
+    ):
         for kit in opened:
             processes.start_kit(kit, quiet=len(opened) > 1)
             say(f"Started {kit.name}. Its log is {kit.folder / 'log.txt'}")
+        announce_exporters(exporters)
         while not (ended := processes.ended()):
             time.sleep(1)
         if any(processes.started[name].returncode for name in ended):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli import coding, deploying, jobs, provisioning, running, site
+from fedicd.cli import coding, deploying, jobs, monitoring, provisioning, running, site
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
 from fedicd.version import VERSION
@@ -22,6 +22,8 @@ for command in (
     coding.predict,
     coding.evaluate,
     deploying.start,
+    monitoring.metrics,
+    monitoring.monitor,
     deploying.offline,
 ):
     app.command()(command)

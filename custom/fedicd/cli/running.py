@@ -1,15 +1,19 @@
 """`demo` and `simulate`: a whole federation on this machine."""
 
+import contextlib
 import itertools
 import json
 import shutil
+import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedicd.cli.monitoring import keep_serving
 from fedicd.cli.terminal import (
     JobChoice,
     Overrides,
@@ -21,6 +25,9 @@ from fedicd.cli.terminal import (
     table,
 )
 from fedicd.errors import InputError
+
+if TYPE_CHECKING:
+    from fedicd.flare.kit import Kit
 
 
 class Engine(StrEnum):
@@ -87,13 +94,45 @@ def summarise(out: Path) -> None:
 
 def demo(
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: runs/demo]")] = None,
+    monitor: Annotated[
+        bool, typer.Option("--monitor", help="Show the run live, in Prometheus.")
+    ] = False,
 ) -> None:
     """Train on synthetic notes of three hospitals, over real NVFlare, and code one note."""
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    out = out or next(Path("runs", name) for name in names if not Path("runs", name).exists())
+    if monitor:
+        _watched_demo(out)
+    else:
+        _demo(out)
+
+
+def _watched_demo(out: Path) -> None:
+    from fedicd.ops.monitor import Prometheus, find_prometheus, watching
+
+    find_prometheus()
+    started: list[Prometheus] = []
+    with contextlib.ExitStack() as stack:
+
+        def watch(kits: Sequence["Kit"]) -> None:
+            started.append(stack.enter_context(watching(kits)))
+            say(f"Watch the run at {started[0].page('federation')}?minutes=10")
+
+        _demo(out, watch, stack)
+        if sys.stdout.isatty():
+            say(f"\nThe run is still shown at {started[0].page('federation')}?minutes=10")
+            with contextlib.suppress(KeyboardInterrupt):
+                keep_serving(started[0])
+
+
+def _demo(
+    out: Path,
+    watch: Callable[[Sequence["Kit"]], None] | None = None,
+    keep_scratch: contextlib.ExitStack | None = None,
+) -> None:
     from fedicd.ops.demo import EXAMPLE_NOTE, TITLES_FILE, write_synthetic_notes
     from fedicd.ops.simulate import simulate as run
 
-    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
-    out = out or next(Path("runs", name) for name in names if not Path("runs", name).exists())
     say("These notes are synthetic: the scores show that fedicd runs, not how well it codes.")
     with tempfile.TemporaryDirectory() as scratch:
         notes = write_synthetic_notes(Path(scratch))
@@ -103,7 +142,15 @@ def demo(
             "rounds=6",
             f"labels.descriptions={Path(scratch, TITLES_FILE)}",
         ]
-        run("icd-head", notes, out, overrides=overrides, announce=progress())
+        run(
+            "icd-head",
+            notes,
+            out,
+            overrides=overrides,
+            announce=progress(),
+            watch=watch,
+            keep_scratch=keep_scratch,
+        )
         shutil.copytree(scratch, out / "notes")
     summarise(out)
 

@@ -6,17 +6,18 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedicd.documents import Document, read_mapping, validate, write_document
 from fedicd.errors import FedicdError, InputError
 from fedicd.federation.job import SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, require_vacant
+from fedicd.flare.kit import Kit
 from fedicd.learning.bundle import Bundle
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import find_checkpoint, is_path
-from fedicd.ops.engines import ENGINES, Announce
+from fedicd.ops.engines import ENGINES, Announce, provisioned
 from fedicd.ops.jobs import CONFIG, find_job, given_bundle, write_job
 from fedicd.ops.rehearsal import Rehearsal
 from fedicd.privacy.budget import statement
@@ -44,13 +45,17 @@ def simulate(
     engine: str = "provisioned",
     cache: Path | None = None,
     announce: Announce = lambda line: None,
+    watch: Callable[[Sequence[Kit]], None] | None = None,
+    keep_scratch: contextlib.ExitStack | None = None,
 ) -> None:
+    """`watch` gets the provisioned kits, which last until `keep_scratch` closes if it is given."""
     require_vacant(out)
     of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
     split = validate(_Split, with_overrides({}, of_split), "Settings").split
     others = [override for override in overrides if override not in of_split]
-    with tempfile.TemporaryDirectory(prefix="fedicd-") as temporary:
-        scratch = Path(temporary).resolve()
+    with contextlib.ExitStack() as stack:
+        temporary = tempfile.TemporaryDirectory(prefix="fedicd-")
+        scratch = Path((keep_scratch or stack).enter_context(temporary)).resolve()
         template = find_job(job)
         wanted = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), others).get(
             "encoder"
@@ -86,7 +91,11 @@ def simulate(
             _keeping_logs(scratch),
             _following_sites(rehearsal, announce),
         ):
-            ENGINES[engine](scratch / "job", rehearsal, scratch, draft, announce)
+            arguments = scratch / "job", rehearsal, scratch, draft, announce
+            if watch and engine == "provisioned":
+                provisioned(*arguments, lambda made: watch([made.server, *made.sites.values()]))
+            else:
+                ENGINES[engine](*arguments)
             for site in notes:
                 _copy_site_files(rehearsal, site, draft / "sites" / site)
 
