@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # By file, because the tests of one file share a federation.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo lint test test-fast
+.PHONY: install demo lint test test-fast monitoring-tools
 
 install: $(INSTALLED)
 
@@ -22,7 +22,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# Where this fails, the tests that need the programs skip and say how to install them.
+monitoring-tools:
+	-sh tests/telemetry/install.sh
+
+test: lint monitoring-tools
 	$(PYTEST)
 
 test-fast: install
