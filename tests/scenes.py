@@ -115,7 +115,6 @@ class Scene:
         self.identities = {name: self.authority.issue(name) for name in notes}
         self.rehearsal.create_homes(self.identities, share_cores=False)
         self.home = self.rehearsal.home
-        self.tamper = lambda site, task: task
         self.result = folder / "result"
         self.restart()
 
@@ -129,6 +128,7 @@ class Scene:
         # A site that is gone, like a process that has ended, no longer holds its reservation.
         gc.collect()
         self.sites = list(self.members)
+        self.tamper = lambda site, task: task
         self.sent, self.received, self.away, self.lines = [], [], set(), []
 
     def ask(self, site, task):

@@ -46,7 +46,6 @@ def recomputed(federation, site, split):
 def again(federation):
     shutil.rmtree(federation.result, ignore_errors=True)
     federation.restart()
-    federation.tamper = lambda site, task: task
     return federation
 
 

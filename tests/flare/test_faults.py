@@ -1,0 +1,131 @@
+"""Four real sites and a real server, killed and frozen while jobs run."""
+
+import json
+import re
+import signal
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from fedicd.federation.inprocess import InProcessTransport
+from fedicd.federation.run import RunFolder, run_job
+from fedicd.federation.site import Site
+from fedicd.flare.kit import Kit
+from fedicd.ops.jobs import CONFIG
+from fedicd.telemetry.status import SiteStatus, read_statuses
+from tests import consortium as c
+from tests.flare.faulty import SERVER, Faulty
+from tests.scenes import read_rows, succeed, write_rows
+
+pytestmark = pytest.mark.federation
+
+SMALL = ["--set=encoder=none", "--set=labels.level=letter", "--set=local_epochs=1"]
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory, notes):
+    folder = tmp_path_factory.mktemp("faults")
+    rows = read_rows(notes["a"])
+    halves = {"a": write_rows(folder / "a", rows[:45]), "d": write_rows(folder / "d", rows[45:])}
+    with Faulty(folder, notes | halves) as running:
+        yield running
+    assert c.processes_under(folder) == []
+
+
+def uninterrupted(federation, settings, folder):
+    """The same job on the same sites' notes and splits, in this process."""
+    succeed("job", "new", "icd-head", "--out", folder / "job", *settings)
+    kits = {site: Kit(federation.kits[site]) for site in federation.sites}
+    sites = {s: Site(kit.home(), kit.identity(), kit.root(), "plain") for s, kit in kits.items()}
+    run = RunFolder(folder)
+    run_job(folder / "job" / CONFIG, InProcessTransport(sites), folder / "state", run, print)
+    return run.result
+
+
+def metrics_of(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def assert_no_finished_round_was_lost(text):
+    finished = [int(number) for number in re.findall(r"Round (\d+) of", text)]
+    assert finished == sorted(set(finished))
+
+
+def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_model(
+    federation, tmp_path
+):
+    settings = [*SMALL, "--set=rounds=14"]
+    with federation.running("needed", *settings, "--restarts=3") as job:
+        job.wait_for("Round 2 of")
+        with federation.frozen("d"):
+            time.sleep(30)
+        job.wait_for("Round 4 of")
+        federation.signal(federation.job_processes("b"), signal.SIGKILL)
+        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Round \d+ of")
+        federation.restart("c")
+        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Round \d+ of")
+        federation.restart(SERVER)
+        assert job.exit_status() == 0, job.text
+    assert_no_finished_round_was_lost(job.text)
+
+    resumed, plain = federation.folder / "needed", uninterrupted(federation, settings, tmp_path)
+    assert metrics_of(resumed)["resumes"] == 3
+    for key in ("rounds", "best_round", "test", "codes"):
+        assert metrics_of(resumed)[key] == metrics_of(plain)[key]
+    one, other = (load_file(folder / "model/head.safetensors") for folder in (resumed, plain))
+    assert all(np.allclose(one[name], other[name], atol=1e-6) for name in other)
+
+
+def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_back(federation):
+    federation.use_policy("open-data")
+    settings = [*SMALL, "--set=rounds=24", "--set=site_wait_minutes=0.25"]
+    with federation.running("absent", *settings, "--restarts=2") as job:
+        job.wait_for("Round 1 of")
+        with federation.frozen("d"):
+            job.wait_for(r"No reply from d.*Going on without it")
+            job.wait_for(r"Round \d+ of")
+            job.wait_for(r"Round \d+ of")
+        job.wait_for("d rejoins")
+        job.wait_for(r"Round \d+ of")
+        federation.restart("c")
+        job.wait_for(r"No reply from c.*Going on without it")
+        job.wait_for("c has started again")
+        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Round \d+ of")
+        federation.signal(federation.job_processes("b"), signal.SIGKILL)
+        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Round \d+ of")
+        federation.restart(SERVER)
+        assert job.exit_status() == 0, job.text
+    assert_no_finished_round_was_lost(job.text)
+
+    rounds = metrics_of(federation.folder / "absent")["rounds"]
+    assert [entry["round"] for entry in rounds] == list(range(1, 25))
+    assert ["d"] in [entry.get("absent") for entry in rounds]
+    assert rounds[-1]["sites"] == 4
+
+
+def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation):
+    def training():
+        return [
+            status
+            for site in federation.sites
+            for status, alive in read_statuses(federation.home(site).folder, SiteStatus)
+            if alive and status.activity == "training"
+        ]
+
+    endless = [*SMALL, "--set=local_epochs=1000", "--set=batch_size=1"]
+    with federation.running("aborted", *endless, "--restarts=3") as job:
+        job_id = job.wait_for(r"as job (\S+)")[1]
+        c.until(lambda: len(training()) == 4)
+        c.pipe_to_console(federation.admin, f"abort_job {job_id}")
+        c.until(lambda: not training(), 60)
+        assert job.exit_status() == 1
+    assert "aborted from a console" in job.text
+    assert job.text.count("Submitted") == 1
+    for site in federation.sites:
+        assert "the job was aborted" in federation.home(site).log_file.read_text()
