@@ -136,7 +136,7 @@ def test_the_best_round_and_the_phrases_outlive_a_crash(scene):
             federation.run(rounds=3)
     assert_same_result(*federations)
     assert federations[1].metrics["best_round"] == 1
-    assert federations[1].lines[0] == "Resuming after head round 2"
+    assert federations[1].lines[0] == "Resuming from the model of head round 2"
 
 
 @pytest.mark.parametrize(("lost", "trainings"), [(Contribute, 2), (Upload, 2), (Reveal, 3)])
@@ -192,13 +192,19 @@ def test_by_default_a_missing_site_stops_the_job_ready_to_resume(scene, four):
 
 
 def test_an_absent_site_is_left_out_of_the_weights_without_retraining_and_rejoins(scene, four):
-    federation, updates, real = scene(notes=four, policy="open-data"), [], Weights.movement
+    federation, real = scene(notes=four, policy="open-data"), Weights.movement
+    updates, models = [], []
 
     def record(weights):
         update = real(weights)
         updates.append(np.concatenate([update[name].ravel() for name in sorted(update)]))
         return update
 
+    def keep_model(task):
+        models.append(join(task.arrays, np.float32))
+        return {}
+
+    federation.tamper = changing(Contribute, keep_model, "a", purpose="validation")
     at(federation, Upload, "update", 1, lambda: federation.away.add("d"))
     at(federation, Open, "validation", 2, federation.away.clear)
     job = {"encoder": "tiny", "head": "linear", "tune": "lora", "local_steps": 2, **LETTERS}
@@ -211,10 +217,9 @@ def test_an_absent_site_is_left_out_of_the_weights_without_retraining_and_rejoin
     ]
     assert metrics["warnings"] == ["d missed 2 of the job's rounds."]
     assert len(updates) == 4 + 3 + 4
-    sent = next(t for _, t in federation.sent if getattr(t, "purpose", "") == "validation")
     sizes = [len(federation.split("train", site)) for site in "abc"]
     expected = np.average(updates[:3], axis=0, weights=sizes)
-    assert np.abs(join(sent.arrays, np.float32) - expected).max() < 1e-7 < np.abs(expected).max()
+    assert np.abs(models[0] - expected).max() < 1e-7 < np.abs(expected).max()
     assert [bool(census.notes) for census in federation.replies(Census)].count(True) == 4
     scores = Coder.load(federation.result).evaluate(federation.split("test"))
     assert metrics["test"].items() <= scores.items()

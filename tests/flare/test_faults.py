@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -17,7 +16,8 @@ from fedicd.ops.jobs import CONFIG
 from fedicd.telemetry.status import SiteStatus, read_statuses
 from tests import consortium as c
 from tests.flare.faulty import SERVER, Faulty
-from tests.scenes import read_rows, succeed, write_rows
+from tests.scenes import MARKER, read_rows, succeed, write_rows
+from tests.telemetry import prometheus as p
 
 pytestmark = pytest.mark.federation
 
@@ -53,27 +53,56 @@ def assert_no_finished_round_was_lost(text):
     assert finished == sorted(set(finished))
 
 
+@p.needs_monitoring
+def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation):
+    targets = {name: f"127.0.0.1:{port}" for name, port in federation.ports.items()}
+    settings = [*SMALL, "--set=rounds=6", "--set=name=watched"]
+    with (
+        p.monitored(targets[SERVER], [targets[site] for site in federation.sites]) as monitor,
+        federation.running("watched", *settings) as job,
+    ):
+        job.wait_for("Round 2 of")
+        assert "FedicdSiteMissing" not in [alert["alertname"] for alert in monitor.firing()]
+        with federation.frozen("d"):
+            monitor.wait_for("fedicd_job_last_round_duration_seconds offset 3s")
+            assert monitor.queries_without_data(site="a") == []
+            for name in (SERVER, "a"):
+                url = f"http://{targets[name]}/metrics"
+                assert (p.check_metrics(url), MARKER in p.get(url)) == ("", False)
+            alert = 'ALERTS{alertname="FedicdSiteMissing", alertstate="firing"}'
+            assert [labels["site"] for labels, _ in monitor.wait_for(alert)] == ["d"]
+            page = p.panels(monitor.page("federation", minutes=5))
+        assert "d missing" in page["Sites"]
+        assert not [title for title, text in page.items() if "No data" in text]
+        assert job.exit_status() == 0, job.text
+        monitor.wait_for(f'fedicd_job_state{{state="finished"}} == 1 unless on () {alert}')
+    assert metrics_of(federation.folder / "watched")["resumes"] == 0
+
+
 def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_model(
     federation, tmp_path
 ):
     settings = [*SMALL, "--set=rounds=14"]
-    with federation.running("needed", *settings, "--restarts=3") as job:
-        job.wait_for("Round 2 of")
+    with federation.running(
+        "needed", *settings, "--restarts=4", "--set=site_wait_minutes=0.25"
+    ) as job:
+        job.wait_for("Round 1 of")
         with federation.frozen("d"):
-            time.sleep(30)
-        job.wait_for("Round 4 of")
+            job.wait_for("No reply from d")
+        job.wait_for(r"Resuming from the model of head round")
+        job.wait_for(r"Round \d+ of")
         federation.signal(federation.job_processes("b"), signal.SIGKILL)
-        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Resuming from the model of head round")
         job.wait_for(r"Round \d+ of")
         federation.restart("c")
-        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Resuming from the model of head round")
         job.wait_for(r"Round \d+ of")
         federation.restart(SERVER)
         assert job.exit_status() == 0, job.text
     assert_no_finished_round_was_lost(job.text)
 
     resumed, plain = federation.folder / "needed", uninterrupted(federation, settings, tmp_path)
-    assert metrics_of(resumed)["resumes"] == 3
+    assert metrics_of(resumed)["resumes"] == 4
     for key in ("rounds", "best_round", "test", "codes"):
         assert metrics_of(resumed)[key] == metrics_of(plain)[key]
     one, other = (load_file(folder / "model/head.safetensors") for folder in (resumed, plain))
@@ -94,10 +123,10 @@ def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_bac
         federation.restart("c")
         job.wait_for(r"No reply from c.*Going on without it")
         job.wait_for("c has started again")
-        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Resuming from the model of head round")
         job.wait_for(r"Round \d+ of")
         federation.signal(federation.job_processes("b"), signal.SIGKILL)
-        job.wait_for(r"Resuming after head round")
+        job.wait_for(r"Resuming from the model of head round")
         job.wait_for(r"Round \d+ of")
         federation.restart(SERVER)
         assert job.exit_status() == 0, job.text

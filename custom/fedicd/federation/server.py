@@ -99,7 +99,9 @@ class Server:
         if not progress.resumes:
             self._announce(f"Asking {', '.join(progress.stage.members)} to accept the job")
         elif done := self._metrics["rounds"]:
-            self._announce(f"Resuming after {done[-1]['stage']} round {done[-1]['round']}")
+            self._announce(
+                f"Resuming from the model of {done[-1]['stage']} round {done[-1]['round']}"
+            )
         else:
             self._announce("Resuming before the first round")
 

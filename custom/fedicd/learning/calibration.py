@@ -14,6 +14,13 @@ _HALVINGS = 26
 _HEADROOM = 1 - 1e-6
 
 
+# A job plans again after each fault, and most of that search repeats the one before.
+@functools.lru_cache(maxsize=4096)
+def _one_step(sample_rate: float, noise: float) -> Curve:
+    curve = compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=list(ORDERS))
+    return np.maximum(curve, 0.0)
+
+
 @dataclass(frozen=True)
 class Mechanism:
     """Sums over a Poisson sample of patients, each bounded by 1, with Gaussian noise added."""
@@ -27,10 +34,7 @@ class Mechanism:
     @functools.cached_property
     def curve(self) -> Curve:
         """Of one release."""
-        curve = compute_rdp(
-            q=self.sample_rate, noise_multiplier=self.noise, steps=self.steps, orders=list(ORDERS)
-        )
-        return np.maximum(curve, 0.0)
+        return self.steps * _one_step(self.sample_rate, self.noise)
 
     @property
     def whole_curve(self) -> Curve:
