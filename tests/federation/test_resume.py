@@ -14,11 +14,11 @@ from fedicd.errors import JobStopped
 from fedicd.federation.checkpoint import open_checkpoint
 from fedicd.federation.snapshot import KEPT_DAYS
 from fedicd.federation.sums import SiteRefusal
-from fedicd.federation.tasks import Contribute, Open, Regroup, Reveal, Step, Upload
+from fedicd.federation.tasks import Contribute, Open, Regroup, Reveal, Start, Step, Upload
 from fedicd.learning.training import train_round
 from fedicd.learning.weights import Weights
 from fedicd.privacy.guarantee import UNBOUNDED
-from fedicd.privacy.replies import Census, Done, Masked, Seed
+from fedicd.privacy.replies import Accepted, Census, Done, Masked, Seed
 from fedicd.privacy.wire import join
 from fedicd.telemetry.status import ServerStatus, SiteStatus, read_statuses
 from tests.federation.test_private_jobs import dp, recomputed, spent, with_policy
@@ -184,7 +184,7 @@ def test_by_default_a_missing_site_stops_the_job_ready_to_resume(scene, four):
 
     federation.restart()
     federation.sites.remove("d")
-    with pytest.raises(JobStopped, match="needs d"):
+    with pytest.raises(JobStopped, match="Without d"):
         federation.run(rounds=2, **LETTERS)
     federation.restart()
     metrics = federation.run(rounds=2, site_wait_minutes=60, **LETTERS)
@@ -382,7 +382,11 @@ def train_steps(federation, site="a"):
 def test_a_lost_round_stays_charged_and_a_resumed_job_keeps_to_its_epsilon(scene, cut, charged):
     federation, job = scene(policy="dp"), {"rounds": 3, **dp(7), **LETTERS}
     crash(federation, *cut, **job)
-    assert federation.run(**job)["privacy"]["epsilon"] == 7
+    metrics = federation.run(**job)
+    assert metrics["privacy"]["epsilon"] == 7
+    assert any("changed nothing" in w for w in metrics["warnings"]) == (
+        cut == (Reveal, "update", 3)
+    )
     assert train_steps(federation) == [f"update {number}" for number in charged]
     for split in ("train", "validation", "test"):
         assert 6.99 < recomputed(federation, "a", split) <= 7
@@ -406,14 +410,94 @@ def test_under_dp_a_second_attempt_costs_nothing_and_every_reveal_was_charged(sc
     assert (metrics["privacy"]["epsilon"], spent(federation, "b").epsilon) == (4, 2)
 
 
-def test_a_lost_evaluation_is_repeated_only_with_spare_epsilon(scene):
+def test_a_lost_evaluation_is_repeated_with_spare_epsilon(scene):
     federation = scene(policy="dp")
     crash(federation, Open, "validation", 1, **dp(3), **LETTERS)
-    assert refused(federation, **dp(3), **LETTERS) == {"job_budget"}
-    federation.restart()
     assert federation.run(**dp(3, spare_epsilon=2), **LETTERS)["privacy"]["epsilon"] == 5
     assert 4.99 < recomputed(federation, "a", "validation") <= 5
     assert 2.99 < recomputed(federation, "a", "test") <= 3
+
+
+@pytest.mark.parametrize(("lost", "spare"), [("validation", 0), ("final", 2)])
+def test_with_no_epsilon_to_repeat_an_evaluation_the_model_is_still_delivered(scene, lost, spare):
+    federation = scene(policy="dp")
+    at(federation, Open, lost, 1, lambda: "drop")
+    metrics = federation.run(**dp(8, spare_epsilon=spare), **LETTERS)
+    assert (metrics["test"], metrics["privacy"]["epsilon"]) == (None, 8)
+    assert (metrics["rounds"][0]["validation"] is None) == (lost == "validation")
+    assert "no ε was left" in (federation.result / "model/README.md").read_text()
+    assert Coder.load(federation.result / "model").predict(["HTA"])[0]
+
+
+def test_an_encoder_whose_only_validation_is_lost_is_still_kept(scene):
+    federation = scene()
+    at(federation, Open, "validation", 1, lambda: "drop")
+    metrics = federation.run(stage="pretrain", encoder="tiny", tune="lora", local_steps=1, **dp(3))
+    assert (metrics["encoder"]["round"], metrics["rounds"][1]["validation"]) == (1, None)
+    assert list(federation.home("a").results.glob("*/*/encoder"))
+
+
+def test_no_site_uploads_a_round_that_others_cannot_afford(scene):
+    """The sum would be that site's update alone."""
+    federation, job = scene(), {"rounds": 2, **dp(7), **LETTERS}
+    at(federation, Upload, "update", 2, power_cut, site="c")
+    with pytest.raises(PowerCut):
+        federation.run(**job)
+    federation.restart()
+    assert "Round 2 changed nothing" in federation.run(**job)["warnings"][0]
+    assert (federation.replies(Seed), train_steps(federation, "c")) == ([], ["update 1"])
+
+
+def test_patients_without_budget_stay_refused_however_often_the_server_asks(scene, notes, tmp_path):
+    rows = read_rows(notes["a"])
+    few = write_rows(tmp_path / "a", rows[:45])
+    federation = scene(notes=notes | {"a": few}, policy="dp")
+    federation.run(**dp(7), **LETTERS)
+    write_rows(few, rows)
+    for site in "bc":
+        with_policy(federation, site, "epsilon: 8", "epsilon: 100")
+    job = dp(7, only_with_budget=True) | LETTERS
+    at(federation, Contribute, "update", 1, power_cut)
+    with pytest.raises(PowerCut):
+        federation.run(**job)
+    start = next(task for _, task in federation.sent if isinstance(task, Start))
+    federation.restart()
+
+    # With no round left to pay for, every patient is admitted.
+    late = {"step": Step(purpose="final", round=1)}
+    assert federation.ask("a", start.model_copy(update=late)).kind == "accepted"
+    step = Step(purpose="update", round=1)
+    back = Regroup(sites=federation.sites, step=step, moments=False, privacy=UNBOUNDED)
+    assert [federation.ask("a", back).rule for _ in range(2)] == ["budget", "budget"]
+    beyond = {"step": Step(purpose="update", round=50)}
+    assert federation.ask("b", start.model_copy(update=beyond)).rule == "out_of_order"
+
+
+def test_a_pipeline_states_the_epsilon_of_a_site_that_left_in_its_first_stage(scene, four):
+    federation = scene(notes=four, policy="dp")
+    for site in "abc":
+        with_policy(federation, site, "job_epsilon: null", "job_epsilon: 1")
+    at(federation, Contribute, "update", 2, lambda: federation.away.add("d"))
+    metrics = federation.run(**PIPELINE | {"head": "mention", "tune": "none"} | dp(8))
+    assert metrics["privacy"]["epsilon"] >= recomputed(federation, "d", "train") > 1
+
+
+def test_a_resumed_pipeline_keeps_to_its_own_encoder(scene):
+    federation = scene()
+    job = PIPELINE | {"pretrain": {"rounds": 1, "local_steps": 1}, "rounds": 1, "tune": "none"}
+    crash(federation, Contribute, "labels", 0, **job)
+    newer = federation.run(**job, seed=1)["encoder"]["digest"]
+    shutil.rmtree(federation.result)
+    federation.restart()
+    own = federation.run(**job)["encoder"]["digest"]
+    assert {reply.encoder_digest for reply in federation.replies(Accepted)} == {own} != {newer}
+
+
+def test_sites_that_restart_can_keep_an_encoder_from_before_the_restart(scene):
+    federation, job = scene(), {"stage": "pretrain", "encoder": "tiny", "local_steps": 1}
+    crash(federation, Contribute, "update", 2, **job, tune="lora", rounds=2)
+    with mock.patch("fedicd.federation.rounds._merit", side_effect=[0, 1]):
+        assert federation.run(**job, tune="lora", rounds=2)["encoder"]["round"] == 1
 
 
 def test_a_server_that_keeps_repeating_a_round_gets_no_more_than_the_jobs_epsilon(scene):
@@ -440,7 +524,9 @@ def test_a_first_stage_that_resumes_leaves_the_second_its_half(scene):
     assert noise[1] == pytest.approx(noise[0], rel=1e-3)
 
 
-def test_an_update_out_of_range_is_charged_though_only_its_refusal_leaves(scene):
-    federation = scene(policy="dp")
+def test_under_dp_whether_an_update_is_in_range_shows_only_once_it_is_charged(scene):
+    federation, before = scene(policy="dp"), []
+    at(federation, Upload, "update", 1, lambda: before.extend(train_steps(federation)), site="a")
     assert refused(federation, value_range=1e-6, **dp(1), **LETTERS) == {"bad_update"}
-    assert train_steps(federation) == ["update 1"]
+    assert isinstance(federation.sent[-1][1], Upload)
+    assert (before, train_steps(federation)) == ([], ["update 1"])

@@ -159,7 +159,7 @@ def run(job, network, folder):
     """As the server does it, from the checkpoint if there is one. Gives the model and history."""
     checkpoint = JobCheckpoint(folder / "checkpoint", job, network.sites)
     progress, watch = checkpoint.progress, Watch(ServerStatus(run=""), folder / "received", str)
-    progress.metrics = {"sites": network.sites, "rounds": []} | progress.metrics
+    progress.metrics = {"sites": network.sites, "rounds": [], "warnings": []} | progress.metrics
     sums = Sums(network, job.settings, watch)
     start = job.start(progress.stage.members, run=progress.run)
     attendance = Attendance(progress.stage, start, job.settings, network, sums, watch)

@@ -200,11 +200,11 @@ def purge(
     kit: KitFolder,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Remove what was derived from notes: the cache, kept models, local reports and site.log."""
+    """Remove what was derived from notes: the cache, checkpoints, kept results and site.log."""
     from fedicd.ops.sites import purge as remove
 
     home = _kit(kit).home()
-    question = f"Remove the cache, kept models, local reports and site.log in {home.folder}?"
+    question = f"Remove the cache, checkpoints, kept results and site.log in {home.folder}?"
     if not yes and not typer.confirm(question):
         warn("Nothing was removed.")
         raise typer.Exit(1)

@@ -17,7 +17,7 @@ from fedicd.documents import validate
 from fedicd.errors import InputError
 from fedicd.federation.home import Home
 from fedicd.federation.job import unpack_files
-from fedicd.federation.tasks import Start
+from fedicd.federation.tasks import Start, Step
 from fedicd.icd.codes import parse_label
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.learning.checkpoint import Checkpoint
@@ -89,6 +89,16 @@ def refusing(rule: str) -> Iterator[None]:
         raise Refused(rule, str(error)) from error
 
 
+def require_step(step: Step, settings: Settings) -> None:
+    rounds = {
+        "update": range(1, settings.rounds + 1),
+        "validation": range(not settings.pretrains, settings.rounds + 1),
+        "final": settings.evaluated_rounds - {0},
+    }
+    if step.round not in rounds[step.purpose] or settings.preflight or settings.model:
+        raise Refused("out_of_order", f"the job has no {step.purpose} {step.round}")
+
+
 def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     with refusing("bad_settings"):
         whole = validate(Settings, start.settings, "the job")
@@ -97,6 +107,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
             raise InputError("the job lists something that is not a code")
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
+    if start.step:
+        require_step(start.step, settings)
     if not {stage.stage for stage in stages} <= set(policy.stages):
         raise Refused("stages")
     if not {stage.tune for stage in stages} <= {"none", *policy.tune}:
@@ -116,7 +128,7 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         bundle = Bundle.from_files(files, "the job's model") if files else None
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
-    checkpoint = _encoder(settings, bundle, home, policy)
+    checkpoint = _encoder(settings, bundle, start.encoder_digest, home, policy)
 
     with refusing("data"):
         # From every dataset, so that a patient has one split whichever a job names.
@@ -151,7 +163,7 @@ def _model_files(start: Start, settings: Settings, home: Home) -> dict[str, byte
 
 
 def _encoder(
-    settings: Settings, bundle: Bundle | None, home: Home, policy: Policy
+    settings: Settings, bundle: Bundle | None, wanted: str | None, home: Home, policy: Policy
 ) -> Checkpoint | None:
     name = (bundle.settings if bundle else settings).encoder
     if name == NO_ENCODER:
@@ -159,4 +171,4 @@ def _encoder(
     if name not in policy.encoders and not home.encoders.find(name):
         raise Refused("encoders")
     with refusing("encoder_unavailable"):
-        return home.encoders.open(name, bundle.encoder_digest if bundle else None)
+        return home.encoders.open(name, bundle.encoder_digest if bundle else wanted)

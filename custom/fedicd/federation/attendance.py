@@ -43,6 +43,7 @@ class Attendance:
         self._sums = sums
         self._watch = watch
         self._starts = 0
+        self._fewest_sites = 0
         self._started: set[str] = set()
         self._in_step = False
         self._failures: Counter[str] = Counter()
@@ -67,7 +68,7 @@ class Attendance:
         self._welcome_back()
         while True:
             try:
-                regrouped = not self._in_step
+                regrouped, self._in_step = not self._in_step, False
                 if regrouped:
                     with self._watch.phase("recovery"):
                         self._regroup(model)
@@ -93,17 +94,18 @@ class Attendance:
         self._starts += 1
         stage, answers = self._stage, {}
         fields = {"sites": self._sums.sites, "attempt": self._starts, "step": stage.step}
+        fields["encoder_digest"] = stage.encoder_digest
         for site, reply in self._sums.replies(self._start.model_copy(update=fields), sites=sites):
             answers[site] = reply
             if isinstance(reply, Accepted):
                 self._started.add(site)
-                stage.fewest_sites = max(stage.fewest_sites, reply.fewest_sites)
+                self._fewest_sites = max(self._fewest_sites, reply.fewest_sites)
         return answers
 
     def _regroup(self, model: Offset | None) -> None:
         stage, sums = self._stage, self._sums
         assert stage.step is not None
-        if len(sums.sites) < stage.fewest_sites:
+        if len(sums.sites) < max(self._fewest_sites, 2):
             raise JobStopped(
                 f"The job needs {', '.join(self._absent())}, and the server has no connection from "
                 "there. The site's staff can run `fedicd site check`."
@@ -142,7 +144,6 @@ class Attendance:
             self._in_step = False
 
     def _recover(self, lost: SitesLost) -> None:
-        self._in_step = False
         self._failures.update(lost.causes.keys())
         idle = self._transport.idle()
         # A silent site that asks for work only lost a message. Any other has had its wait.
@@ -164,7 +165,7 @@ class Attendance:
     def _leave_out(self, causes: dict[str, str]) -> None:
         remaining = set(self._sums.sites) - causes.keys()
         faults = [self._fault(site, cause) for site, cause in sorted(causes.items())]
-        if not 0 < self._stage.fewest_sites <= len(remaining):
+        if not 0 < self._fewest_sites <= len(remaining):
             if NO_REPLY not in causes.values():
                 raise SiteRefusal(causes)
             raise JobStopped(

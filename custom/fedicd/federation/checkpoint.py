@@ -27,6 +27,7 @@ _LOCK_SECONDS = 30
 class Best(BaseModel):
     round: int
     scores: Scores
+    """Empty if no validation could be afforded."""
 
 
 class StageProgress(BaseModel):
@@ -41,7 +42,6 @@ class StageProgress(BaseModel):
     """The sites of the last finished step."""
     carriers: list[str] = Field(default_factory=list)
     """The sites of the last averaged round, whose Adam moments go with its model."""
-    fewest_sites: int = 0
     encoder_digest: str | None = None
     guarantee: Guarantee = UNBOUNDED
     labels: LabelSet | None = None

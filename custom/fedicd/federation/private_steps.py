@@ -63,9 +63,6 @@ class PrivateSteps(Steps):
         return BlindStep(np.append(counts, costs.view(np.int64)), conclude)
 
     def _train_round(self, number: int) -> None:
-        if not self._spending.can_release("train"):
-            self._home.log(f"update {number}: sitting out, since a lost sum took the job's last ε")
-            return
         use = self._spending.plan[0]["train"]
         self._owed = "train", f"update {number}"
         gradients = PrivateGradients(

@@ -2,17 +2,26 @@
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from fedicd.evaluation.scores import Scores, collapse_warning
 from fedicd.federation.attendance import Attendance
 from fedicd.federation.checkpoint import Best, JobCheckpoint
 from fedicd.federation.snapshot import Arrays
-from fedicd.federation.sums import Offset, Sums
+from fedicd.federation.sums import Offset, SiteRefusal, Sums
 from fedicd.federation.tasks import Contribute, Step
 from fedicd.federation.watch import Watch
 from fedicd.privacy.replies import Done, RoundScores
 from fedicd.privacy.wire import cut
 from fedicd.settings import Settings
+
+T = TypeVar("T")
+
+_SKIPPED = {
+    "update": "Round {} changed nothing",
+    "validation": "Round {} was not validated, so it has no scores and no threshold of its own",
+    "final": "The model of round {} has no final scores",
+}
 
 
 def _merit(scores: Scores) -> tuple[float, float]:
@@ -71,13 +80,41 @@ class Rounds:
             self._conclude(offset, conclude)
         return offset
 
+    def _step(self, model: Offset | None, work: Callable[[bool], T]) -> T | None:
+        """None if a lost sum took the ε for this step. The model so far is paid for, and is kept.
+
+        No site may skip a step alone: the sum would then be the others', or one other's.
+        """
+        step, settings = self._stage.step, self._settings
+        assert step is not None
+        try:
+            return self._attendance.step(model, work)
+        except SiteRefusal as refusal:
+            final = step.purpose == "final"
+            # Earlier than that, a budget that another job has only reserved is worth the wait.
+            spent = (
+                {"job_budget", "budget"}
+                if final or step.round == settings.rounds
+                else {"job_budget"}
+            )
+            needed = model is None or (final and settings.pretrains)
+            if needed or not set(refusal.rules.values()) <= spent:
+                raise
+        warning = (
+            f"{_SKIPPED[step.purpose].format(step.round)}: a sum was lost, and no ε was left to "
+            "repeat it. `dp.spare_epsilon` sets some aside."
+        )
+        self._checkpoint.progress.metrics["warnings"].append(warning)
+        self._watch.announce(warning)
+        return None
+
     def _update(self, number: int, before: Offset | None) -> Offset:
         task, value_range = Contribute(purpose="update", round=number), self._settings.value_range
         with self._watch.phase("aggregation"):
-            offset = self._attendance.step(
-                before, lambda _: self._sums.add_average(task, value_range, before)
-            )
-        self._stage.carriers = list(self._sums.sites)
+            after = self._step(before, lambda _: self._sums.add_average(task, value_range, before))
+        offset = before if after is None else after
+        assert offset is not None
+        self._stage.carriers = [] if after is None else list(self._sums.sites)
         entry = {"round": number, "stage": self._settings.stage, "sites": len(self._sums.sites)}
         absent = sorted(set(self._checkpoint.progress.metrics["sites"]) - set(self._sums.sites))
         self._history().append(
@@ -100,7 +137,7 @@ class Rounds:
             return None
 
         with self._watch.phase("validation"):
-            scores = self._attendance.step(offset, validate)
+            scores = self._step(offset, validate)
         if number == 0:
             self._history().append(
                 {"round": 0, "stage": settings.stage, "sites": len(stage.roster)}
@@ -111,7 +148,7 @@ class Rounds:
         if number < settings.rounds:
             stage.step = Step(purpose="update", round=number + 1)
         else:
-            assert stage.best is not None
+            stage.best = stage.best or Best(round=number, scores={})
             stage.step = Step(purpose="final", round=stage.best.round)
             self._checkpoint.progress.metrics["best_round"] = stage.best.round
         self._save()
@@ -128,8 +165,10 @@ class Rounds:
                 Contribute(purpose="final", round=best.round, scores=best.scores, arrays=arrays)
             )
 
-        with self._watch.phase("final"):
-            self._attendance.step(offset, final)
+        # Sites score a coder at the threshold of its validation.
+        if best.scores or self._settings.pretrains:
+            with self._watch.phase("final"):
+                self._step(offset, final)
         self._stage.concluded = True
         self._save()
 

@@ -39,6 +39,7 @@ from fedicd.settings import NO_ENCODER, Settings
 from fedicd.telemetry.status import ServerStatus, run_label
 from fedicd.version import VERSION
 
+_UNTUNED_THRESHOLD = 0.5
 _UNBOUNDED_ANCESTOR = (
     "The job starts from an encoder or a model that was trained on notes without differential "
     "privacy, so its result has no ε. Start from a public encoder, or pretrain with `dp.epsilon`."
@@ -135,6 +136,7 @@ class Server:
                 # Only the sites that saw the last stage to its end hold its encoder.
                 progress.stage = StageProgress(number=number, members=self._stage.roster)
                 if not whole.preflight:
+                    progress.stage.encoder_digest = self._metrics["encoder"]["digest"]
                     checkpoint.save()
             if whole.preflight:
                 # The pretrained encoder does not exist yet, so its base stands in.
@@ -299,7 +301,9 @@ class Server:
             coding.use_phrases(phrases["keys"], phrases["counts"])
         coding.start(self._job.earlier_model())
         shift(model.parameters(), offset)
-        bundle = model.to_bundle(stage.best.scores["threshold"], stage.guarantee)
+        bundle = model.to_bundle(
+            stage.best.scores.get("threshold", _UNTUNED_THRESHOLD), stage.guarantee
+        )
         write_model(result, bundle, checkpoint, self._metrics)
 
     def _pretrain(self, rounds: Rounds, result: Path) -> None:
@@ -313,7 +317,8 @@ class Server:
         assert checkpoint is not None
         assert stage.best is not None
         self._metrics["privacy"] = stage.guarantee.summary()
-        if stage.best.scores["loss"] >= self._metrics["rounds"][0]["validation"]["loss"]:
+        before, after = self._metrics["rounds"][0]["validation"], stage.best.scores
+        if before and after and after["loss"] >= before["loss"]:
             self._warn("Pretraining did not lower the validation loss. Lower its `learning_rate`.")
 
         self._announce("Writing the encoder")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from cryptography import x509
 from numpy.typing import NDArray
 
@@ -64,6 +65,8 @@ class _Work:
     vector: Update | Counts
     conclude: "Callable[[Totals], Reply] | None" = None
     revealed: bool = False
+    fault: ProtocolError | None = None
+    """Why the true result cannot be uploaded."""
 
 
 class Site:
@@ -131,6 +134,8 @@ class Site:
                 return self._offer(task, steps)
             case Upload() if steps and work:
                 steps.before_release()
+                if work.fault:
+                    raise work.fault
                 with self._timed(steps):
                     return _upload(task, steps, work.vector)
             case NextPiece() if steps and work:
@@ -215,13 +220,16 @@ class Site:
             counts = Counts(self._identity, self._trust, local.counts)
             work = _Work(task, asked, basis, counts, local.conclude)
         else:
+            fault, value_range = None, steps.settings.value_range
             try:
-                update = Update(self._identity, self._trust, local, steps.settings.value_range)
-            except ProtocolError:
-                # That the update is out of range is itself a fact about it.
-                steps.before_release()
-                raise
-            work = _Work(task, asked, basis, update)
+                update = Update(self._identity, self._trust, local, value_range)
+            except ProtocolError as error:
+                if not steps.settings.dp.epsilon:
+                    raise
+                # Whether an update is in range is a fact about it, so it waits for the charge.
+                blank = {name: np.zeros_like(tensor) for name, tensor in local.items()}
+                update, fault = Update(self._identity, self._trust, blank, value_range), error
+            work = _Work(task, asked, basis, update, fault=fault)
         work.vector.threads = steps.threads
         return work
 

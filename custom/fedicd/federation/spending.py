@@ -70,14 +70,15 @@ class Spending:
         """
         before = self.plan[0] if self.plan else {}
         self._make_plan(replace(self._admitted, subjects=self.job.subjects), step, held)
-        for split, use in before.items():
-            new = self.plan[0].get(split)
-            # The notes are already read, and every patient in them must stay on the ledger.
-            if new is None or new.subjects != use.subjects:
-                self._releases_left = {}
-                raise Refused("budget", "another job has taken some patients' budget")
-            if not new.mechanism.releases:
-                self.plan[0][split] = replace(new, mechanism=replace(use.mechanism, releases=0))
+        # The notes are already read, and every patient in them must stay on the ledger.
+        covered = {split: use.subjects for split, use in self.plan[0].items()} if self.plan else {}
+        if self.plan and covered != {s: set(own) for s, own in self.job.subjects.items() if own}:
+            self._releases_left = {}
+            raise Refused("budget", "another job has taken some patients' budget")
+        for split in covered.keys() & before.keys():
+            if not (new := self.plan[0][split]).mechanism.releases:
+                mechanism = replace(before[split].mechanism, releases=0)
+                self.plan[0][split] = replace(new, mechanism=mechanism)
         self.reserve()
 
     def _take_up(self, earlier: list[Cost]) -> None:
@@ -119,9 +120,7 @@ class Spending:
             if number == 0:
                 self.curves = dict(already)
 
-    def _calibrate(
-        self, whole: "Mechanism", split: SplitName, already: Curve, later: int, done: int
-    ) -> "Mechanism":
+    def _calibrate(self, whole: "Mechanism", already: Curve, later: int, done: int) -> "Mechanism":
         """For the releases after the first `done`. Each `later` stage gets as much as `whole`."""
         from fedicd.learning.calibration import calibrate
 
@@ -140,9 +139,6 @@ class Spending:
             planned = calibrate(whole, target, delta, no_cost()) if already.any() else found
             if found and planned and found.noise < _USELESS_NOISE * planned.noise:
                 return found
-        # The model is none the worse for a last round in which a site sits out.
-        if split == "train" and done:
-            return replace(rest, releases=0)
         raise Refused("job_budget")
 
     def _plan_use(
@@ -158,7 +154,7 @@ class Spending:
         hashes = self._ledger.hashes(subjects)
         while subjects:
             shape = _mechanism(stage, split, len(subjects))
-            mechanism = self._calibrate(shape, split, already, later, done)
+            mechanism = self._calibrate(shape, already, later, done)
             self.plan[-1][split] = Use(frozenset(subjects), Cohort.of(hashes), mechanism)
             able = self._ledger.have_budget(hashes, self._reservation(), self._policy)
             if able.all():
@@ -209,12 +205,9 @@ class Spending:
         if self._hold:
             self._hold.release()
 
-    def can_release(self, split: SplitName) -> bool:
-        return self._releases_left.get(split, 0) > 0
-
     def charge(self, split: SplitName, step: str) -> None:
         """For one release. Call it before anything that depends on the patients can leave."""
-        if not self.can_release(split):
+        if self._releases_left.get(split, 0) <= 0:
             raise Refused("job_budget", f"{step} is not in the plan")
         use = self.plan[0][split]
         mechanism = use.mechanism

@@ -17,7 +17,7 @@ from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SplitSizes
 from fedicd.digest import digest
 from fedicd.evaluation.scores import Scores, rounded
-from fedicd.federation.admission import refusing
+from fedicd.federation.admission import refusing, require_step
 from fedicd.federation.census import Population, census_counts
 from fedicd.federation.home import Home
 from fedicd.federation.memory import Memory, Record
@@ -179,15 +179,9 @@ class Steps(ABC):
 
     def regroup(self, task: Regroup, held: bytes | None) -> bool:
         """Whether the unrevealed vector whose basis is `held` is what the step needs."""
-        step, settings = task.step, self.settings
+        step = task.step
         self._allowed, self.hands_over, self._moments_in_place = set(), False, False
-        rounds = {
-            "update": range(1, settings.rounds + 1),
-            "validation": range(not settings.pretrains, settings.rounds + 1),
-            "final": settings.evaluated_rounds - {0},
-        }
-        if step.round not in rounds[step.purpose] or settings.preflight or settings.model:
-            raise Refused("out_of_order", f"the job has no {step.purpose} {step.round}")
+        require_step(step, self.settings)
         with _running_the_model():
             if not self._is_set_up:
                 self._recall()
@@ -281,7 +275,9 @@ class Steps(ABC):
             return
         self._memory.forget_moments()
         # Where sites may be absent, this one may have missed that round, or its last attempt.
-        if not self._policy.allow_absent_sites:
+        # Under DP an encoder's only validation may be lost, and its final sum carries nothing.
+        unscored = self.settings.pretrains and self.settings.dp.epsilon
+        if not (self._policy.allow_absent_sites or unscored):
             known = self._memory.record.validated.get(task.round)
             if not known or (bytes.fromhex(known.model), known.scores) != (
                 self._model,

@@ -45,6 +45,8 @@ class Start(Request):
     attempt: int = Field(1, ge=1)
     step: Step | None = None
     """Where a resumed job goes on. A `Regroup` follows."""
+    encoder_digest: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    """Once it is known, since another job may keep a newer encoder under the same name."""
 
 
 class Regroup(Request):

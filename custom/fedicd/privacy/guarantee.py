@@ -1,5 +1,6 @@
 """What a model or an encoder promises about the patients behind it."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -65,12 +66,14 @@ def guarantee_of(
     earlier = sum((curve for name, curve in runs.items() if name != run), no_cost())
     runs = _largest([*runs.items(), (run, curves.max(axis=0))])
     by_note = "note" in (unit, *(ancestor.unit for ancestor in ancestors))
-    return Guarantee(
+    own = Guarantee(
         epsilon=rounded_up(epsilons(curves + earlier, delta).max()),
         delta=delta,
         unit="note" if by_note else "patient",
         runs={name: curve.tolist() for name, curve in runs.items()},
     )
+    # A site that left in the first stage has no row in `curves`.
+    return functools.reduce(Guarantee.joined, (a for a in ancestors if run in a.runs), own)
 
 
 def _largest(runs: Iterable[tuple[str, Sequence[float] | Curve]]) -> dict[str, Curve]:

@@ -55,7 +55,7 @@ POLICY_RULES = {
     ),
     "job_budget": (
         "the job has spent its own ε on a sum that was lost. Submit it again with "
-        "`dp.spare_epsilon`, which lets it spend that much more."
+        "`dp.spare_epsilon`, which lets it spend that much more if the policy allows."
     ),
     "no_checkpoint": (
         "its record of this job is missing or damaged, or was made with another encoder or a "
