@@ -8,6 +8,7 @@ from nvflare.apis.signal import Signal
 
 from fedicd.flare.release import ReleaseFilter, audited_refusal, kit_of
 from fedicd.flare.simulator import SimulatorFilter, in_simulator
+from fedicd.flare.timers import forget_replies_without_threads
 
 
 class SiteExecutor(Executor):
@@ -16,6 +17,7 @@ class SiteExecutor(Executor):
 
     def __init__(self) -> None:
         super().__init__()
+        forget_replies_without_threads()
         self._stand_in = SimulatorFilter()
 
     def execute(

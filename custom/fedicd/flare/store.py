@@ -4,6 +4,8 @@ from pathlib import Path
 
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
+from fedicd.flare.timers import forget_replies_without_threads
+
 
 class KitStorage(FilesystemStorage):
     """NVFlare wants an absolute path, which is unknown until the kit reaches its server.
@@ -13,3 +15,5 @@ class KitStorage(FilesystemStorage):
 
     def __init__(self) -> None:
         super().__init__(root_dir=str(Path.cwd()))
+        # This is fedicd's only class in the server's long-lived process.
+        forget_replies_without_threads()

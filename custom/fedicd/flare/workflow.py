@@ -20,6 +20,7 @@ from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 from fedicd.errors import FedicdError, JobStopped
 from fedicd.federation.run import RunFolder, run_job
 from fedicd.flare.release import kit_of
+from fedicd.flare.timers import forget_replies_without_threads
 from fedicd.privacy.wire import Packet
 from fedicd.telemetry.status import ServerStatus, read_statuses
 
@@ -135,6 +136,7 @@ class FlareTransport:
 class ServerWorkflow(Controller):
     def __init__(self) -> None:
         super().__init__(task_check_period=_POLL_SECONDS)
+        forget_replies_without_threads()
         self._progress: list[str] = []
 
     def start_controller(self, fl_ctx: FLContext) -> None:
