@@ -156,11 +156,16 @@ class Settings(Training):
         return {math.ceil(self.rounds * number / count) for number in range(first, count + 1)}
 
     def identity(self) -> str:
-        """All but the settings that may change when a job is resumed."""
+        """All but the settings that may change when a job is resumed.
+
+        Without defaults, so that a checkpoint keeps its name when a release adds a setting.
+        """
         free = dict.fromkeys(
             ("task_deadline_minutes", "site_wait_minutes", "retries", "resume"), True
         )
-        return self.model_dump_json(exclude={**free, "dp": {"spare_epsilon"}})
+        return self.model_dump_json(
+            exclude={**free, "dp": {"spare_epsilon"}}, exclude_defaults=True
+        )
 
     def stages(self) -> list["Settings"]:
         """A pipeline is a pretraining job, and then a head job on its result."""

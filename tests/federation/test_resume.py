@@ -120,7 +120,15 @@ def test_a_pipeline_that_loses_every_process_at_each_step_gives_the_uninterrupte
     assert not files_with_marker(resumed.rehearsal.server_state)
 
 
-def test_the_best_round_and_the_phrases_outlive_a_crash(scene):
+def test_the_mention_head_resumes_to_the_uninterrupted_result(scene):
+    plain, resumed = scene(), scene()
+    plain.run(rounds=2, **LETTERS)
+    crash(resumed, Contribute, "update", 2, rounds=2, **LETTERS)
+    resumed.run(rounds=2, **LETTERS)
+    assert_same_result(plain, resumed)
+
+
+def test_the_best_round_outlives_a_crash(scene):
     real = Weights.movement
     federations = scene(), scene()
     for federation in federations:
@@ -326,6 +334,16 @@ def test_a_site_whose_floor_was_raised_does_not_resume_with_the_old_labels(scene
     crash(federation, Contribute, "update", 1, **LETTERS)
     with_policy(federation, "a", "min_support: 5", "min_support: 6")
     assert refused(federation, **LETTERS) == {"no_checkpoint"}
+
+
+def test_a_checkpoint_outlives_an_upgrade(scene, monkeypatch):
+    federation = scene()
+    # A setting that a later release adds must not rename the checkpoints that exist.
+    assert federation.job(**LETTERS).digest().hex()[:16] == "6695a87197f5aaef"
+    crash(federation, Contribute, "update", 1, **LETTERS)
+    for module in ("privacy.wire", "federation.site", "federation.steps"):
+        monkeypatch.setattr(f"fedicd.{module}.WIRE_VERSION", "a later release")
+    assert federation.run(**LETTERS)["resumes"] == 1
 
 
 def test_only_the_same_unfinished_job_resumes(scene):

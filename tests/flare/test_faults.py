@@ -153,8 +153,8 @@ def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation):
     with federation.running("aborted", *endless, "--restarts=3") as job:
         job_id = job.wait_for(r"as job (\S+)")[1]
         c.until(lambda: len(training()) == 4)
-        c.pipe_to_console(federation.admin, f"abort_job {job_id}")
-        c.until(lambda: not training(), 60)
+        c.pipe_to_console(federation.admin, f"abort_job {job_id}", "y")
+        c.until(lambda: not training(), 30)
         assert job.exit_status() == 1
     assert "aborted from a console" in job.text
     assert job.text.count("Submitted") == 1

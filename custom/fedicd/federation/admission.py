@@ -24,7 +24,7 @@ from fedicd.learning.checkpoint import Checkpoint
 from fedicd.privacy.guarantee import Guarantee, Unit
 from fedicd.privacy.policy import Policy
 from fedicd.privacy.rules import Refused
-from fedicd.privacy.wire import WIRE_VERSION, join
+from fedicd.privacy.wire import join
 from fedicd.settings import NO_ENCODER, Settings
 
 
@@ -144,7 +144,7 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     if not needed or (last.stage == "head" and not coded["train"]):
         raise Refused("no_notes")
     encoder_digest = checkpoint.digest if checkpoint else ""
-    asked = json.dumps([WIRE_VERSION, start.run, whole.identity(), start.label_list, start.titles])
+    asked = json.dumps([start.run, whole.identity(), start.label_list, start.titles])
     terms = digest(asked, encoder_digest, bundle.shared_digest() if bundle else b"")
     job = Admitted(start, stages, subjects, coded, read, checkpoint, bundle, terms)
     if settings.dp.epsilon and policy.dp.unit == "patient" and job.unit == "note":

@@ -110,6 +110,8 @@ class CodingSteps(Steps):
         phrases = self._memory.phrases() if counts_phrases(self.settings, record.labels) else None
         self._build_model(record.labels)
         if phrases:
+            # A training note is scored without its own patient's part of the table.
+            self._objective.count_phrases(self._train)
             self._objective.use_phrases(phrases["keys"], phrases["counts"])
         return phrases
 

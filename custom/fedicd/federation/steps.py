@@ -32,7 +32,7 @@ from fedicd.privacy.guarantee import UNBOUNDED
 from fedicd.privacy.policy import Policy
 from fedicd.privacy.replies import Census, Reply, RoundScores
 from fedicd.privacy.rules import Refused
-from fedicd.privacy.wire import join
+from fedicd.privacy.wire import WIRE_VERSION, join
 from fedicd.secagg.fixed_point import Tensors
 from fedicd.secagg.masks import available_cores
 
@@ -137,7 +137,7 @@ class Steps(ABC):
     def _final(self, task: Contribute) -> BlindStep: ...
 
     def context(self, *work: bytes | str) -> bytes:
-        return digest("fedicd context", self._agreed, self._chain, *work)
+        return digest("fedicd context", WIRE_VERSION, self._agreed, self._chain, *work)
 
     def take_turn(self, task: Contribute) -> None:
         if (task.purpose, task.round) not in self._allowed:
