@@ -1,10 +1,11 @@
 """200 rounds over real NVFlare: do memory, open files and disk use stay flat?
 
     python benchmarks/long_run.py                  # LoRA, so that sites checkpoint Adam's moments
-    python benchmarks/long_run.py --set dp.epsilon=8 --set tune=none
+    python benchmarks/long_run.py --set dp.epsilon=8 --set tune=none --set head=mention
 
-It compares the median of the last tenth of the rounds with that of the second tenth, for each kit's
-processes together. Disk is the kit and its state folder, without logs, history and the ledger.
+NVFlare remembers each message for five and a half minutes, so the first 200 rounds are a warm-up.
+It compares their last 40 with the last 40 of the 200 after them, for each kit's processes together.
+Disk is the kit and its state folder, without logs, history and the ledger.
 """
 
 import argparse
@@ -54,20 +55,22 @@ def usage(kit: Kit) -> dict[str, float]:
 
 
 def is_flat(name: str, samples: list[dict[str, float]]) -> bool:
-    tenth, flat = len(samples) // 10, True
+    half, tenth, flat = len(samples) // 2, len(samples) // 10, True
     for key, slack in SLACK.items():
         early, late = (
             statistics.median(sample[key] for sample in part)
-            for part in (samples[tenth : 2 * tenth], samples[-tenth:])
+            for part in (samples[half - tenth : half], samples[-tenth:])
         )
-        print(f"{name:10} {key:11} {early:9.1f} {late:9.1f}")
+        tenths = (samples[n * tenth :][:tenth] for n in range(10))
+        course = [round(statistics.median(sample[key] for sample in part)) for part in tenths]
+        print(f"{name:10} {key:11} {early:9.1f} {late:9.1f}  {course}")
         flat &= early > 0 and late <= LIMIT * early + slack
     return flat
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=400)
     parser.add_argument("--set", action="append", default=[])
     args = parser.parse_args()
     kits: list[Kit] = []
@@ -94,7 +97,7 @@ def main() -> None:
             announce=sample,
             watch=watch,
         )
-    print(f"{'early':>32} {'late':>9}")
+    print(f"{'early':>32} {'late':>9}  each tenth's median")
     verdicts = [is_flat(name, own) for name, own in samples.items()]
     if not verdicts or not all(verdicts):
         sys.exit("something grows")

@@ -6,9 +6,9 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
+from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import ReleaseFilter, audited_refusal, kit_of
 from fedicd.flare.simulator import SimulatorFilter, in_simulator
-from fedicd.flare.timers import forget_replies_without_threads
 
 
 class SiteExecutor(Executor):
@@ -17,7 +17,7 @@ class SiteExecutor(Executor):
 
     def __init__(self) -> None:
         super().__init__()
-        forget_replies_without_threads()
+        start_housekeeping()
         self._stand_in = SimulatorFilter()
 
     def execute(

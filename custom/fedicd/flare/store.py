@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
-from fedicd.flare.timers import forget_replies_without_threads
+from fedicd.flare.housekeeping import start_housekeeping
 
 
 class KitStorage(FilesystemStorage):
@@ -16,4 +16,4 @@ class KitStorage(FilesystemStorage):
     def __init__(self) -> None:
         super().__init__(root_dir=str(Path.cwd()))
         # This is fedicd's only class in the server's long-lived process.
-        forget_replies_without_threads()
+        start_housekeeping()

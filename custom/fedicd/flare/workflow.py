@@ -19,8 +19,8 @@ from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 
 from fedicd.errors import FedicdError, JobStopped
 from fedicd.federation.run import RunFolder, run_job
+from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import kit_of
-from fedicd.flare.timers import forget_replies_without_threads
 from fedicd.privacy.wire import Packet
 from fedicd.telemetry.status import ServerStatus, read_statuses
 
@@ -136,7 +136,7 @@ class FlareTransport:
 class ServerWorkflow(Controller):
     def __init__(self) -> None:
         super().__init__(task_check_period=_POLL_SECONDS)
-        forget_replies_without_threads()
+        start_housekeeping()
         self._progress: list[str] = []
 
     def start_controller(self, fl_ctx: FLContext) -> None:

@@ -14,8 +14,8 @@ from nvflare.fuel.flare_api.flare_api import new_secure_session
 
 from fedicd.errors import FedicdError, InputError, JobStopped
 from fedicd.federation.run import RunFolder
+from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.kit import Kit
-from fedicd.flare.timers import forget_replies_without_threads
 from fedicd.flare.workflow import PROGRESS_GROUP, Standing
 
 _POLL_SECONDS = 1.0
@@ -63,7 +63,7 @@ class Console:
         return self if self._connected else self.connect()
 
     def connect(self) -> Self:
-        forget_replies_without_threads()
+        start_housekeeping()
         # With no handler anywhere, Python would print NVFlare's warnings on the user's terminal.
         logging.getLogger("nvflare").addHandler(logging.NullHandler())
         try:

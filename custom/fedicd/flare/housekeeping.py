@@ -1,0 +1,45 @@
+"""Keeping an NVFlare process the same size for days.
+
+NVFlare starts a thread for each reply that it receives, to forget that reply minutes later. A
+waiting site asks for work ten times a second, so it would hold some 4,000 threads, which is about
+systemd's default limit. Each message also leaves a buffer in a reference cycle, and with PyTorch's
+objects in the process Python seldom collects those. One thread here sees to both.
+"""
+
+import functools
+import gc
+import threading
+import time
+from collections import deque
+
+from nvflare.fuel.f3.streaming.byte_receiver import RxTask
+from nvflare.fuel.utils.memory_utils import try_malloc_trim
+
+_SECONDS_BETWEEN_SWEEPS = 30
+
+_expiring: deque[tuple[float, RxTask]] = deque()
+
+
+def _remove_later(task: RxTask, ttl: float | None = None) -> None:
+    _expiring.append((time.monotonic() + (task.completed_task_ttl if ttl is None else ttl), task))
+
+
+def sweep() -> None:
+    # With no recent message there is nothing to collect, and training is left undisturbed.
+    if not _expiring:
+        return
+    while _expiring and _expiring[0][0] <= time.monotonic():
+        _expiring.popleft()[1]._remove_task()
+    gc.collect()
+    try_malloc_trim()
+
+
+@functools.cache
+def start_housekeeping() -> None:
+    def keep_sweeping() -> None:
+        while True:
+            time.sleep(_SECONDS_BETWEEN_SWEEPS)
+            sweep()
+
+    RxTask._schedule_remove_task = _remove_later
+    threading.Thread(target=keep_sweeping, name="fedicd housekeeping", daemon=True).start()
