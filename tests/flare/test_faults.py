@@ -71,7 +71,7 @@ def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation):
                 assert (p.check_metrics(url), MARKER in p.get(url)) == ("", False)
             alert = 'ALERTS{alertname="FedicdSiteMissing", alertstate="firing"}'
             assert [labels["site"] for labels, _ in monitor.wait_for(alert)] == ["d"]
-            page = p.panels(monitor.page("federation", minutes=5))
+            page = p.panels(monitor.page("federation", minutes=10))
             # The others have been asking for work ten times a second.
             assert max(process.num_threads() for process in federation.processes("a")) < 100
         assert "d missing" in page["Sites"]
