@@ -3,13 +3,13 @@
     python benchmarks/long_run.py                  # LoRA, so that sites checkpoint Adam's moments
     python benchmarks/long_run.py --set dp.epsilon=8 --set tune=none --set head=mention
 
-NVFlare remembers each message for five and a half minutes, so the first 200 rounds are a warm-up.
-It compares their last 40 with the last 40 of the 200 after them, for each kit's processes together.
-Disk is the kit and its state folder, without logs, history and the ledger.
+It compares the median of the second tenth of the rounds with that of the last, for each kit's
+processes together. Disk is the kit and its state folder, without logs, history and the ledger.
 """
 
 import argparse
 import contextlib
+import math
 import re
 import statistics
 import sys
@@ -32,8 +32,8 @@ JOB = [
     "batch_size=4",
 ]
 MAY_GROW = re.compile(r".*log.*|audit.jsonl|ledger.*|received.jsonl|progress.txt|checkpoint.json")
-# A socket or a temporary file may be open at one sample and not at another.
-SLACK = {"memory, MB": 0, "open files": 2, "threads": 2, "disk, kB": 4}
+# A file may be open at one sample and not at another, and NVFlare's thread pools fill slowly.
+SLACK = {"memory, MB": 0, "open files": 2, "threads": 10, "disk, kB": 4}
 LIMIT = 1.05
 
 
@@ -55,22 +55,21 @@ def usage(kit: Kit) -> dict[str, float]:
 
 
 def is_flat(name: str, samples: list[dict[str, float]]) -> bool:
-    half, tenth, flat = len(samples) // 2, len(samples) // 10, True
+    tenth, flat = math.ceil(len(samples) / 10), True
     for key, slack in SLACK.items():
-        early, late = (
-            statistics.median(sample[key] for sample in part)
-            for part in (samples[half - tenth : half], samples[-tenth:])
-        )
-        tenths = (samples[n * tenth :][:tenth] for n in range(10))
-        course = [round(statistics.median(sample[key] for sample in part)) for part in tenths]
-        print(f"{name:10} {key:11} {early:9.1f} {late:9.1f}  {course}")
+        course = [
+            statistics.median(s[key] for s in samples[n * tenth :][:tenth]) for n in range(10)
+        ]
+        # A checkpoint has one model less for as long as the latest round is the best.
+        early, late = max(course[:5]) if key.startswith("disk") else course[1], course[-1]
+        print(f"{name:10} {key:11}", *(f"{value:6.0f}" for value in course))
         flat &= early > 0 and late <= LIMIT * early + slack
     return flat
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=400)
+    parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--set", action="append", default=[])
     args = parser.parse_args()
     kits: list[Kit] = []
@@ -97,7 +96,6 @@ def main() -> None:
             announce=sample,
             watch=watch,
         )
-    print(f"{'early':>32} {'late':>9}  each tenth's median")
     verdicts = [is_flat(name, own) for name, own in samples.items()]
     if not verdicts or not all(verdicts):
         sys.exit("something grows")

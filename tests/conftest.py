@@ -10,6 +10,17 @@ settings.register_profile("fedicd", deadline=None, suppress_health_check=list(He
 settings.load_profile("fedicd")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that the workers finish together."""
+    longest = ["test_faults", "test_deployment", "test_schedules"]
+    weights = {}
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        weight = (item.path.stem in longest, "federation" in marks, "slow" in marks)
+        weights[item.path] = max(weights.get(item.path, weight), weight)
+    items.sort(key=lambda item: weights[item.path], reverse=True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_account():
     """No test reads or leaves anything in the developer's own folders, except downloaded models."""

@@ -13,9 +13,8 @@ from cryptography import x509
 from fedicd.errors import FedicdError
 from fedicd.federation.transport import Transport
 from fedicd.privacy.replies import Offered, Refusal, Reply
-from fedicd.telemetry.status import Board, Cause, Member, ServerStatus
+from fedicd.telemetry.status import PHASES, Board, Cause, Member, ServerStatus
 
-PHASES = ("setup", "training", "aggregation", "validation", "checkpoint", "recovery", "final")
 _PUBLISH_SECONDS = 1.0
 
 

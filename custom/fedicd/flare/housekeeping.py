@@ -12,26 +12,34 @@ import threading
 import time
 from collections import deque
 
+from nvflare.fuel.f3.cellnet.defs import CellChannel
 from nvflare.fuel.f3.streaming.byte_receiver import RxTask
 from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 _SECONDS_BETWEEN_SWEEPS = 30
 
 _expiring: deque[tuple[float, RxTask]] = deque()
+_heard = threading.Event()
 
 
 def _remove_later(task: RxTask, ttl: float | None = None) -> None:
-    _expiring.append((time.monotonic() + (task.completed_task_ttl if ttl is None else ttl), task))
+    _heard.set()
+    # It is remembered in case a chunk is sent again. If that chunk is the whole reply, it then
+    # arrives as a reply that nobody waits for, and NVFlare discards it.
+    if task.channel == CellChannel.RETURN_ONLY and task.seq == 0 and not task.failed:
+        task._remove_task()
+    else:
+        _expiring.append((time.monotonic() + (ttl or task.completed_task_ttl), task))
 
 
 def sweep() -> None:
-    # With no recent message there is nothing to collect, and training is left undisturbed.
-    if not _expiring:
-        return
     while _expiring and _expiring[0][0] <= time.monotonic():
         _expiring.popleft()[1]._remove_task()
-    gc.collect()
-    try_malloc_trim()
+    # Training sends no messages, and is left undisturbed.
+    if _heard.is_set():
+        _heard.clear()
+        gc.collect()
+        try_malloc_trim()
 
 
 @functools.cache

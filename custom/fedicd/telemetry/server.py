@@ -9,13 +9,12 @@ from typing import get_args
 
 from fedicd.evaluation.counts import CUTOFFS
 from fedicd.telemetry.scrape import STAGES, Certificates, Collector, Scrape, known_rule
-from fedicd.telemetry.status import Cause, Member, ServerStatus, read_statuses
+from fedicd.telemetry.status import PHASES, Cause, Member, ServerStatus, read_statuses
 
 # Four heartbeats in a row, so that one lost on a busy link raises no alarm.
 MISSING_AFTER_SECONDS = 45
 
 STATES = ("running", "finished", "stopped", "failed")
-PHASES = ("setup", "training", "aggregation", "validation", "checkpoint", "recovery", "final")
 SCORES = (
     "micro_f1",
     "micro_precision",

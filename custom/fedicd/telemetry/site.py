@@ -12,10 +12,10 @@ from fedicd.privacy.budget import statement
 from fedicd.privacy.ledger import Ledger
 from fedicd.privacy.policy import DpPolicy, Policy
 from fedicd.telemetry.scrape import STAGES, Certificates, Collector, Scrape
-from fedicd.telemetry.status import SiteStatus, read_statuses
+from fedicd.telemetry.status import Activity, SiteStatus, read_statuses
 from fedicd.telemetry.tally import Tally
 
-ACTIVITIES = get_args(SiteStatus.model_fields["activity"].annotation)
+ACTIVITIES = get_args(Activity)
 _LEDGER_WAIT_SECONDS = 1.0
 
 METRICS = {

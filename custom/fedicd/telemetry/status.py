@@ -16,6 +16,7 @@ from fedicd.files import atomic_file
 
 FOLDER = "status"
 ENDED_RUNS_KEPT = 5
+PHASES = ("setup", "training", "aggregation", "validation", "checkpoint", "recovery", "final")
 
 Activity = Literal["waiting", "reading", "training", "scoring"]
 Cause = Literal["no_reply", "damaged", "site_error"]
