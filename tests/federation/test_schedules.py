@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from fedicd import FedicdError
+from fedicd.secagg.identity import Trust
 from tests.federation import unreliable as u
 from tests.federation.test_private_jobs import with_policy
 from tests.scenes import read_rows, write_rows
@@ -31,12 +32,22 @@ def federation(scene, notes, tmp_path, monkeypatch):
         monkeypatch.setattr(f"fedicd.{module}.CHUNK_BYTES", u.CHUNK_BYTES)
     monkeypatch.setattr("fedicd.federation.site._steps_for", lambda _: u.ArithmeticSteps)
     # For speed alone. None of these has a part in the protocol.
-    records = ("fedicd.privacy.audit.AuditLog.append", "fedicd.privacy.ledger.Ledger.record")
-    for name in ("os.fsync", "gc.collect", *records):
+    records = ("privacy.audit.AuditLog.append", "privacy.ledger.Ledger.record")
+    records += ("federation.meter.Meter.attach",)
+    for name in ("os.fsync", "gc.collect", *(f"fedicd.{record}" for record in records)):
         monkeypatch.setattr(name, lambda *_, **__: None)
     monkeypatch.setattr("fedicd.federation.steps.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.federation.sums.available_cores", lambda: 1)
     monkeypatch.setattr("yaml.load", functools.cache(yaml.load))
+    # All sites would verify the same offer against the same pins, with the same result.
+    verified, verify = set(), Trust._check_signature
+
+    def verify_once(trust, offer, now):
+        if offer not in verified:
+            verify(trust, offer, now)
+            verified.add(offer)
+
+    monkeypatch.setattr(Trust, "_check_signature", verify_once)
     return scene(notes={s: write_rows(tmp_path / s, rows[:count]) for s, count in NOTES.items()})
 
 

@@ -19,6 +19,7 @@ from fedicd.flare.kit import Kit, Pointer
 from fedicd.privacy.policy import find_policy
 from fedicd.secagg.identity import fingerprint
 from fedicd.settings import SplitShares
+from fedicd.telemetry import status
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,6 @@ def purge(home: Home) -> None:
     cache = home.cache_folder()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), home.log_file):
         path.unlink(missing_ok=True)
-    for folder in (home.results, home.checkpoints):
+    for folder in (home.results, home.checkpoints, home.folder / status.FOLDER):
         if folder.exists():
             shutil.rmtree(folder)
