@@ -34,7 +34,8 @@ JOB = [
 MAY_GROW = re.compile(r".*log.*|audit.jsonl|ledger.*|received.jsonl|progress.txt|checkpoint.json")
 # A file may be open at one sample and not at another, and NVFlare's thread pools fill slowly.
 SLACK = {"memory, MB": 0, "open files": 2, "threads": 10, "disk, kB": 4}
-LIMIT = 1.05
+# The server also holds the history, and NVFlare its last 10,000 tasks and messages.
+LIMIT = 1.1
 
 
 def usage(kit: Kit) -> dict[str, float]:

@@ -32,6 +32,7 @@ def write_notes(path: Path, notes: int, words: int, codes: int, seed: int) -> Pa
             body = (filler[word] + "." * (n % 12 == 11) for n, word in enumerate(drawn.tolist()))
             note = {
                 "id": f"{seed}-{number}",
+                "patient": f"{seed}-{number}",
                 "text": f"{' '.join(body)}. {mentions}.",
                 "codes": own,
             }
