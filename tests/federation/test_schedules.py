@@ -32,9 +32,13 @@ def federation(scene, notes, tmp_path, monkeypatch):
         monkeypatch.setattr(f"fedicd.{module}.CHUNK_BYTES", u.CHUNK_BYTES)
     monkeypatch.setattr("fedicd.federation.site._steps_for", lambda _: u.ArithmeticSteps)
     # For speed alone. None of these has a part in the protocol.
-    records = ("privacy.audit.AuditLog.append", "privacy.ledger.Ledger.record")
-    records += ("federation.meter.Meter.attach",)
-    for name in ("os.fsync", "gc.collect", *(f"fedicd.{record}" for record in records)):
+    for name in (
+        "os.fsync",
+        "gc.collect",
+        "fedicd.privacy.audit.AuditLog.append",
+        "fedicd.privacy.ledger.Ledger.record",
+        "fedicd.federation.meter.Meter.attach",
+    ):
         monkeypatch.setattr(name, lambda *_, **__: None)
     monkeypatch.setattr("fedicd.federation.steps.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.federation.sums.available_cores", lambda: 1)

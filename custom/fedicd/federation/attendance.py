@@ -9,11 +9,19 @@ from typing import TypeVar
 
 from fedicd.errors import JobStopped
 from fedicd.federation.checkpoint import StageProgress
-from fedicd.federation.sums import NO_REPLY, Offset, SiteRefusal, SitesLost, Sums, expect
+from fedicd.federation.sums import (
+    NO_REPLY,
+    Offset,
+    SiteRefusal,
+    SitesLost,
+    Sums,
+    expect,
+    require_no_refusal,
+)
 from fedicd.federation.tasks import Contribute, Regroup, Start
 from fedicd.federation.transport import Transport
 from fedicd.federation.watch import Watch
-from fedicd.privacy.replies import Accepted, Census, Done, Refusal, Reply
+from fedicd.privacy.replies import Accepted, Census, Done, Reply
 from fedicd.privacy.rules import ROSTER_RULES, RULES
 from fedicd.privacy.wire import cut
 from fedicd.settings import Settings
@@ -191,7 +199,6 @@ class Attendance:
 
 
 def _require(replies: dict[str, Reply], kind: type[Reply]) -> None:
-    if rules := {site: reply.rule for site, reply in replies.items() if isinstance(reply, Refusal)}:
-        raise SiteRefusal(rules)
+    require_no_refusal(replies)
     for reply in replies.values():
         expect(reply, kind)

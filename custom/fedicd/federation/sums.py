@@ -189,8 +189,7 @@ class Sums:
 
     @staticmethod
     def unanimous(replies: Mapping[str, Reply]) -> Reply:
-        if refusals := {site: r.rule for site, r in replies.items() if isinstance(r, Refusal)}:
-            raise SiteRefusal(refusals)
+        require_no_refusal(replies)
         first, *others = sorted(replies)
         if differing := [s for s in others if replies[s].digest() != replies[first].digest()]:
             raise FedicdError(
@@ -202,6 +201,11 @@ class Sums:
 
 def _size(arrays: Sequence[NDArray[np.generic]]) -> int:
     return sum(array.nbytes for array in arrays)
+
+
+def require_no_refusal(replies: Mapping[str, Reply]) -> None:
+    if refusals := {site: r.rule for site, r in replies.items() if isinstance(r, Refusal)}:
+        raise SiteRefusal(refusals)
 
 
 def _accept(site: str, reply: Reply, kind: type[R]) -> R:

@@ -1,7 +1,6 @@
 """Prometheus on loopback, with the shipped alerts and console pages."""
 
 import contextlib
-import fcntl
 import http.client
 import os
 import re
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from fedicd.assets import asset_folder
 from fedicd.documents import read_mapping
@@ -111,18 +111,15 @@ def _require_free(port: int) -> None:
         raise InputError(f"Cannot listen on port {port}: {reason}. Give another --port.") from None
 
 
-@contextlib.contextmanager
-def _sole_use(data: Path) -> Iterator[None]:
+def _sole_use(data: Path) -> contextlib.AbstractContextManager[object]:
     """Debian's Prometheus takes no lock by default, and two of them would ruin the history."""
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (data / "fedicd.lock").open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another `fedicd monitor` uses {data}. End it, or give another --data."
-            ) from None
-        yield
+    try:
+        return FileLock(data / "fedicd.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another `fedicd monitor` uses {data}. End it, or give another --data."
+        ) from None
 
 
 @contextlib.contextmanager
