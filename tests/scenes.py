@@ -96,10 +96,7 @@ def small_terms():
 
 @contextlib.contextmanager
 def small_catalogue():
-    with (
-        mock.patch("fedicd.federation.coding_steps.builtin_terms", small_terms),
-        mock.patch("fedicd.federation.server.builtin_terms", small_terms),
-    ):
+    with mock.patch("fedicd.icd.catalogue.builtin_terms", small_terms):
         yield
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedicd.documents import Document, Number, Whole, check_name
 from fedicd.errors import InputError
-from fedicd.icd.codes import Level
+from fedicd.icd.codes import Level, System
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -41,6 +41,7 @@ EncoderName = Annotated[str, AfterValidator(check_encoder_name)]
 
 
 class LabelSettings(Document):
+    system: System = "icd10cm"
     level: Level = "full"
     min_share: Number = Field(0.0, ge=0, le=1)
     at_every_site: bool = False
@@ -87,6 +88,7 @@ class Settings(Training):
     init_from: Name | None = None
     encoder: EncoderName = DEFAULT_ENCODER
     encoder_learning_rate: Number | None = Field(None, gt=0)
+    clean: bool = False
     head: Literal["mention", "attention", "linear"] = "mention"
     hierarchy: Literal["none"] = "none"
     labels: LabelSettings = LabelSettings()
@@ -127,6 +129,9 @@ class Settings(Training):
             "`labels.min_share` and `labels.at_every_site` count codes, which `dp.epsilon` "
             "forbids. Give the codes as `labels.list`": (
                 private and bool(labels.min_share or labels.at_every_site)
+            ),
+            "only ICD-10-CM is built in. Give this edition's titles as `labels.descriptions`": (
+                trains_head and labels.system != "icd10cm" and labels.descriptions is None
             ),
             "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": (
                 private and trains_head and self.head != "mention" and labels.list is None

@@ -41,6 +41,16 @@ def test_a_note_is_cut_only_when_the_job_says_so(encoder):
     assert Encoder(encoder, chunk_tokens=64, max_tokens=100).states(LONG).token_counts.sum() == 100
 
 
+def test_cleaning_drops_stop_words_and_signs_and_keeps_the_places_of_the_rest(encoder):
+    text = "¡Varón  de 70 años, con_fiebre y sin tos; hepatitis E!"
+    plain, cleaning = (Encoder(encoder, chunk_tokens=64, cleans=on) for on in (False, True))
+    kept = "Varón 70 años fiebre sin tos hepatitis E"
+    assert " ".join(text[a:b] for a, b in cleaning.states(text).spans) == kept
+    assert np.array_equal(cleaning.states(text).states, plain.states(kept).states)
+    assert cleaning.key != plain.key
+    assert not len(cleaning.states("de la, y...").spans)
+
+
 def encodings(checkpoint, cache, texts, **options):
     """The states of each text, and how many texts the model had to read."""
     encoder = Encoder(checkpoint, **{"chunk_tokens": 64} | options, cache=cache)

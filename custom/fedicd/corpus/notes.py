@@ -26,6 +26,14 @@ _MISNAMED = {
 }
 
 
+@dataclass(frozen=True, order=True)
+class Mention:
+    """The characters that a coder marked for a code. A mention may be in several pieces."""
+
+    code: str
+    spans: tuple[tuple[int, int], ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Note:
     """One clinical note. It has no repr, so that a traceback or a log cannot show it."""
@@ -35,6 +43,12 @@ class Note:
     codes: tuple[str, ...] | None = None
     patient: str | None = None
     split: SplitName | None = None
+    date: str | None = None
+    """As YYYY-MM-DD, or just YYYY-MM or YYYY."""
+    service: str | None = None
+    label: str | None = None
+    """Its one class, for single-label classification."""
+    evidence: tuple[Mention, ...] = ()
 
     @property
     def subject(self) -> str:

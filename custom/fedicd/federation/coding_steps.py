@@ -26,7 +26,7 @@ from fedicd.federation.snapshot import Arrays
 from fedicd.federation.steps import BlindStep, Steps, Totals
 from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
-from fedicd.icd.catalogue import Catalogue, builtin_terms
+from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import from_number, to_number
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.coding import Coding
@@ -116,7 +116,7 @@ class CodingSteps(Steps):
         return phrases
 
     def _build_model(self, labels: LabelSet) -> None:
-        catalogue = Catalogue(builtin_terms(), self._job.start.titles)
+        catalogue = Catalogue.of(self.settings.labels.system, self._job.start.titles)
         checkpoint, cache = self._job.checkpoint, self._home.cache()
         model = Model(self.settings, labels, catalogue, checkpoint, self.hardware, cache)
         self._objective = Coding(model)

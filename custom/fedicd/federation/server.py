@@ -18,7 +18,7 @@ from fedicd.federation.tasks import Contribute
 from fedicd.federation.transport import Transport
 from fedicd.federation.watch import Watch
 from fedicd.files import atomic_folder
-from fedicd.icd.catalogue import Catalogue, builtin_terms
+from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.bundle import ENCODER, Bundle
 from fedicd.learning.cache import StateCache
@@ -171,7 +171,7 @@ class Server:
             return Catalogue({}, {})
         if self._settings.stage == "evaluate" and self._job.model_files:
             return Bundle.from_files(self._job.model_files, "the job's model").catalogue
-        return Catalogue(builtin_terms(), self._job.titles)
+        return Catalogue.of(self._settings.labels.system, self._job.titles)
 
     def _accepted(self, answers: dict[str, Reply]) -> None:
         """Their policies may differ, but not their encoders."""
@@ -291,7 +291,7 @@ class Server:
         from fedicd.learning.model import Model
         from fedicd.learning.weights import shift
 
-        catalogue = Catalogue(builtin_terms(), self._job.titles)
+        catalogue = Catalogue.of(self._settings.labels.system, self._job.titles)
         model = Model(
             self._settings, labels, catalogue, checkpoint, Hardware.choose("cpu"), self._cache
         )

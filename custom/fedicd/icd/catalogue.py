@@ -4,16 +4,17 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from fedicd.errors import InputError
 from fedicd.files import read_lines
-from fedicd.icd.codes import lineage, parse_label
+from fedicd.icd.codes import System, lineage, parse_label
 
 
 @dataclass(frozen=True)
 class Catalogue:
     terms: Mapping[str, list[str]]
-    """Each ICD-10-CM code without a seventh character: its title, then its inclusion terms."""
+    """Each code of the edition without a seventh character: its title, then inclusion terms."""
     titles: Mapping[str, str]
     """The user's titles, in the language of the notes."""
 
@@ -22,6 +23,16 @@ class Catalogue:
             raise ValueError("a catalogue lists something that is not a code")
         if not all(self.terms.values()):
             raise ValueError("a catalogue lists a code without its title")
+
+    @classmethod
+    def of(cls, system: System, titles: Mapping[str, str]) -> Self:
+        """Editions share their categories, but give different meanings to the codes below them."""
+        if system == "icd10cm":
+            return cls(builtin_terms(), titles)
+        own = {code: [title] for code, title in titles.items()}
+        categories = {code[:3] for code in own}
+        shared = {c: t for c, t in builtin_terms().items() if len(c) == 1 or c in categories}
+        return cls(own | shared, titles)
 
     def describe(self, code: str) -> str:
         """The most specific title known, the user's before the built-in one."""

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 Level = Literal["letter", "category", "full"]
+# ICD-10-CM, which is also Spain's CIE-10-ES; the WHO's own edition; and the German modification.
+System = Literal["icd10cm", "icd10who", "icd10gm"]
 
 ALPHABET = string.digits + string.ascii_uppercase
 LONGEST = 7

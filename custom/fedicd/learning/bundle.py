@@ -106,9 +106,12 @@ class Bundle:
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
         kept = self.settings.model_dump(
-            include={"encoder", "head", "tune", "lora_rank", "chunk_tokens"}
+            include={"encoder", "head", "tune", "lora_rank", "chunk_tokens", "clean"}
         )
-        return kept | {"labels.level": self.labels.level}
+        return kept | {
+            "labels.level": self.labels.level,
+            "labels.system": self.settings.labels.system,
+        }
 
     def require_continuable(self, settings: Settings) -> None:
         for key, value in self.inherited_settings().items():

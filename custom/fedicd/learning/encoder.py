@@ -4,12 +4,13 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedicd.corpus.language import clean
 from fedicd.digest import digest
 from fedicd.learning.cache import Arrays, StateCache
 from fedicd.learning.checkpoint import Checkpoint
@@ -53,6 +54,7 @@ class Encoder:
         *,
         chunk_tokens: int,
         max_tokens: int | None = None,
+        cleans: bool = False,
         hardware: Hardware | None = None,
         cache: StateCache | None = None,
     ) -> None:
@@ -61,11 +63,13 @@ class Encoder:
         self.tuned: Transformer | None = None
         self._hardware = hardware or Hardware.choose()
         self._max_tokens = max_tokens
+        self._cleans = cleans
         self._chunk_tokens = min(chunk_tokens, checkpoint.longest_chunk)
         self._tokens_per_batch = 2048 if self._hardware.device.type == "cpu" else 16384
         self.width = checkpoint.width
+        reading = f"{max_tokens}{' cleaned' * cleans}"
         self.key = digest(
-            checkpoint.digest, str(self._chunk_tokens), str(max_tokens), self._hardware.precision
+            checkpoint.digest, str(self._chunk_tokens), reading, self._hardware.precision
         )
         # Scoring a note and then showing its evidence read the same states.
         self.states = functools.lru_cache(maxsize=1)(self._states)
@@ -114,6 +118,13 @@ class Encoder:
                 self._tokens_per_batch //= 2
 
     def _forward(self, texts: Sequence[str]) -> list[Reading]:
+        if not self._cleans:
+            return self._read_as_given(texts)
+        cleaned = [clean(text) for text in texts]
+        readings = self._read_as_given([text for text, _ in cleaned])
+        return [_moved_back(r, *origin) for r, origin in zip(readings, cleaned, strict=True)]
+
+    def _read_as_given(self, texts: Sequence[str]) -> list[Reading]:
         encoded = self._transformer.tokenise(texts)
         chunks = [
             even_chunks(tokens[: self._max_tokens], self._chunk_tokens)
@@ -158,3 +169,10 @@ class Encoder:
         return Reading(
             sums / states.new_tensor(counts)[:, None], spans[words], counts.astype(np.int32)
         )
+
+
+def _moved_back(reading: Reading, cleaned: str, places: list[tuple[int, int]]) -> Reading:
+    """Evidence counts the characters of the text as given, and not those of the cleaned one."""
+    starts = [word.start() for word in _PIECE.finditer(cleaned)]
+    words = np.searchsorted(starts, reading.spans[:, 0])
+    return replace(reading, spans=np.array(places, np.int32).reshape(-1, 2)[words])

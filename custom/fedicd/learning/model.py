@@ -50,6 +50,7 @@ class Model:
                 checkpoint,
                 chunk_tokens=settings.chunk_tokens,
                 max_tokens=settings.max_tokens,
+                cleans=settings.clean,
                 hardware=hardware,
                 cache=cache,
             )

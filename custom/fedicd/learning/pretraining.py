@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from fedicd.corpus.language import clean
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.documents import write_document
 from fedicd.learning.checkpoint import GUARANTEE, WEIGHTS, Checkpoint
@@ -79,7 +80,8 @@ class Pretraining(Objective):
         while group := list(itertools.islice(wanted, _NOTES_TOKENISED_TOGETHER)):
             pulse("tokenising notes", done, total)
             done += len(group)
-            encoded = self.transformer.tokenise([note.text for _, note in group])["input_ids"]
+            texts = [clean(n.text)[0] if self._settings.clean else n.text for _, n in group]
+            encoded = self.transformer.tokenise(texts)["input_ids"]
             for (split, note), tokens in zip(group, encoded, strict=True):
                 chunks = even_chunks(tokens[: self._settings.max_tokens], self._chunk_tokens)
                 self._items[split][note.subject].extend(self._chunks[split].extend(chunks))

@@ -2,22 +2,12 @@
 
 import functools
 import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Spanish and English. "no", "sin" and "without" stay, because they separate sibling codes.
-_STOP_WORDS = frozenset(
-    """
-    al ante como con cual cuando de del desde donde durante e el ella en entre era es esta estaba
-    este esto fue fueron ha habia han hasta la las le les lo los mas mediante muy o para pero por
-    que se segun ser sido siendo sobre son su sus tambien tras un una unas uno unos y ya
-    an and are as at be by for from has had have in into is it its nos of on or that the this to
-    was were which with
-    """.split()  # noqa: SIM905
-)
+from fedicd.corpus.language import WORD, fold, is_stop_word
 
 # Spellings that bring Spanish and English medical words together: "nephropathy", "nefropatía".
 _COGNATES = [
@@ -41,7 +31,7 @@ _COGNATES = [
     ]
 ]
 
-_TOKEN = re.compile(r"(?P<word>[^\W_](?:[^\W_]|[\u0300-\u036f])*)|[.;:!?](?!\w)|\n")
+_TOKEN = re.compile(rf"(?P<word>{WORD.pattern})|[.;:!?](?!\w)|\n")
 _ENDING = re.compile(r"(?:[eao]s|[aoes])$")
 _LONGEST_WORD = 40
 
@@ -57,12 +47,9 @@ class Words:
 
 @functools.lru_cache(maxsize=1 << 17)
 def _forms(word: str) -> tuple[str, str] | None:
-    letters = unicodedata.normalize("NFKD", word.casefold())
-    folded = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    # A capital on its own is a name, as in "hepatitis E".
-    if folded in _STOP_WORDS and not (len(word) == 1 and word.isupper()):
+    if is_stop_word(word):
         return None
-    spelling = folded
+    spelling = folded = fold(word)
     if len(folded) > 3 and folded.isalpha():
         for pattern, replacement in _COGNATES:
             spelling = pattern.sub(replacement, spelling)
