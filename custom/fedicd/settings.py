@@ -13,6 +13,7 @@ from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_ENCODER = "none"
+_HIDDEN_SIZE = 128
 
 Stage = Literal["pretrain", "head", "evaluate"]
 Tune = Literal["none", "lora", "full"]
@@ -89,8 +90,10 @@ class Settings(Training):
     encoder: EncoderName = DEFAULT_ENCODER
     encoder_learning_rate: Number | None = Field(None, gt=0)
     clean: bool = False
-    head: Literal["mention", "attention", "linear"] = "mention"
-    hierarchy: Literal["none"] = "none"
+    head: Literal["mention", "attention", "linear", "mlp", "bigru"] = "mention"
+    hidden_size: Whole = Field(_HIDDEN_SIZE, ge=1, le=4096)
+    hierarchy: Literal["none", "hard", "fuzzy"] = "none"
+    class_weights: bool = False
     labels: LabelSettings = LabelSettings()
     dp: DpSettings = DpSettings()
     pretrain: FirstStage | None = None
@@ -135,6 +138,15 @@ class Settings(Training):
             ),
             "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": (
                 private and trains_head and self.head != "mention" and labels.list is None
+            ),
+            "`hidden_size` is for `head=mlp` and `head=bigru`. Drop it, or use one of those": (
+                self.hidden_size != _HIDDEN_SIZE and self.head not in ("mlp", "bigru")
+            ),
+            "letters have no parents. Set `hierarchy=none`, or a lower `labels.level`": (
+                self.hierarchy != "none" and labels.level == "letter"
+            ),
+            "`class_weights` come from counts of codes, which `dp.epsilon` forbids. Drop one": (
+                private and self.class_weights
             ),
         }
         if found := [problem for problem, holds in problems.items() if holds]:
