@@ -1,24 +1,44 @@
 """`predict` and `evaluate`: using a trained model on one machine."""
 
 import json
+import sys
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedicd.cli.terminal import say, warn
+from fedicd.cli.pasted import read_pasted_note
+from fedicd.cli.terminal import say, table, warn
 from fedicd.corpus.notes import Note, read_notes
 from fedicd.errors import InputError
-from fedicd.files import atomic_file
+
+if TYPE_CHECKING:
+    from fedicd.learning.coder import Coder
+    from fedicd.suggestions.destination import Destination
+    from fedicd.suggestions.suggestion import Suggestion
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's `model` folder.")]
 NotesFile = Annotated[Path, typer.Argument(help="Notes in JSON Lines.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def _notes_in(path: Path) -> Iterator[Note]:
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(
+            f"{path} is a pipe, and notes are read twice. Save them to a file, and give that."
+        )
+    return read_notes(path)
+
+
+def _load(model: Path, device: str) -> "Coder":
+    from fedicd.learning.coder import Coder
+
+    return Coder.load(model, device)
 
 
 def _with_progress(notes: Iterable[Note], total: int) -> Iterator[Note]:
@@ -32,53 +52,98 @@ def _with_progress(notes: Iterable[Note], total: int) -> Iterator[Note]:
 
 def predict(
     model: ModelFolder,
-    notes: NotesFile,
-    out: Annotated[Path, typer.Option(help="A .jsonl file for the suggestions.")],
+    notes: Annotated[
+        Path | None,
+        typer.Argument(help="A file of notes, or - for one note's text on standard input."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .jsonl, .csv or .html file for the suggestions.")
+    ] = None,
     top: Annotated[int, typer.Option(min=0, help="Fill each note's list up to this many.")] = 10,
+    semicolon: Annotated[
+        bool,
+        typer.Option(
+            "--semicolon", help="CSV with semicolons and decimal commas, for Excel in Spain."
+        ),
+    ] = False,
     device: Device = "auto",
 ) -> None:
-    """Suggest codes for notes."""
-    if out.suffix.lower() != ".jsonl" or out.is_dir():
-        raise InputError(f"{out}: suggestions are written as JSON Lines. Give a .jsonl file.")
-    # Read once before the model loads, so that a bad line is found in seconds and not hours.
-    notes_read = list(read_notes(notes))
-    if out.exists() and not _holds_suggestions(out):
-        raise InputError(f"{out} exists and holds something else than suggestions. Choose another.")
-    from fedicd.learning.coder import Coder
+    """Suggest codes for notes, with the words that led to each."""
+    from fedicd.suggestions.destination import Destination
 
-    coder = Coder.load(model, device)
-    with atomic_file(out) as file:
-        for note in _with_progress(notes_read, len(notes_read)):
-            codes = [asdict(suggestion) for suggestion in coder.predict([note.text], top)[0]]
-            file.write(
-                json.dumps({"id": note.id, "codes": codes}, ensure_ascii=False).encode() + b"\n"
-            )
-    say(f"Wrote suggestions for {len(notes_read):,} notes to {out}")
+    if notes is None and sys.stdin is not None and sys.stdin.isatty():
+        raise InputError("No notes were given. Give a file of notes, or - to paste one.")
+    source = None if notes == Path("-") else notes
+    if out is None and (source is not None or semicolon):
+        raise InputError(
+            "--out is missing. Give a .jsonl, .csv or .html file for the suggestions. "
+            "For a table of one note: fedicd predict MODEL - < note.txt"
+        )
+    destination = None if out is None else Destination(out, semicolon)
+    if destination is not None:
+        destination.check(source)
+    if source is not None and destination is not None:
+        _predict_file(model, device, source, destination, top)
+    else:
+        _predict_pasted(model, device, destination, top)
 
 
-def _holds_suggestions(path: Path) -> bool:
-    """Earlier suggestions may be replaced. Notes, which look much like them, never are."""
-    with path.open("rb") as file:
-        first = file.readline()
-    try:
-        row = json.loads(first or b'{"id": "", "codes": []}')
-        return bool(row.keys() == {"id", "codes"} and all("score" in code for code in row["codes"]))
-    except (ValueError, AttributeError, TypeError):
-        return False
+def _predict_file(
+    model: Path, device: str, source: Path, destination: "Destination", top: int
+) -> None:
+    # Read once before the model loads, so that a bad row is found in seconds and not hours.
+    total = sum(1 for _ in _notes_in(source))
+    if warning := destination.size_warning(total, top):
+        warn(f"Warning: {warning}")
+    with destination.writing() as write:
+        coder = _load(model, device)
+        notes = _with_progress(_notes_in(source), total)
+        write(((note, coder.predict([note.text], top)[0]) for note in notes), coder.threshold)
+    say(f"Wrote suggestions for {total:,} note{'s' * (total != 1)} to {destination.path}")
+
+
+def _predict_pasted(model: Path, device: str, destination: "Destination | None", top: int) -> None:
+    note = read_pasted_note()
+    coder = _load(model, device)
+    (suggestions,) = coder.predict([note.text], top)
+    show_suggestions(note.text, suggestions)
+    if destination is not None:
+        with destination.writing() as write:
+            write([(note, suggestions)], coder.threshold)
+        say(f"Wrote the suggestions to {destination.path}")
+
+
+def show_suggestions(text: str, suggestions: Sequence["Suggestion"]) -> None:
+    from fedicd.suggestions.suggestion import displaced
+
+    verdicts = {code: f"see {instead}" for code, instead in displaced(suggestions).items()}
+    rows = [
+        [
+            each.code,
+            f"{each.score:.2f}",
+            "yes" if each.suggested else verdicts.get(each.code, "no"),
+            " ".join(each.description.split()),
+            each.quotes(text),
+        ]
+        for each in suggestions
+    ]
+    if rows:
+        table(["Code", "Score", "Suggested", "Title", "Evidence"], rows)
+    if not any(each.suggested for each in suggestions):
+        say("The model suggests no code for this note.")
 
 
 def evaluate(model: ModelFolder, notes: NotesFile, device: Device = "auto") -> None:
     """Score a model on coded notes, and print the scores as JSON."""
-    every = list(read_notes(notes))
-    coded = [note for note in every if note.codes is not None]
-    if not coded:
-        raise InputError(f"{notes} has no coded notes. Give each note a list of `codes`.")
-    if len(coded) < len(every):
-        warn(f"Left out {len(every) - len(coded):,} notes that have no `codes`.")
     from fedicd.evaluation.scores import collapse_warning
-    from fedicd.learning.coder import Coder
 
-    scores = Coder.load(model, device).evaluate(_with_progress(coded, len(coded)))
+    kinds = Counter(note.codes is not None for note in _notes_in(notes))
+    if not kinds[True]:
+        raise InputError(f"{notes} has no coded notes. Give each note a list of `codes`.")
+    if kinds[False]:
+        warn(f"Left out {kinds[False]:,} notes that have no `codes`.")
+    coded = (note for note in _notes_in(notes) if note.codes is not None)
+    scores = _load(model, device).evaluate(_with_progress(coded, kinds[True]))
     if warning := collapse_warning(scores):
         warn(f"Warning: {warning}")
     say(json.dumps(scores, indent=1))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedicd.cli.coding import show_suggestions
 from fedicd.cli.monitoring import keep_serving
 from fedicd.cli.terminal import (
     JobChoice,
@@ -22,7 +23,6 @@ from fedicd.cli.terminal import (
     named_paths,
     progress,
     say,
-    table,
 )
 from fedicd.errors import InputError
 
@@ -157,18 +157,7 @@ def _demo(
     from fedicd.learning.coder import Coder
 
     say(f"\n{EXAMPLE_NOTE}\n")
-    table(
-        ["Code", "Score", "Title", "Evidence"],
-        [
-            [
-                s.code,
-                f"{s.score:.2f}",
-                s.description,
-                ", ".join(EXAMPLE_NOTE[e.start : e.end] for e in s.evidence),
-            ]
-            for s in Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0]
-        ],
-    )
+    show_suggestions(EXAMPLE_NOTE, Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0])
 
 
 def sample(out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:

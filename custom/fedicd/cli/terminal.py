@@ -2,7 +2,6 @@
 
 import sys
 import time
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedicd.errors import InputError
+from fedicd.printable import printable
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for each.")
@@ -31,14 +31,6 @@ def new_app(summary: str) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-    )
-
-
-def printable(text: str) -> str:
-    """Control characters could move the cursor, rewrite the screen or reorder what is shown."""
-    return "".join(
-        repr(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cf", "Cs") else c
-        for c in text
     )
 
 

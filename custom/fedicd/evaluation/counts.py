@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.evaluation.ranking import LARGEST_LOGIT, Ranking
+
 THRESHOLDS = np.arange(1, 100) / 100
 CUTOFFS = (5, 8, 15)
 # Sums of fractions travel as whole multiples of 1 / UNIT.
 UNIT = 2**24
-# One absurd logit must not overflow the pooled loss.
-_LARGEST_LOGIT = 100.0
 
 _TOTALS = (
     "notes",
@@ -22,6 +22,7 @@ _TOTALS = (
     "gold",
     "gold_outside",
     "pairs",
+    "most_suggestions",
     "loss",
     "average_precision",
     *(f"hits_at_{cutoff}" for cutoff in CUTOFFS),
@@ -32,19 +33,11 @@ TRUE, FALSE, MISSED, PATIENTS = range(4)
 CodeCounts = Counter[tuple[str, int]]
 
 
-def rank(logits: NDArray[np.floating]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """The positions of the logits from best to worst, and their probabilities in that order."""
-    order = np.argsort(-logits, kind="stable")
-    return order, 1 / (1 + np.exp(-logits[order].astype(np.float64).clip(-_LARGEST_LOGIT)))
-
-
 @dataclass(frozen=True, repr=False)
 class ScoredNote:
     subject: str
     gold: frozenset[str]
-    codes: Sequence[str]
-    """Best first."""
-    probabilities: NDArray[np.float64]
+    ranking: Ranking
     hits: NDArray[np.bool_]
     loss: float
 
@@ -52,12 +45,21 @@ class ScoredNote:
     def of(
         cls, subject: str, gold: frozenset[str], codes: Sequence[str], logits: NDArray[np.floating]
     ) -> Self:
-        order, probabilities = rank(logits)
-        ranked = [codes[position] for position in order]
-        hits = np.array([code in gold for code in ranked], bool)
-        bounded = logits[order].astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        ranking, order = Ranking.of(codes, logits)
+        hits = np.array([code in gold for code in ranking.codes], bool)
+        bounded = logits[order].astype(np.float64).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         loss = float(np.logaddexp(0, np.where(hits, -bounded, bounded)).sum())
-        return cls(subject, gold, ranked, probabilities, hits, loss)
+        return cls(subject, gold, ranking, hits, loss)
+
+    def steps(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.int64]:
+        """The true and the false suggestions gained on coming down to each threshold.
+
+        A step is negative where a code is displaced by its descendant.
+        """
+        size = len(thresholds) + 1
+        first, end = self.ranking.reach(thresholds) + size * ~self.hits
+        steps = np.bincount(end, minlength=2 * size) - np.bincount(first, minlength=2 * size)
+        return steps.reshape(2, size)[:, 1:]
 
     @property
     def average_precision(self) -> float:
@@ -92,14 +94,13 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
             coded_notes=int(bool(note.gold)),
             gold=len(note.gold),
             gold_outside=len(note.gold - labels),
-            pairs=len(note.codes),
+            pairs=len(note.hits),
+            most_suggestions=note.ranking.most_suggestions,
             loss=round(note.loss * UNIT),
             average_precision=round(note.average_precision * UNIT),
             **{f"hits_at_{cutoff}": int((ranks <= cutoff).sum()) for cutoff in CUTOFFS},
         )
-        suggested = np.searchsorted(-note.probabilities, -THRESHOLDS, side="right")
-        true = np.searchsorted(ranks, suggested, side="right")
-        grid += [true, suggested - true]
+        grid += note.steps(THRESHOLDS)[:, ::-1].cumsum(axis=1)[:, ::-1]
     totals["patients"] = len(subjects)
     return GridCounts(np.concatenate([[totals[name] for name in _TOTALS], grid.reshape(-1)]))
 
@@ -109,7 +110,10 @@ def count_codes(notes: Iterable[ScoredNote], threshold: float) -> CodeCounts:
     counts: CodeCounts = Counter()
     holders: set[tuple[str, str]] = set()
     for note in notes:
-        suggested = set(note.codes[: int((note.probabilities >= threshold).sum())])
+        suggested = {
+            note.ranking.codes[row]
+            for row in np.flatnonzero(note.ranking.suggested(threshold)).tolist()
+        }
         counts.update((code, TRUE if code in note.gold else FALSE) for code in suggested)
         counts.update((code, MISSED) for code in note.gold - suggested)
         holders.update((code, note.subject) for code in note.gold)

@@ -51,16 +51,12 @@ def _weights(thresholds: Sequence[float]) -> Vector:
 
 
 def _patient_vector(notes: Sequence[ScoredNote], thresholds: Sequence[float]) -> Vector:
-    true, false = np.zeros((2, len(thresholds) + 1))
-    for note in notes:
-        bins = np.searchsorted(thresholds, note.probabilities, side="right")
-        true += np.bincount(bins[note.hits], minlength=len(true))
-        false += np.bincount(bins[~note.hits], minlength=len(false))
-    missed = sum(len(note.gold) for note in notes) - true[1:].sum()
-    counts = np.concatenate([true[1:], false[1:], [missed]]) * _weights(thresholds)
+    true, false = np.sum([note.steps(thresholds) for note in notes], axis=0)
+    missed = sum(len(note.gold) for note in notes) - true.sum()
+    counts = np.concatenate([true, false, [missed]]) * _weights(thresholds)
     precisions = [note.average_precision for note in notes if note.gold]
     ranking = [_centred(float(np.mean(precisions)), (0, 1)), 0] if precisions else [0, 1]
-    loss = sum(note.loss for note in notes) / max(sum(len(note.codes) for note in notes), 1)
+    loss = sum(note.loss for note in notes) / max(sum(len(note.hits) for note in notes), 1)
     return np.concatenate(
         [
             _COUNTS * counts / max(float(np.linalg.norm(counts)), 1e-9),

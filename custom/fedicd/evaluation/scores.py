@@ -54,7 +54,7 @@ def overall_scores(grid: GridCounts, threshold: float) -> Scores:
         "micro_recall": _ratio(true, grid["gold"]),
         "map": _ratio(grid["average_precision"] / UNIT, grid["coded_notes"]),
         **{f"precision_at_{k}": _ratio(grid[f"hits_at_{k}"], k * grid["notes"]) for k in CUTOFFS},
-        "suggested_share": _ratio(true + false, grid["pairs"]),
+        "suggested_share": _ratio(true + false, grid["most_suggestions"]),
         "outside_label_set": _ratio(grid["gold_outside"], grid["gold"]),
         "threshold": threshold,
     }

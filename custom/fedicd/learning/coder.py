@@ -1,40 +1,24 @@
 """Suggesting codes from a trained bundle."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
-from fedicd.evaluation.counts import count_codes, count_grid, rank
+from fedicd.evaluation.counts import count_codes, count_grid
+from fedicd.evaluation.ranking import Ranking
 from fedicd.evaluation.scores import Scores, code_rows, final_scores, rounded
 from fedicd.files import is_unicode
 from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.learning.hardware import Hardware
 from fedicd.learning.model import Model
+from fedicd.suggestions.suggestion import Evidence, Suggestion
 
 DEFAULT_TOP = 10
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Characters of the text as given: `text[start:end]`."""
-
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    code: str
-    score: float
-    suggested: bool
-    """Whether the score reaches the threshold that was chosen on the validation patients."""
-    description: str
-    evidence: list[Evidence]
 
 
 class Coder:
@@ -65,19 +49,19 @@ class Coder:
             raise InputError("A note is not a string of whole characters. Pass each as text.")
         head = self._model.head
         example = head.example(text)
-        order, scores = rank(self._model.logits(example))
-        chosen = order[: max(top, int((scores >= self.threshold).sum()))].tolist()
+        codes = [head.codes[position] for position in example.candidates.tolist()]
+        ranking, order = Ranking.of(codes, self._model.logits(example))
+        suggested = ranking.suggested(self.threshold)
+        rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
         return [
             Suggestion(
-                code := head.codes[example.candidates[row]],
-                round(score, 6),
-                score >= self.threshold,
-                self._model.catalogue.describe(code),
+                ranking.codes[row],
+                round(float(ranking.probabilities[row]), 6),
+                bool(suggested[row]),
+                self._model.catalogue.describe(ranking.codes[row]),
                 [Evidence(*span) for span in spans],
             )
-            for row, score, spans in zip(
-                chosen, scores.tolist(), head.evidence(example, chosen), strict=False
-            )
+            for row, spans in zip(rows, head.evidence(example, order[rows].tolist()), strict=True)
         ]
 
     def evaluate(self, notes: Iterable[Note]) -> Scores:

@@ -1,0 +1,54 @@
+"""One plain-text note from standard input."""
+
+import codecs
+import json
+import sys
+
+from fedicd.cli.terminal import warn
+from fedicd.corpus.notes import Note
+from fedicd.errors import InputError
+
+LARGEST_NOTE_BYTES = 2_000_000
+
+_AS_A_FILE = "For many notes, give their file: fedicd predict MODEL NOTES --out FILE."
+
+
+def read_pasted_note() -> Note:
+    if sys.stdin is not None and sys.stdin.isatty():
+        warn("Paste the note, then press Ctrl-D on a line of its own.")
+    content = sys.stdin.buffer.read(LARGEST_NOTE_BYTES + 1) if sys.stdin is not None else b""
+    if len(content) > LARGEST_NOTE_BYTES:
+        raise InputError(
+            f"Standard input is over {LARGEST_NOTE_BYTES:,} bytes, too long for one note. "
+            + _AS_A_FILE
+        )
+    text = _decode(content)
+    if text is None or "\0" in text or text.startswith("%PDF-"):
+        raise InputError("Standard input is not plain text. Save the note as UTF-8 text.")
+    if not text.strip():
+        raise InputError(f"Standard input is empty. Pipe in the text of one note. {_AS_A_FILE}")
+    if _is_json_lines(text):
+        raise InputError(f"Standard input is JSON Lines, not the text of one note. {_AS_A_FILE}")
+    return Note("stdin", text)
+
+
+def _decode(content: bytes) -> str | None:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeError:
+        if wide or content.startswith(codecs.BOM_UTF8) or b"\0" in content:
+            return None
+    try:
+        text = content.decode("cp1252")
+    except UnicodeError:
+        return None
+    warn("Standard input is not UTF-8, so it was read as Windows-1252.")
+    return text
+
+
+def _is_json_lines(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text.lstrip().partition("\n")[0]), dict)
+    except (ValueError, RecursionError):
+        return False
