@@ -12,9 +12,15 @@ from fedicd.icd.codes import at_level, lineage, undotted
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.mention.titles import Title
 
+# Each word comes before the test for its start, so that the search can skip ahead to it.
 _TITLE_WORDS = [
-    re.compile(rf"\b{word}\b", re.I)
-    for word in ("unspecified", "other", "without", "left|right|bilateral")
+    re.compile(pattern)
+    for pattern in (
+        r"unspecified(?<!\wunspecified)\b",
+        r"other(?<!\wother)\b",
+        r"without(?<!\wwithout)\b",
+        r"left(?<!\wleft)|right|bilateral\b",
+    )
 ]
 # Symptoms, injuries, external causes, contacts with health services, pregnancy and birth, tumours.
 _KINDS_OF_CHAPTER = ("R", "ST", "VWXY", "Z", "OP", "C")
@@ -54,15 +60,15 @@ class Families:
 
     def _facts(self, code: str, children: int, family_size: int) -> list[float]:
         terms = self._catalogue.terms
-        title = next((terms[a][0] for a in lineage(code) if a in terms), "")
+        title = next((terms[a][0] for a in lineage(code) if a in terms), "").lower()
         return [
             (len(undotted(code)) - 3) / 2,
             children == 0,
             code[-1] == "9",
             code[-1] == "0",
             family_size.bit_length() / 6,
-            *(word.search(title) is not None for word in _TITLE_WORDS),
-            *(code[0] in letters for letters in _KINDS_OF_CHAPTER),
+            *[word.search(title) is not None for word in _TITLE_WORDS],
+            *[code[0] in letters for letters in _KINDS_OF_CHAPTER],
         ]
 
     def frequencies(

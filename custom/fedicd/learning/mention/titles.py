@@ -2,8 +2,11 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +26,7 @@ _STRETCH = 1024
 Floats = NDArray[np.float32]
 
 
-@dataclass(frozen=True)
-class Title:
+class Title(NamedTuple):
     code: int
     text: str
     category: str
@@ -45,7 +47,7 @@ def _trigrams(spelling: str) -> set[str]:
 
 
 def _rows_to_matrix(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_array:
-    columns = np.fromiter((column for row in rows for column in row), np.int32)
+    columns = np.fromiter(chain.from_iterable(rows), np.int32)
     starts = np.cumsum([0, *map(len, rows)])
     return sparse.csr_array(
         (np.ones(len(columns), np.float32), columns, starts), (len(rows), width)
@@ -54,15 +56,13 @@ def _rows_to_matrix(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_arr
 
 class TitleIndex:
     def __init__(self, titles: Iterable[Title], codes: int) -> None:
-        vocabulary: dict[str, int] = {}
+        vocabulary: dict[str, int] = defaultdict(count().__next__)
         rows_by_text: dict[str, list[int]] = {}
         kept, rows = [], []
         for title in sorted(titles, key=lambda title: title.code):
             if title.text not in rows_by_text:
                 words = distinct_spellings(_BRACKETS.sub(" ", title.text))
-                rows_by_text[title.text] = [
-                    vocabulary.setdefault(w, len(vocabulary)) for w in words
-                ]
+                rows_by_text[title.text] = list(map(vocabulary.__getitem__, words))
             if rows_by_text[title.text]:
                 kept.append(title)
                 rows.append(rows_by_text[title.text])

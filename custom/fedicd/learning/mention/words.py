@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,9 +58,14 @@ def _forms(word: str) -> tuple[str, str] | None:
 
 
 @functools.lru_cache(maxsize=1 << 17)
+def _spellings(piece: str) -> tuple[str, ...]:
+    words = (_forms(word[:_LONGEST_WORD]) for word in WORD.findall(piece))
+    return tuple(forms[1] for forms in words if forms)
+
+
 def distinct_spellings(title: str) -> tuple[str, ...]:
-    words = (_forms(word[:_LONGEST_WORD]) for word in _TOKEN.findall(title) if word)
-    return tuple(dict.fromkeys(forms[1] for forms in words if forms))
+    # Titles differ, but the pieces between their spaces recur.
+    return tuple(dict.fromkeys(chain.from_iterable(map(_spellings, title.split()))))
 
 
 def split_words(text: str) -> Words:
