@@ -1,12 +1,13 @@
 """What a noised release costs, and the least noise that keeps a job within its ε."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from opacus.accountants.analysis.rdp import compute_rdp
 
-from fedicd.privacy.renyi import ORDERS, Curve, epsilon
+from fedicd.privacy.renyi import ORDERS, Curve, epsilon, epsilons_by_order
 
 _NOISE_RANGE = (1e-2, 1e6)
 _HALVINGS = 26
@@ -15,10 +16,11 @@ _HEADROOM = 1 - 1e-6
 
 
 # A job plans again after each fault, and most of that search repeats the one before.
-@functools.lru_cache(maxsize=4096)
-def _one_step(sample_rate: float, noise: float) -> Curve:
-    curve = compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=list(ORDERS))
-    return np.maximum(curve, 0.0)
+@functools.lru_cache(maxsize=1 << 16)
+def _one_step(sample_rate: float, noise: float, order: int) -> float:
+    return max(
+        float(compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=[order])[0]), 0.0
+    )
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Mechanism:
     @functools.cached_property
     def curve(self) -> Curve:
         """Of one release."""
-        return self.steps * _one_step(self.sample_rate, self.noise)
+        return self.steps * np.array([_one_step(self.sample_rate, self.noise, o) for o in ORDERS])
 
     @property
     def whole_curve(self) -> Curve:
@@ -45,15 +47,26 @@ def calibrate(
     mechanism: Mechanism, target: float, delta: float, already: Curve, stages_left: float = 1
 ) -> Mechanism | None:
     """With `already` spent, and as much again kept for each later stage. None if it cannot be."""
+    limit = target * _HEADROOM
 
-    def fits(noise: float) -> bool:
-        cost = stages_left * replace(mechanism, noise=noise).whole_curve
-        return epsilon(already + cost, delta) <= target * _HEADROOM
+    def proving(noise: float, places: Sequence[int]) -> list[int]:
+        """The places, among these, of the orders that prove the target."""
+        cost = np.full(len(ORDERS), np.inf)
+        for place in places:
+            release = mechanism.steps * _one_step(mechanism.sample_rate, noise, ORDERS[place])
+            cost[place] = stages_left * (mechanism.releases * release)
+        return np.flatnonzero(epsilons_by_order(already + cost, delta) <= limit).tolist()
 
     low, high = _NOISE_RANGE
-    if not fits(high):
+    least = stages_left * replace(mechanism, noise=high).whole_curve
+    if not epsilon(already + least, delta) <= limit:
         return None
+    places = list(range(len(ORDERS)))
     for _ in range(_HALVINGS):
         middle = (low * high) ** 0.5
-        low, high = (low, middle) if fits(middle) else (middle, high)
+        # An order that fails at some noise fails at any less, so few stay in the search.
+        if still := proving(middle, places):
+            high, places = middle, still
+        else:
+            low = middle
     return replace(mechanism, noise=high)

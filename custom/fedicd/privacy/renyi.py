@@ -16,10 +16,15 @@ def no_cost() -> Curve:
     return np.zeros(len(ORDERS))
 
 
-def epsilons(curves: Curve, delta: float) -> NDArray[np.float64]:
-    """One for each row, by Balle et al. (2020), theorem 21."""
+def epsilons_by_order(curves: Curve, delta: float) -> NDArray[np.float64]:
+    """What each order proves on its own, by Balle et al. (2020), theorem 21."""
     orders = np.array(ORDERS)
-    bounds = curves + np.log1p(-1 / orders) - np.log(delta * orders) / (orders - 1)
+    return curves + np.log1p(-1 / orders) - np.log(delta * orders) / (orders - 1)
+
+
+def epsilons(curves: Curve, delta: float) -> NDArray[np.float64]:
+    """One for each row."""
+    bounds = epsilons_by_order(curves, delta)
     return np.where(curves.any(axis=-1), bounds.min(axis=-1).clip(0), 0.0)
 
 
