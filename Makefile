@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # suit two cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo lint test test-fast monitoring-tools
+.PHONY: install demo lint test test-fast monitoring-tools bytecode
 
 install: $(INSTALLED)
 
@@ -27,7 +27,12 @@ lint: install
 monitoring-tools:
 	-sh tests/telemetry/install.sh
 
-test: lint monitoring-tools
+# Tests start hundreds of processes, each of which would compile the package again where Python is
+# told to write no bytecode.
+bytecode: install
+	$(BIN)/python -m compileall -q custom
+
+test: lint monitoring-tools bytecode
 	$(PYTEST)
 
 test-fast: install

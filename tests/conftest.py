@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -19,6 +20,12 @@ def pytest_collection_modifyitems(items):
         weight = (item.path.stem in longest, "federation" in marks, "slow" in marks)
         weights[item.path] = max(weights.get(item.path, weight), weight)
     items.sort(key=lambda item: weights[item.path], reverse=True)
+
+
+def pytest_collection_finish():
+    """Sites collect garbage at each restart, and need not search the libraries for it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
