@@ -6,7 +6,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from fedicd.flare.housekeeping import start_housekeeping
+from fedicd.flare.housekeeping import space_out_full_collections, start_housekeeping
 from fedicd.flare.release import ReleaseFilter, audited_refusal, kit_of
 from fedicd.flare.simulator import SimulatorFilter, in_simulator
 
@@ -18,6 +18,7 @@ class SiteExecutor(Executor):
     def __init__(self) -> None:
         super().__init__()
         start_housekeeping()
+        space_out_full_collections()
         self._stand_in = SimulatorFilter()
 
     def execute(

@@ -1,11 +1,12 @@
 """Keeping an NVFlare process the same size for days.
 
 NVFlare starts a thread for each reply that it receives, to forget that reply minutes later. A
-waiting site asks for work ten times a second, so it would hold some 4,000 threads, which is about
+site asks for work up to ten times a second, so it could hold some 4,000 threads, which is about
 systemd's default limit. Each message also leaves a buffer in a reference cycle, and with PyTorch's
 objects in the process Python seldom collects those. One thread here sees to both.
 """
 
+import atexit
 import functools
 import gc
 import threading
@@ -17,6 +18,7 @@ from nvflare.fuel.f3.streaming.byte_receiver import RxTask
 from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 _SECONDS_BETWEEN_SWEEPS = 30
+_PARTIAL_COLLECTIONS_PER_FULL = 200
 
 _expiring: deque[tuple[float, RxTask]] = deque()
 _heard = threading.Event()
@@ -42,6 +44,15 @@ def sweep() -> None:
         try_malloc_trim()
 
 
+def space_out_full_collections() -> None:
+    """For a site's job, whose start makes a million lasting objects: libraries and titles.
+
+    Python would search them all for cycles each time that they grew by a quarter.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _PARTIAL_COLLECTIONS_PER_FULL)
+
+
 @functools.cache
 def start_housekeeping() -> None:
     def keep_sweeping() -> None:
@@ -49,5 +60,7 @@ def start_housekeeping() -> None:
             time.sleep(_SECONDS_BETWEEN_SWEEPS)
             sweep()
 
+    # Python would otherwise take PyTorch's objects apart one by one before the process ends.
+    atexit.register(gc.freeze)
     RxTask._schedule_remove_task = _remove_later
     threading.Thread(target=keep_sweeping, name="fedicd housekeeping", daemon=True).start()
