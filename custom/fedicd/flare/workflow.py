@@ -2,14 +2,15 @@
 
 import math
 import queue
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from nvflare.apis.client import Client
 from nvflare.apis.controller_spec import ClientTask, Task
-from nvflare.apis.fl_constant import ReturnCode
+from nvflare.apis.fl_constant import FLContextKey, ReturnCode
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable
@@ -27,8 +28,11 @@ from fedicd.telemetry.status import ServerStatus, read_statuses
 TASK_NAME = "fedicd"
 PROGRESS_GROUP = "fedicd"
 _POLL_SECONDS = 0.05
-# An idle site asks for a task several times a second.
-_IDLE_SECONDS = 3
+_HOLD_SECONDS = 1
+# A held request takes one of the threads on which NVFlare also receives replies.
+_MOST_HELD = 16
+# An idle site asks for a task again as soon as its last request is let go.
+_IDLE_SECONDS = _HOLD_SECONDS + 3
 # A site at work sends a heartbeat every ten seconds.
 _SILENT_SECONDS = 22
 
@@ -51,6 +55,33 @@ def _is_large(packet: Packet) -> bool:
     return len(packet.get("arrays", ())) > 1
 
 
+class WaitingRoom:
+    """Holds a site's request for work until there is some, or for a second.
+
+    NVFlare would turn it away at once, and the site would ask ten times a second.
+    """
+
+    def __init__(self) -> None:
+        self._called: set[str] = set()
+        self._changed = threading.Condition()
+        self._seats = threading.Semaphore(_MOST_HELD)
+
+    def call(self, sites: Iterable[str]) -> None:
+        with self._changed:
+            self._called.update(sites)
+            self._changed.notify_all()
+
+    def dismiss(self, sites: Iterable[str]) -> None:
+        with self._changed:
+            self._called.difference_update(sites)
+
+    def wait(self, site: str) -> None:
+        if self._seats.acquire(blocking=False):
+            with self._changed:
+                self._changed.wait_for(lambda: site in self._called, _HOLD_SECONDS)
+            self._seats.release()
+
+
 class FlareTransport:
     def __init__(self, controller: Controller, fl_ctx: FLContext, abort_signal: Signal) -> None:
         self._controller = controller
@@ -71,6 +102,16 @@ class FlareTransport:
 
         controller.communicator.client_is_active = client_is_active
         self._began = time.time()
+        self._room = WaitingRoom()
+        # Every event for a request is fired under a lock that the other sites need.
+        runner = fl_ctx.get_prop(FLContextKey.RUNNER)
+        serve = runner.process_task_request
+
+        def process_task_request(client: Client, fl_ctx: FLContext) -> object:
+            self._room.wait(client.name)
+            return serve(client, fl_ctx)
+
+        runner.process_task_request = process_task_request
 
     def idle(self) -> list[str]:
         since = time.monotonic() - _IDLE_SECONDS
@@ -98,12 +139,14 @@ class FlareTransport:
         arrived: queue.Queue[tuple[str, Shareable]] = queue.Queue()
 
         def receive(client_task: ClientTask, fl_ctx: FLContext) -> None:
+            self._room.dismiss([client_task.client.name])
             arrived.put((client_task.client.name, client_task.result))
             client_task.result = None
 
         timeout = math.ceil(deadline_seconds)
         standing = Task(TASK_NAME, Shareable(task), timeout=timeout, result_received_cb=receive)
         self._controller.broadcast(standing, self._fl_ctx, list(sites), min_responses=len(sites))
+        self._room.call(sites)
         waiting, large, sent = set(sites), _is_large(task), time.time()
         try:
             while waiting and (standing.completion_status is None or not arrived.empty()):
@@ -126,6 +169,7 @@ class FlareTransport:
                 yield site, reply
             self._require_running()
         finally:
+            self._room.dismiss(sites)
             if large:
                 # Freed pieces would otherwise stay in the allocator, and the peak would climb.
                 cleanup_memory()
@@ -140,7 +184,9 @@ class ServerWorkflow(Controller):
         self._progress: list[str] = []
 
     def start_controller(self, fl_ctx: FLContext) -> None:
-        pass
+        # NVFlare would end every job by importing torch, to clean up after transfers of torch's
+        # tensors. Only numpy's arrays travel here.
+        self.communicator._cleanup_inflight_tensor_downloads = lambda fl_ctx: None
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         pass
