@@ -72,11 +72,11 @@ def pipe_to_console(kit, *commands):
     return done.stdout + done.stderr
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=240, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.5)
+        time.sleep(pause)
     return value
 
 

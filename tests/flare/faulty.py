@@ -123,7 +123,8 @@ class Submission:
             assert match or not ended, f"no {pattern!r} in:\n{self.text}"
             return match
 
-        match = c.until(found)
+        # A round takes about a second, and a fault has to come before the rounds run out.
+        match = c.until(found, pause=0.1)
         self._read = match.end()
         return match
 

@@ -22,6 +22,8 @@ from tests.scenes import MARKER, REPOSITORY, fedicd, files_with_marker, read_row
 pytestmark = pytest.mark.federation
 
 QUICK = ["--set=encoder=tiny", "--set=rounds=2", "--set=labels.level=category"]
+# For jobs that end before any training, whose sites then need not load transformers.
+CUT_SHORT = "--set=encoder=none"
 
 
 @dataclass
@@ -198,7 +200,7 @@ def planting(behaviour):
 @pytest.mark.parametrize("behaviour", ["plain", "metrics"])
 def test_the_filter_stops_a_rogue_executor_at_the_site(deployment, tmp_path, behaviour):
     with edited(deployment.sites["b"] / "local/privacy.json", planting(behaviour)):
-        ended = deployment.run("icd-head", tmp_path / "out", *QUICK)
+        ended = deployment.run("icd-head", tmp_path / "out", CUT_SHORT)
     assert ended.status == 1
     assert "Site b refused by the rule `unapproved_release`" in ended.err
     assert deployment.last_refusal("b") == "unapproved_release"
@@ -213,7 +215,7 @@ def test_a_job_in_which_every_site_raises_fails_and_the_text_stays_at_the_sites(
     with contextlib.ExitStack() as stack:
         for kit in deployment.sites.values():
             stack.enter_context(edited(kit / "local/privacy.json", planting("raise")))
-        ended = deployment.run("icd-head", tmp_path / "out", *QUICK)
+        ended = deployment.run("icd-head", tmp_path / "out", CUT_SHORT)
     assert ended.status == 1
     assert (
         c.final_status(deployment.admin, re.search(r"as job (\S+)", ended.out)[1])

@@ -12,6 +12,7 @@ from fedicd.federation.inprocess import InProcessTransport
 from fedicd.federation.run import RunFolder, run_job
 from fedicd.federation.site import Site
 from fedicd.flare.kit import Kit
+from fedicd.ops.demo import TITLES_FILE
 from fedicd.ops.jobs import CONFIG
 from fedicd.telemetry.status import SiteStatus, read_statuses
 from tests import consortium as c
@@ -21,7 +22,13 @@ from tests.telemetry import prometheus as p
 
 pytestmark = pytest.mark.federation
 
-SMALL = ["--set=encoder=none", "--set=labels.level=letter", "--set=local_epochs=1"]
+
+@pytest.fixture
+def small(notes):
+    """Every site indexes the catalogue at each start, so the edition is one of a few titles."""
+    titles = notes["a"].with_name(TITLES_FILE)
+    edition = ["--set=labels.system=icd10who", f"--set=labels.descriptions={titles}"]
+    return ["--set=encoder=none", "--set=labels.level=letter", "--set=local_epochs=1", *edition]
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +61,9 @@ def assert_no_finished_round_was_lost(text):
 
 
 @p.needs_monitoring
-def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation):
+def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation, small):
     targets = {name: f"127.0.0.1:{port}" for name, port in federation.ports.items()}
-    settings = [*SMALL, "--set=rounds=6", "--set=name=watched"]
+    settings = [*small, "--set=rounds=6", "--set=name=watched"]
     with (
         p.monitored(targets[SERVER], [targets[site] for site in federation.sites]) as monitor,
         federation.running("watched", *settings) as job,
@@ -72,7 +79,7 @@ def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation):
             alert = 'ALERTS{alertname="FedicdSiteMissing", alertstate="firing"}'
             assert [labels["site"] for labels, _ in monitor.wait_for(alert)] == ["d"]
             page = p.panels(monitor.page("federation", minutes=10))
-            # The others have been asking for work ten times a second.
+            # NVFlare would keep a thread for each reply that the others have had.
             assert max(process.num_threads() for process in federation.processes("a")) < 100
         assert "d missing" in page["Sites"]
         assert not [title for title, text in page.items() if "No data" in text]
@@ -82,9 +89,9 @@ def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation):
 
 
 def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_model(
-    federation, tmp_path
+    federation, small, tmp_path
 ):
-    settings = [*SMALL, "--set=rounds=14"]
+    settings = [*small, "--set=rounds=14"]
     with federation.running(
         "needed", *settings, "--restarts=4", "--set=site_wait_minutes=0.25"
     ) as job:
@@ -111,9 +118,11 @@ def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_mod
     assert all(np.allclose(one[name], other[name], atol=1e-6) for name in other)
 
 
-def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_back(federation):
+def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_back(
+    federation, small
+):
     federation.use_policy("open-data")
-    settings = [*SMALL, "--set=rounds=24", "--set=site_wait_minutes=0.25"]
+    settings = [*small, "--set=rounds=24", "--set=site_wait_minutes=0.25"]
     with federation.running("absent", *settings, "--restarts=2") as job:
         job.wait_for("Round 1 of")
         with federation.frozen("d"):
@@ -140,7 +149,7 @@ def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_bac
     assert rounds[-1]["sites"] == 4
 
 
-def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation):
+def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation, small):
     def training():
         return [
             status
@@ -149,7 +158,7 @@ def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation):
             if alive and status.activity == "training"
         ]
 
-    endless = [*SMALL, "--set=local_epochs=1000", "--set=batch_size=1"]
+    endless = [*small, "--set=local_epochs=1000", "--set=batch_size=1"]
     with federation.running("aborted", *endless, "--restarts=3") as job:
         job_id = job.wait_for(r"as job (\S+)")[1]
         c.until(lambda: len(training()) == 4)
