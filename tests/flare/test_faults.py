@@ -80,7 +80,7 @@ def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation, sm
             assert [labels["site"] for labels, _ in monitor.wait_for(alert)] == ["d"]
             page = p.panels(monitor.page("federation", minutes=10))
             # NVFlare would keep a thread for each reply that the others have had.
-            assert max(process.num_threads() for process in federation.processes("a")) < 100
+            assert max(process.num_threads() for process in federation.processes("a")) < 50
         assert "d missing" in page["Sites"]
         assert not [title for title, text in page.items() if "No data" in text]
         assert job.exit_status() == 0, job.text
