@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.files import write_file
 
 FEDICD = Path(sys.executable).with_name("fedicd")

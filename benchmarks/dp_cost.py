@@ -22,7 +22,8 @@ import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
-from fedicd.corpus.notes import Note, read_notes
+from fedicd.corpus.notes import Note
+from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import StateCache

@@ -15,7 +15,7 @@ import numpy as np
 from safetensors.numpy import load_file
 from watching import peak_memory, write_notes
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.learning.hardware import Hardware, limit_threads
 from fedicd.learning.pretraining import Pretraining
 from fedicd.learning.store import find_checkpoint

@@ -11,7 +11,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import Splitter
 from fedicd.digest import digest
 from fedicd.learning.hardware import Hardware

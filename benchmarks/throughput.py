@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.learning.hardware import Hardware
 from fedicd.learning.pretraining import Pretraining
 from fedicd.learning.store import find_checkpoint

@@ -16,7 +16,8 @@ from fedicd.documents import read_mapping
 from fedicd.federation.job import Job
 from fedicd.federation.server import Server
 from fedicd.federation.tasks import TASKS
-from fedicd.icd.catalogue import builtin_terms, read_titles
+from fedicd.icd.catalogue import builtin_terms
+from fedicd.icd.code_tables import read_titles
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import EncoderStore
 from fedicd.ops.demo import TITLES_FILE, write_synthetic_notes

@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from fedicd import InputError
-from fedicd.corpus.notes import Note, read_notes
+from fedicd.corpus.notes import Note
+from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import Splitter, stated_splits
 from tests.scenes import write_rows
 
@@ -28,11 +29,9 @@ def test_notes_are_read_whatever_the_line_ends_and_byte_order_mark(tmp_path, enc
         (b'{"text": "x"}', "`id` is missing"),
         (b'{"id": 1.5, "text": "x"}', "Export it as text"),
         (b'{"id": "n2", "text": null}', "`text` is missing"),
-        (b'{"id": "n1", "text": "x"}', "also on line 1"),
+        (b'{"id": "n1", "text": "x"}', "also that of notes.jsonl line 1"),
         (b'{"id": "n2", "text": "x", "text": "y"}', "appears twice"),
-        (b'{"id": "n2", "text": "x", "codes": "I10"}', "not a list"),
-        (b'{"id": "n2", "text": "x", "codes": ["I10", "401.9"]}', "code 2, '401.9'"),
-        (b'{"id": "n2", "text": "x", "patient_id": "p"}', "Rename it to `patient`"),
+        (b'{"id": "n2", "text": "x", "TEXT": "y"}', "appears twice"),
         (b'{"id": "n2", "text": "x", "split": "holdout"}', "not train, validation or test"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.calibration import Mechanism

@@ -4,7 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fedicd.corpus.notes import Note, read_notes
+from fedicd.corpus.notes import Note
+from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.mention.features import Featuriser

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.checkpoint import FAMILIES

@@ -2,17 +2,19 @@
 
 import json
 import sys
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedicd.cli.pasted import read_pasted_note
-from fedicd.cli.terminal import say, table, warn
-from fedicd.corpus.notes import Note, read_notes
+from fedicd.cli.source_flags import Flags, NotesPath, source_of, with_source_flags
+from fedicd.cli.terminal import say, table, warn, with_progress
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.reading import read_notes, read_texts
+from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,18 +23,7 @@ if TYPE_CHECKING:
     from fedicd.suggestions.suggestion import Suggestion
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's `model` folder.")]
-NotesFile = Annotated[Path, typer.Argument(help="Notes in JSON Lines.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-
-_SECONDS_BETWEEN_LINES = 10
-
-
-def _notes_in(path: Path) -> Iterator[Note]:
-    if path.is_fifo() or path.is_char_device():
-        raise InputError(
-            f"{path} is a pipe, and notes are read twice. Save them to a file, and give that."
-        )
-    return read_notes(path)
 
 
 def _load(model: Path, device: str) -> "Coder":
@@ -41,20 +32,15 @@ def _load(model: Path, device: str) -> "Coder":
     return Coder.load(model, device)
 
 
-def _with_progress(notes: Iterable[Note], total: int) -> Iterator[Note]:
-    shown = time.monotonic()
-    for done, note in enumerate(notes):
-        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
-            shown = time.monotonic()
-            warn(f"{done:,} of {total:,} notes")
-        yield note
-
-
+@with_source_flags(codes=False)
 def predict(
     model: ModelFolder,
+    flags: Flags,
     notes: Annotated[
         Path | None,
-        typer.Argument(help="A file of notes, or - for one note's text on standard input."),
+        typer.Argument(
+            help="A table or folder of notes, or - for one note's text on standard input."
+        ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="A .jsonl, .csv or .html file for the suggestions.")
@@ -73,7 +59,7 @@ def predict(
 
     if notes is None and sys.stdin is not None and sys.stdin.isatty():
         raise InputError("No notes were given. Give a file of notes, or - to paste one.")
-    source = None if notes == Path("-") else notes
+    source = None if notes in (None, Path("-")) else source_of(notes or Path(), flags)
     if out is None and (source is not None or semicolon):
         raise InputError(
             "--out is missing. Give a .jsonl, .csv or .html file for the suggestions. "
@@ -81,7 +67,7 @@ def predict(
         )
     destination = None if out is None else Destination(out, semicolon)
     if destination is not None:
-        destination.check(source)
+        destination.check(source.notes if source else None)
     if source is not None and destination is not None:
         _predict_file(model, device, source, destination, top)
     else:
@@ -89,15 +75,18 @@ def predict(
 
 
 def _predict_file(
-    model: Path, device: str, source: Path, destination: "Destination", top: int
+    model: Path, device: str, source: Source, destination: "Destination", top: int
 ) -> None:
     # Read once before the model loads, so that a bad row is found in seconds and not hours.
-    total = sum(1 for _ in _notes_in(source))
+    findings = Findings()
+    total = sum(1 for _ in read_texts(source, findings))
+    for line in findings.lines():
+        warn(line)
     if warning := destination.size_warning(total, top):
         warn(f"Warning: {warning}")
     with destination.writing() as write:
         coder = _load(model, device)
-        notes = _with_progress(_notes_in(source), total)
+        notes = with_progress(read_texts(source), total)
         write(((note, coder.predict([note.text], top)[0]) for note in notes), coder.threshold)
     say(f"Wrote suggestions for {total:,} note{'s' * (total != 1)} to {destination.path}")
 
@@ -133,17 +122,30 @@ def show_suggestions(text: str, suggestions: Sequence["Suggestion"]) -> None:
         say("The model suggests no code for this note.")
 
 
-def evaluate(model: ModelFolder, notes: NotesFile, device: Device = "auto") -> None:
+@with_source_flags()
+def evaluate(model: ModelFolder, notes: NotesPath, flags: Flags, device: Device = "auto") -> None:
     """Score a model on coded notes, and print the scores as JSON."""
     from fedicd.evaluation.scores import collapse_warning
+    from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 
-    kinds = Counter(note.codes is not None for note in _notes_in(notes))
+    folder = find_bundle(model)
+    system = Bundle.from_files(read_bundle_files(folder), str(folder)).settings.labels.system
+    source, findings = source_of(notes, flags).declaring(system), Findings()
+    if source.system != system:
+        raise InputError(
+            f"The model codes in {system}, and these notes are in {source.system}. "
+            "Give notes of the model's edition."
+        )
+    kinds = Counter(note.codes is not None for note in read_notes(source, findings))
     if not kinds[True]:
-        raise InputError(f"{notes} has no coded notes. Give each note a list of `codes`.")
-    if kinds[False]:
-        warn(f"Left out {kinds[False]:,} notes that have no `codes`.")
-    coded = (note for note in _notes_in(notes) if note.codes is not None)
-    scores = _load(model, device).evaluate(_with_progress(coded, kinds[True]))
+        raise InputError(
+            f"{notes} has no coded notes. Give each note its `codes`, or name the file that has "
+            "them with --codes."
+        )
+    for line in findings.lines():
+        warn(line)
+    coded = (note for note in read_notes(source) if note.codes is not None)
+    scores = _load(model, device).evaluate(with_progress(coded, kinds[True]))
     if warning := collapse_warning(scores):
         warn(f"Warning: {warning}")
     say(json.dumps(scores, indent=1))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli import coding, deploying, jobs, monitoring, provisioning, running, site
+from fedicd.cli import coding, data, deploying, jobs, monitoring, provisioning, running, site
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
 from fedicd.version import VERSION
@@ -28,10 +28,8 @@ for command in (
 ):
     app.command()(command)
 
-data = new_app("Notes.")
-data.command()(running.sample)
 groups = {
-    "data": data,
+    "data": data.app,
     "job": jobs.app,
     "encoder": deploying.encoder,
     "site": site.app,

@@ -15,12 +15,12 @@ import typer
 
 from fedicd.cli.coding import show_suggestions
 from fedicd.cli.monitoring import keep_serving
+from fedicd.cli.source_flags import CodeFiles, named_sources
 from fedicd.cli.terminal import (
     JobChoice,
     Overrides,
     PolicyChoice,
     SiteFiles,
-    named_paths,
     progress,
     say,
 )
@@ -40,6 +40,7 @@ def simulate(
     job: JobChoice,
     site: SiteFiles,
     out: Annotated[Path, typer.Option(help="A new folder for the model, metrics and report.")],
+    codes: CodeFiles = None,
     policy: PolicyChoice = "standard",
     overrides: Overrides = None,
     engine: Annotated[
@@ -52,7 +53,7 @@ def simulate(
     """Run a job with one site for each file of notes."""
     from fedicd.ops.simulate import simulate as run
 
-    notes = named_paths("--site", site)
+    notes = named_sources("--site", site, codes)
     run(
         job,
         notes,
@@ -158,13 +159,3 @@ def _demo(
 
     say(f"\n{EXAMPLE_NOTE}\n")
     show_suggestions(EXAMPLE_NOTE, Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0])
-
-
-def sample(out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
-    """Write the demo's synthetic notes, for trying a deployment without patient data."""
-    from fedicd.files import atomic_folder
-    from fedicd.ops.demo import write_synthetic_notes
-
-    with atomic_folder(out) as draft:
-        names = [path.name for path in write_synthetic_notes(draft).values()]
-    say(f"Wrote synthetic notes to {out}: {', '.join(names)}")

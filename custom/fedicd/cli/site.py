@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedicd.cli.terminal import PolicyChoice, SiteFiles, named_paths, new_app, say, table, warn
+from fedicd.cli.source_flags import CodeFiles, EditionChoice, named_sources
+from fedicd.cli.terminal import PolicyChoice, SiteFiles, new_app, say, table, warn
 from fedicd.errors import FedicdError, InputError
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def init(
     dataset: Annotated[
         list[str] | None, typer.Option(metavar="NAME=PATH", help="Notes. Repeat for each dataset.")
     ] = None,
+    codes: CodeFiles = None,
+    system: EditionChoice = None,
     policy: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="Default: the kit's.")
     ] = None,
@@ -59,7 +62,7 @@ def init(
         return {name: value for name, value in values.items() if value is not None}
 
     choices = SiteChoices(
-        named_paths("--dataset", dataset or ()),
+        named_sources("--dataset", dataset or (), codes, system),
         policy,
         peers,
         given(validation=validation, test=test),
@@ -71,7 +74,7 @@ def init(
             cache_gb=cache_gb,
         ),
     )
-    home = init_site(_kit(kit), state, choices)
+    home = init_site(_kit(kit), state, choices, warn)
     say(f"State folder: {home.folder}\nPolicy in force: {home.policy_file}")
     say(f"Datasets: {', '.join(home.config().datasets)}")
     if home.peers_file.exists():
@@ -232,8 +235,9 @@ def install(
     from fedicd.ops.rehearsal import Rehearsal
     from fedicd.privacy.policy import find_policy
 
-    rehearsal = Rehearsal(named_paths("--site", site), find_policy(policy), state.resolve())
-    rehearsal.check()
+    rehearsal = Rehearsal(named_sources("--site", site, None), find_policy(policy), state.resolve())
+    for finding in rehearsal.check():
+        warn(finding)
     if mode is Stock.poc:
         rehearsal.install_in_poc(workspace, port)
         say("Installed. Next: nvflare poc start")

@@ -2,9 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from rich.console import Console
@@ -13,6 +13,9 @@ from rich.text import Text
 
 from fedicd.errors import InputError
 from fedicd.printable import printable
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 10
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for each.")
@@ -51,6 +54,15 @@ def progress() -> Callable[[str], None]:
         say(f"{minutes:3}:{seconds:02} {line}")
 
     return announce
+
+
+def with_progress(notes: Iterable[T], total: int | None = None) -> Iterator[T]:
+    shown = time.monotonic()
+    for done, note in enumerate(notes):
+        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            warn(f"{done:,} of {total:,} notes" if total else f"{done:,} notes")
+        yield note
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

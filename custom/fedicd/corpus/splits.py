@@ -7,7 +7,10 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes, hmac
 
-from fedicd.corpus.notes import Note, SplitName, read_notes
+from fedicd.corpus.notes import Note, SplitName
+from fedicd.corpus.reading import read_notes
+from fedicd.corpus.source import Source
+from fedicd.digest import digest
 from fedicd.errors import InputError
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -20,6 +23,11 @@ class Splitter:
     key: bytes = field(repr=False)
     validation: float
     test: float
+
+    @classmethod
+    def from_seed(cls, seed: int, validation: float, test: float) -> "Splitter":
+        """For simulations: one key for all sites, so a patient in two files has one split."""
+        return cls(digest("split", str(seed)), validation, test)
 
     def place(self, subject: str) -> SplitName:
         mac = hmac.HMAC(self.key, hashes.SHA256())
@@ -35,9 +43,9 @@ class Splitter:
         return ((stated.get(note.subject) or self.place(note.subject), note) for note in notes)
 
     def coded_notes(
-        self, path: Path, stated: Mapping[str, SplitName]
+        self, source: Source | Path, stated: Mapping[str, SplitName]
     ) -> dict[SplitName, list[Note]]:
-        coded = [note for note in read_notes(path) if note.codes is not None]
+        coded = [note for note in read_notes(source) if note.codes is not None]
         splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
         for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated):
@@ -45,18 +53,18 @@ class Splitter:
         return splits
 
 
-def stated_splits(paths: Iterable[Path]) -> dict[str, SplitName]:
+def stated_splits(sources: Iterable[Source | Path]) -> dict[str, SplitName]:
     """A note's own `split` holds for its whole patient. Between files, a held-out one wins."""
     merged: dict[str, SplitName] = {}
-    for path in paths:
+    for source in map(Source.of, sources):
         stated: dict[str, tuple[SplitName, str]] = {}
-        for note in read_notes(path):
+        for note in read_notes(source):
             if note.split:
                 split, first = stated.setdefault(note.subject, (note.split, note.id))
                 if split != note.split:
                     raise InputError(
-                        f"{path}: notes {first!r} and {note.id!r} put one patient in two splits. "
-                        "Give all of a patient's notes the same `split`."
+                        f"{source.notes}: notes {first!r} and {note.id!r} put one patient in two "
+                        "splits. Give all of a patient's notes the same `split`."
                     )
                 merged[note.subject] = max(split, merged.get(note.subject, split), key=SPLITS.index)
     return merged

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from safetensors import SafetensorError
 
-from fedicd.corpus.notes import Note, SplitName, is_patient, read_notes
+from fedicd.corpus.notes import Note, SplitName, is_patient
+from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import SplitSizes, Subjects, count_subjects, stated_splits
 from fedicd.digest import digest
 from fedicd.documents import validate
@@ -128,6 +129,9 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         bundle = Bundle.from_files(files, "the job's model") if files else None
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
+    system = (bundle.settings if bundle else last).labels.system
+    if not last.pretrains and datasets[last.dataset].system != system:
+        raise Refused("code_system", f"the dataset is {datasets[last.dataset].system}")
     checkpoint = _encoder(settings, bundle, start.encoder_digest, home, policy)
 
     with refusing("data"):

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
+from fedicd.corpus.source import Source
 from fedicd.corpus.splits import Splitter
 from fedicd.documents import Document, Number, Whole, read_document
 from fedicd.errors import InputError
@@ -23,7 +24,7 @@ SPLIT_KEY_BYTES = 32
 
 class SiteConfig(Document):
     format: Literal[1] = 1
-    datasets: dict[Name, Path]
+    datasets: dict[Name, Annotated[Source, PlainSerializer(lambda given: Source.of(given).brief())]]
     split: SplitShares
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -31,6 +32,9 @@ class SiteConfig(Document):
     threads: Whole | None = Field(None, ge=1)
     cache_gb: Number = Field(20, ge=0)
     cache_folder: Path | None = None
+
+    def dataset_paths(self) -> list[Path]:
+        return [path for source in self.datasets.values() for path in source.paths]
 
 
 class Peers(Document):

@@ -15,7 +15,7 @@ from fedicd.documents import read_document
 from fedicd.errors import InputError
 from fedicd.federation.tasks import Start
 from fedicd.files import read_text
-from fedicd.icd.catalogue import read_label_list, read_titles
+from fedicd.icd.code_tables import read_label_list, read_titles
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.privacy.wire import cut
@@ -44,8 +44,8 @@ class Job:
         labels, model, mark = settings.labels, folder / MODEL_FOLDER, folder / SUBMISSION_FILE
         return cls(
             settings,
-            read_label_list(folder / labels.list) if labels.list else None,
-            read_titles(folder / labels.descriptions) if labels.descriptions else {},
+            read_label_list(folder / labels.list, labels.system) if labels.list else None,
+            read_titles(folder / labels.descriptions, labels.system) if labels.descriptions else {},
             read_bundle_files(model) if model.is_dir() else {},
             read_text(mark).strip() if mark.is_file() else None,
         )

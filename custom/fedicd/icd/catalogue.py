@@ -1,14 +1,11 @@
 """Titles of codes: ICD-10-CM's own, in English, and those that a user supplies."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-from fedicd.errors import InputError
-from fedicd.files import read_lines
-from fedicd.icd.codes import System, lineage, parse_label
+from fedicd.icd.codes import LONGEST, System, dotted, lineage, parse_label, undotted
 
 
 @dataclass(frozen=True)
@@ -61,34 +58,7 @@ def builtin_terms() -> dict[str, list[str]]:
     return terms | {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
 
 
-def read_titles(path: Path) -> dict[str, str]:
-    titles: dict[str, str] = {}
-    for number, code, cells in _rows(path, "code<TAB>title"):
-        title = " ".join(cells[0].split()) if len(cells) == 1 else ""
-        if not title:
-            raise InputError(f"{path}, line {number}: write each line as code<TAB>title.")
-        if titles.setdefault(code, title) != title:
-            raise InputError(f"{path}, line {number}: {code} already has a title. Keep one.")
-    return titles
-
-
-def read_label_list(path: Path) -> list[str]:
-    return sorted({code for _, code, _ in _rows(path, "one code")})
-
-
-def _rows(path: Path, shape: str) -> Iterator[tuple[int, str, list[str]]]:
-    empty = True
-    for number, line in read_lines(path):
-        if not line.strip():
-            continue
-        first, *rest = line.strip().split("\t")
-        code = parse_label(first)
-        if code is None:
-            raise InputError(
-                f"{path}, line {number}: this does not start with an ICD-10 code. "
-                f"Write each line as {shape}, with no header."
-            )
-        empty = False
-        yield number, code, rest
-    if empty:
-        raise InputError(f"{path} holds no codes. Write each line as {shape}.")
+def is_builtin(code: str) -> bool:
+    """Whether ICD-10-CM has the code, with or without a seventh character and its placeholders."""
+    terms, stem = builtin_terms(), undotted(code)[: LONGEST - 1]
+    return dotted(stem) in terms or (len(stem) == LONGEST - 1 and dotted(stem.rstrip("X")) in terms)

@@ -11,7 +11,7 @@ from fedicd.documents import read_mapping, validate, write_document
 from fedicd.errors import InputError
 from fedicd.federation.job import MODEL_FOLDER, SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, write_file
-from fedicd.icd.catalogue import read_label_list, read_titles
+from fedicd.icd.code_tables import read_label_list, read_titles
 from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.settings import Settings, with_overrides
 
@@ -58,14 +58,16 @@ def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
 
 def _label_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, str | bytes]:
     labels = given["labels"] if isinstance(given.get("labels"), dict) else {}
+    # An unknown edition is refused with the other settings.
+    system: Any = content["labels"].get("system", "icd10cm") if labels else "icd10cm"
     files: dict[str, str | bytes] = {}
     if isinstance(path := labels.get("list"), str):
         content["labels"]["list"] = "labels.txt"
         files["labels.txt"] = "".join(
-            f"{code}\n" for code in read_label_list(Path(path).expanduser())
+            f"{code}\n" for code in read_label_list(Path(path).expanduser(), system)
         )
     if isinstance(path := labels.get("descriptions"), str):
-        files |= _titles_file(read_titles(Path(path).expanduser()), content)
+        files |= _titles_file(read_titles(Path(path).expanduser(), system), content)
     return files
 
 

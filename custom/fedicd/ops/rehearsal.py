@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedicd.assets import asset_folder
+from fedicd.corpus.source import Source
 from fedicd.corpus.splits import Splitter
-from fedicd.digest import digest
 from fedicd.documents import Document, read_document, read_mapping, validate, write_document
 from fedicd.errors import InputError
 from fedicd.federation.home import Home, Peers, SiteConfig
@@ -30,7 +30,7 @@ class _Names(Document):
 
 @dataclass(frozen=True)
 class Rehearsal:
-    notes: Mapping[str, Path]
+    notes: Mapping[str, Source | Path]
     policy: Path
     state: Path
     split: SplitShares = field(default_factory=SplitShares)
@@ -47,23 +47,32 @@ class Rehearsal:
         return Home(self.state / "sites" / site)
 
     def _splitter(self) -> Splitter:
-        # One key for all sites, so that a patient who is in two files falls in one split.
-        return Splitter(digest("split", str(self.seed)), self.split.validation, self.split.test)
+        return Splitter.from_seed(self.seed, self.split.validation, self.split.test)
 
-    def check(self, *, coded: bool = False) -> None:
-        """One user holds every file here, so errors can name the line before anything starts."""
+    def _sources(self) -> dict[str, Source]:
+        return {site: Source.of(given) for site, given in self.notes.items()}
+
+    def check(self, *, coded: bool = False) -> list[str]:
+        """One user holds every file here, so errors can name the line before anything starts.
+
+        Returns what was left out or noticed.
+        """
         validate(_Names, {"site": list(self.notes)}, "--site")
-        for path in self.notes.values():
-            check_dataset(path, self._splitter(), coded=coded)
+        findings = [
+            f"{site}: {line}"
+            for site, source in self._sources().items()
+            for line in check_dataset(source, self._splitter(), coded=coded)[1:]
+        ]
         if len(self.notes) < read_document(Policy, self.policy).min_sites:
             raise SiteRefusal(dict.fromkeys(self.notes, "min_sites"))
+        return findings
 
     def create_homes(self, identities: Mapping[str, Identity], *, share_cores: bool) -> None:
         require_vacant(self.state)
         peers = Peers(sites=pins_of(list(identities.values())))
-        for site, path in self.notes.items():
+        for site, source in self._sources().items():
             config = SiteConfig(
-                datasets=dict.fromkeys(self.datasets, path.resolve()),
+                datasets=dict.fromkeys(self.datasets, source.resolved()),
                 split=self.split,
                 threads=max(1, available_cores() // len(self.notes)) if share_cores else None,
                 cache_folder=self.cache,
@@ -124,7 +133,7 @@ class Rehearsal:
         kit.point_to(Pointer(state=self.server_state, simulator_sites=homes))
 
     def _require_outside(self, workspace: Path) -> None:
-        for path in (self.state, *self.notes.values()):
+        for path in (self.state, *(p for source in self._sources().values() for p in source.paths)):
             if path.resolve().is_relative_to(workspace.resolve()):
                 raise InputError(f"{path} is inside NVFlare's workspace. Keep it outside.")
 

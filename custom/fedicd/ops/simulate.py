@@ -9,16 +9,20 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from fedicd.corpus.reading import read_texts
+from fedicd.corpus.source import Source
 from fedicd.documents import Document, read_mapping, validate, write_document
 from fedicd.errors import FedicdError, InputError
 from fedicd.federation.job import SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.flare.kit import Kit
+from fedicd.icd.codes import System
 from fedicd.learning.bundle import Bundle
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import find_checkpoint, is_path
 from fedicd.ops.engines import ENGINES, Announce, provisioned
 from fedicd.ops.jobs import CONFIG, find_job, given_bundle, write_job
+from fedicd.ops.languages import language_warning, reads_titles
 from fedicd.ops.rehearsal import Rehearsal
 from fedicd.privacy.budget import statement
 from fedicd.privacy.policy import find_policy
@@ -37,7 +41,7 @@ def default_cache() -> Path:
 
 def simulate(
     job: str,
-    notes: Mapping[str, Path],
+    notes: Mapping[str, Source | Path],
     out: Path,
     *,
     policy: str = "standard",
@@ -68,8 +72,9 @@ def simulate(
             others.append(f"encoder={_local_name(Path(source))}")
         settings = write_job(template, others, scratch / "job")
         encoders: dict[str, Checkpoint] = {}
+        written = Job.read(scratch / "job" / CONFIG)
         rehearsal = Rehearsal(
-            notes,
+            {site: Source.of(given).declaring(_system(written)) for site, given in notes.items()},
             find_policy(policy),
             scratch / "state",
             split,
@@ -78,12 +83,17 @@ def simulate(
             encoders,
             (cache or default_cache()).resolve(),
         )
-        rehearsal.check(coded=settings.stage != "pretrain")
+        for finding in rehearsal.check(coded=settings.stage != "pretrain"):
+            announce(finding)
         if settings.bundle_name:
-            encoders |= _bundled_encoder(scratch / "job", others)
+            encoders |= _bundled_encoder(written, others)
         elif settings.encoder != NO_ENCODER:
             announce(f"Fetching the encoder {source or settings.encoder}")
             encoders[settings.encoder] = find_checkpoint(source or settings.encoder)
+        if reads_titles(settings):
+            texts = (note.text for note in read_texts(next(iter(rehearsal.notes.values()))))
+            if warning := language_warning(texts, written.titles, encoders.get(settings.encoder)):
+                announce(f"Warning: {warning}")
         if encoders and settings.stage != "pretrain" and settings.tune == "none":
             announce(f"Encoder states derived from the notes are cached in {rehearsal.cache}")
         with (
@@ -100,15 +110,21 @@ def simulate(
                 _copy_site_files(rehearsal, site, draft / "sites" / site)
 
 
+def _system(job: Job) -> System:
+    """An evaluation's is that of its model."""
+    if job.settings.model and job.model_files:
+        return Bundle.from_files(job.model_files, "the job's model").settings.labels.system
+    return job.settings.labels.system
+
+
 def _local_name(folder: Path) -> str:
     return "local-" + re.sub(r"[^A-Za-z0-9_-]", "_", folder.expanduser().resolve().name)[:80]
 
 
-def _bundled_encoder(job: Path, overrides: Sequence[str]) -> dict[str, Checkpoint]:
-    files = Job.read(job / CONFIG).model_files
-    if not files:
+def _bundled_encoder(job: Job, overrides: Sequence[str]) -> dict[str, Checkpoint]:
+    if not job.model_files:
         raise InputError("Scratch sites have kept no model. Give --set model=RUN/model.")
-    bundle = Bundle.from_files(files, str(job))
+    bundle = Bundle.from_files(job.model_files, "the job's model")
     if bundle.encoder_digest is None:
         return {}
     given = given_bundle(with_overrides({}, overrides))

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 from cryptography import x509
 
+from fedicd.corpus.source import Source
 from fedicd.errors import FedicdError, InputError
 from fedicd.federation.admission import admit
 from fedicd.federation.home import Home
@@ -21,6 +21,7 @@ from fedicd.federation.spending import Spending
 from fedicd.flare.kit import Kit
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import cached_download
+from fedicd.ops.languages import language_warning, reads_titles
 from fedicd.ops.sites import check_dataset, membership_code, read_members
 from fedicd.privacy.budget import statement
 from fedicd.settings import Settings
@@ -61,8 +62,8 @@ def check_site(kit: Kit) -> Iterator[Finding]:
     yield (settings := _attempt("site settings", partial(_settings, home, kit)))
     if settings.ok:
         yield _attempt("device", partial(_device, home))
-        for name, path in home.config().datasets.items():
-            yield _attempt(f"dataset {name}", partial(_dataset, home, path))
+        for name, source in home.config().datasets.items():
+            yield _attempt(f"dataset {name}", partial(_dataset, home, source))
     yield from _encoders(home)
 
 
@@ -79,6 +80,11 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         yield Finding("job", False, f"it would be refused. {error}")
         return
     yield Finding("job, privacy", True, _privacy_cost(spending))
+    texts = (note.text for note in admitted.coded.get("train", ()))
+    if reads_titles(job.settings) and (
+        warning := language_warning(texts, job.titles, admitted.checkpoint)
+    ):
+        yield Finding("job, language", True, f"Warning: {warning}")
 
     def costs(settings: Settings) -> str:
         # An evaluation costs what its bundle's settings make it cost.
@@ -171,14 +177,14 @@ def _state_folder(kit: Kit) -> str:
 
 def _settings(home: Home, kit: Kit) -> str:
     config = home.config()
-    for path in (home.folder, home.cache_folder(), *config.datasets.values()):
+    for path in (home.folder, home.cache_folder(), *config.dataset_paths()):
         if path.resolve().is_relative_to(kit.folder):
             raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
     return f"validation {config.split.validation:g}, test {config.split.test:g}"
 
 
-def _dataset(home: Home, path: Path) -> str:
-    return check_dataset(path, home.splitter())
+def _dataset(home: Home, source: Source) -> str:
+    return "\n        ".join(check_dataset(source, home.splitter()))
 
 
 def _policy(home: Home) -> str:

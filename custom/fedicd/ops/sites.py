@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedicd.corpus.notes import read_notes
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.reading import read_notes
+from fedicd.corpus.source import Source
 from fedicd.corpus.splits import SPLITS, Splitter, stated_splits
 from fedicd.digest import digest
 from fedicd.documents import read_document, validate, write_document
@@ -26,7 +28,7 @@ from fedicd.telemetry import status
 class SiteChoices:
     """What `site init` was told. Whatever it was not told stays as it is."""
 
-    datasets: Mapping[str, Path] = field(default_factory=dict)
+    datasets: Mapping[str, Source] = field(default_factory=dict)
     policy: str | None = None
     peers: Path | None = None
     split: Mapping[str, Any] = field(default_factory=dict)
@@ -44,23 +46,28 @@ def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes
     return Home(folder)
 
 
-def check_dataset(path: Path, splitter: Splitter, *, coded: bool = False) -> str:
-    """Read the whole file as a job would. Returns a summary for the site's own staff."""
-    placed = splitter.place_all(read_notes(path), stated_splits([path]))
+def check_dataset(source: Source, splitter: Splitter, *, coded: bool = False) -> list[str]:
+    """Read it all as a job would. For the site's own staff: a summary, then what was left out."""
+    findings = Findings()
+    placed = splitter.place_all(read_notes(source, findings), stated_splits([source]))
     counts = Counter("uncoded" if note.codes is None else split for split, note in placed)
     if coded and counts.keys() == {"uncoded"}:
-        raise InputError(f"{path} has no coded notes. Give each note a list of `codes`.")
-    return ", ".join(f"{counts[name]:,} {name}" for name in (*SPLITS, "uncoded")) + " notes"
+        raise InputError(
+            f"{source.notes} has no coded notes. Give each note its `codes`, or name the file "
+            "that has them with --codes."
+        )
+    summary = ", ".join(f"{counts[name]:,} {name}" for name in (*SPLITS, "uncoded"))
+    return [f"{summary} notes", *findings.lines()]
 
 
-def init_site(kit: Kit, state: Path | None, choices: SiteChoices) -> Home:
+def init_site(
+    kit: Kit, state: Path | None, choices: SiteChoices, warn: Callable[[str], None]
+) -> Home:
     """Checks everything before it writes anything. Run again, it keeps the split and the log."""
     home = _choose_home(kit, state)
     before = home.config() if home.config_file.exists() else None
     content = before.model_dump() if before else {"datasets": {}, "split": {}}
-    content["datasets"] |= {
-        name: path.expanduser().resolve() for name, path in choices.datasets.items()
-    }
+    content["datasets"] |= {name: source.resolved() for name, source in choices.datasets.items()}
     content["split"] |= choices.split
     config = validate(SiteConfig, content | dict(choices.options), "site init")
     if not config.datasets:
@@ -70,7 +77,7 @@ def init_site(kit: Kit, state: Path | None, choices: SiteChoices) -> Home:
             f"The split is fixed at {_shares(before.split)}. Another would put held-out patients "
             "into training, so run this again without --validation and --test."
         )
-    for path in (home.folder, *config.datasets.values()):
+    for path in (home.folder, *config.dataset_paths()):
         if path.is_relative_to(kit.folder):
             raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
     splitter = (
@@ -79,7 +86,8 @@ def init_site(kit: Kit, state: Path | None, choices: SiteChoices) -> Home:
         else Splitter(os.urandom(SPLIT_KEY_BYTES), **config.split.model_dump())
     )
     for name in choices.datasets:
-        check_dataset(config.datasets[name], splitter)
+        for line in check_dataset(config.datasets[name], splitter)[1:]:
+            warn(f"{name}: {line}")
     offered = str(kit.offered_policy) if kit.offered_policy.exists() else "standard"
     policy = find_policy(choices.policy or offered)
     members = choices.peers

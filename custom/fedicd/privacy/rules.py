@@ -20,6 +20,10 @@ POLICY_RULES = {
     "name_taken": "an encoder that it allows already has the job's `name`. Choose another.",
     "dataset": "it has no dataset of this name. Name another, or have `fedicd site init` bind it.",
     "data": "it cannot read its notes. Its staff can run `fedicd site check` to see the line.",
+    "code_system": (
+        "its dataset is coded in another edition of ICD-10 than the job's. Set `labels.system`, "
+        "or have its staff declare the right one with `fedicd site init --system`."
+    ),
     "no_notes": "it has no notes for this job. Add some to its dataset, with `codes` for a head.",
     "encoders": (
         "the encoder is not on its allowed list. "

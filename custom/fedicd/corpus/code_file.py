@@ -1,0 +1,224 @@
+"""Codes that are kept apart from their notes, and joining the two."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedicd.corpus.cells import Cells, cell_at
+from fedicd.corpus.column_names import NAMES
+from fedicd.corpus.columns import Columns, open_table
+from fedicd.corpus.diagnoses import CodeReader, Diagnoses
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.notes import Mention, Note
+from fedicd.corpus.source import Source
+from fedicd.errors import InputError
+from fedicd.icd.spellings import ICD9, PROCEDURE
+from fedicd.tables.table import as_text
+
+UNCODED = "notes without codes, which only pretraining uses"
+ORPHANS = "codes without a note"
+
+Key = tuple[str, ...]
+_SPANS = re.compile(r"\d{1,9} \d{1,9}(;\d{1,9} \d{1,9})*")
+
+
+class Stay(Diagnoses):
+    """What the file says of one key."""
+
+    __slots__ = ("about", "joined", "mentions", "row")
+
+    def __init__(self, row: int) -> None:
+        super().__init__()
+        self.row, self.joined = row, False
+        self.about: tuple[str | None, ...] = (None, None, None)
+        """Its patient, date and service."""
+        self.mentions: tuple[Mention, ...] = ()
+
+
+def key_of(cells: Cells, number: int, row: Sequence[Any], columns: Sequence[int]) -> Key | None:
+    dates = cells.columns["date"]
+    parts = [
+        (cells.date(number, row) if column in dates else None)
+        or cells.identifier(number, row, [column])
+        for column in columns
+    ]
+    return tuple(part for part in parts if part) if all(parts) else None
+
+
+def _loose(key: Key) -> Key:
+    return tuple(part.casefold().lstrip("0") for part in key)
+
+
+class CodeFile:
+    """Held in memory, which takes about half a kilobyte a note. The notes stream past it."""
+
+    def __init__(self, path: Path, source: Source, findings: Findings, what: str = "Codes") -> None:
+        self._path, self._source, self._findings, self._what = path, source, findings, what
+        stated = {role: source.columns[role] for role in ("codes", "key") if role in source.columns}
+        stated["key"] = [name.rpartition(":")[2] for name in stated.get("key", ())]
+        table = open_table(path, source.codes_dialect(), stated, "codes", "--codes-sheet")
+        self.columns = columns = Columns(table, stated if what == "Codes" else {})
+        columns.take_stated(["codes"])
+        if table.header:
+            # Here a bare `id` is as likely to number the rows as to name the note.
+            columns.detect("id", [*NAMES["id"][1:], "id"])
+            for role in (
+                "stay",
+                "patient",
+                "centre",
+                "date",
+                "service",
+                "version",
+                "certainty",
+                "label",
+            ):
+                columns.detect(role)
+            columns.detect_codes()
+        else:
+            columns.guess_headerless()
+        if not columns["codes"] or columns.width < 2:
+            likely = columns.unread_codes()
+            raise InputError(
+                f"{path} has no column of codes beside an id among: {columns.listing()}. Name it "
+                f"with --column codes={columns.name(likely[0]) if likely else 'NAME'}."
+            )
+        self._cells = Cells(columns, findings, month_first=source.month_first)
+        self._reader = CodeReader(path, source.system, findings)
+        self._stays: dict[Key, Stay] = {}
+        self._loose: dict[Key, Key] = {}
+        self._near_misses: list[tuple[str, Key]] = []
+        self._notes = 0
+
+    def shared_key(self, notes: Columns | None) -> list[int]:
+        """Reads the file. Returns the key's columns in `notes`, which is None for a folder."""
+        theirs, own = self._key_columns(notes)
+        self.columns.roles["key"] = own
+        self._read(own)
+        return theirs
+
+    def _key_columns(self, notes: Columns | None) -> tuple[list[int], list[int]]:
+        codes = self.columns
+        if stated := self._source.columns.get("key"):
+            names = [name.partition(":")[0] for name in stated]
+            own = codes.named("key", [name.rpartition(":")[2] for name in stated])
+            return notes.named("key", names) if notes else [], own
+        # Beside an episode, a bare `id` numbers the rows.
+        numbered = codes["stay"] and codes.listing(codes["id"]).lower() == "id"
+        own_id = [] if numbered else codes["id"]
+        if notes is None:
+            return [], own_id or codes["stay"] or codes["patient"] or [0]
+        named = notes["id"] or notes["stay"]
+        # An episode's number may repeat between hospitals, or start again for each patient.
+        within = [role for role in ("centre", "patient") if notes[role] and codes[role]]
+        context = [notes[role][0] for role in within], [codes[role][0] for role in within]
+        for theirs, own in (
+            (notes["stay"], codes["stay"]),
+            (notes["id"], own_id),
+            (notes["date"], codes["date"] if "patient" in within else []),
+            (named, own_id or codes["stay"]),
+        ):
+            if len(theirs) == len(own) == 1:
+                return context[0] + theirs, context[1] + own
+        if not named and "patient" in within:
+            return context
+        if not named and len(notes["patient"]) == len(own_id) == 1:
+            return notes["patient"], own_id
+        raise InputError(
+            f"{notes.table.path} ({notes.listing()}) and {self._path} ({codes.listing()}) share no "
+            "column that names a note. Give --column key=NAME, or key=NAME_IN_NOTES:NAME_IN_CODES, "
+            "once for each part of the key."
+        )
+
+    def _read(self, key_columns: Sequence[int]) -> None:
+        cells, columns, unit = self._cells, self.columns, self.columns.table.unit
+        headerless, coded, width = not columns.table.header, columns["codes"], columns.width
+        for number, row in cells.rows():
+            key = key_of(cells, number, row, key_columns)
+            if key is None:
+                self._findings.leave_out("rows of codes without a key", cells.place(number))
+                continue
+            if cells.is_icd9(row):
+                self._findings.leave_out(ICD9, cells.place(number))
+                continue
+            key = (*key[:-1], key[-1].removesuffix(".txt"))
+            if (stay := self._stays.get(key)) is None:
+                self._stays[key] = stay = Stay(number)
+                patient = cells.identifier(number, row, columns["patient"])
+                stay.about = patient, cells.date(number, row), cells.word(row, "service")
+            place = f"{unit} {number}"
+            if headerless and len(row) == 5 and _SPANS.fullmatch(str(row[4])):
+                self._read_mention(stay, row, place)
+                continue
+            markers = cells.word(row, "certainty") or ""
+            found = [cell_at(row, column) for column in coded]
+            if headerless:
+                # A row may go on with more codes, or with the digits after a decimal comma.
+                found = [",".join(map(as_text, found + row[width:]))]
+            for cell in found:
+                self._reader.add(stay, cell, place, markers)
+        self._reader.judge()
+        self._loose = {loose: key for key in self._stays if (loose := _loose(key)) != key}
+
+    def _read_mention(self, stay: Stay, row: Sequence[Any], place: str) -> None:
+        """CodiEsp's: the note, the kind of code, the code, the words, and their offsets."""
+        if row[1] == "PROCEDIMIENTO":
+            self._findings.leave_out(PROCEDURE, f"{self._path.name} {place}")
+            return
+        own = Diagnoses()
+        self._reader.add(own, row[2], place)
+        pieces = (piece.split() for piece in row[4].split(";"))
+        spans = tuple((int(start), int(end)) for start, end in pieces)
+        stay.mentions += tuple(Mention(code, spans) for code in own.codes)
+        stay.codes += [code for code in own.codes if code not in stay.codes]
+
+    def find(self, key: Key | None, place: str) -> Stay | None:
+        self._notes += 1
+        if key is None:
+            return None
+        if stay := self._stays.get(key):
+            stay.joined = True
+            return stay
+        loose = _loose(key)
+        if near := (loose if loose in self._stays else self._loose.get(loose)):
+            self._near_misses.append((place, near))
+        return None
+
+    def complete(self, note: Note, key: Key | None, place: str) -> Note:
+        """The note with its codes, and with whatever else only this file says of it."""
+        stay = self.find(key, place)
+        if stay is None:
+            return note
+        patient, date, service = stay.about
+        return replace(
+            note,
+            codes=self._reader.codes_of(stay, f"{self.columns.table.unit} {stay.row}"),
+            patient=note.patient or patient,
+            date=note.date or date,
+            service=note.service or service,
+            evidence=note.evidence + stay.mentions,
+        )
+
+    def finish(self) -> None:
+        table, findings = self.columns.table, self._findings
+        findings.detected[self._what] = f"{self._path}: {table.description()}"
+        findings.detected[f"{self._what}, columns"] = self.columns.describe()
+        for place, key in self._near_misses:
+            if not self._stays[key].joined:
+                raise InputError(
+                    f"The keys in {place} and in {table.place(self._stays[key].row)} differ only "
+                    "in leading zeros or in case, as when a spreadsheet has read an id as a "
+                    "number. Export both files again, with the ids as text."
+                )
+        if not self._stays and ICD9 in findings.left_out:
+            raise InputError(f"{self._path} has only ICD-9 codes. Export the ICD-10 ones.")
+        key_names = self.columns.listing(self.columns["key"])
+        if self._notes and not any(stay.joined for stay in self._stays.values()):
+            raise InputError(
+                f"No code of {self._path} joins a note by the column {key_names}. "
+                "Check that the files belong together, or name the key with --column key=NAME."
+            )
+        for stay in self._stays.values():
+            if stay.codes and not stay.joined:
+                findings.leave_out(ORPHANS, self._cells.place(stay.row), len(stay.codes))

@@ -1,0 +1,239 @@
+"""Which columns of a table hold what. Names decide; content can only veto, or suggest a flag."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedicd.corpus.column_names import KNOWN, NAMES, SURELY_TEXT, is_codes_name, is_text_name
+from fedicd.corpus.diagnoses import entries_of
+from fedicd.errors import InputError
+from fedicd.icd import spellings
+from fedicd.icd.codes import parse_code
+from fedicd.tables.names import plain_name
+from fedicd.tables.opening import open_tables
+from fedicd.tables.table import Dialect, Table, as_text
+
+ROW_NUMBER = "#"
+_PROSE_WORDS = 8
+
+Stated = Mapping[Any, Sequence[str]]
+
+
+def header_merit(names: Sequence[str], stated: Stated) -> int:
+    """The roles that a row names. Export details above a table name one at most."""
+    named = {
+        plain_name(name): role
+        for role, own in stated.items()
+        for name in own
+        if not name.isdecimal()
+    }
+    roles = set()
+    # D10 is both a column of Spain's minimum data set and a code, but never comes without D1.
+    numbered = bool({"d1", "c1", "d01", "c01"} & set(map(plain_name, names)))
+    for name in filter(None, names):
+        plain = plain_name(name)
+        if plain in named:
+            roles |= {named[plain], plain}
+        elif is_text_name(name):
+            roles.add("text" if "text" not in roles else plain)
+        elif plain in KNOWN:
+            roles.add(KNOWN[plain])
+        elif is_codes_name(name) and (numbered or not _holds_codes([name])):
+            roles.add("codes")
+    # CodiEsp's evidence has the word DIAGNOSTICO beside each code.
+    return 0 if len(roles) == 1 and not numbered and any(map(parse_code, names)) else len(roles)
+
+
+def open_table(path: Path, dialect: Dialect, stated: Stated, wanted: str, flag: str) -> Table:
+    """Of a workbook, the one sheet that has a column for `wanted`: `text` or `codes`."""
+    tables = list(open_tables(path, dialect, lambda names: header_merit(names, stated)))
+    if not tables or not any(table.sample for table in tables):
+        raise InputError(
+            f"{path} holds no {'notes' if wanted == 'text' else wanted}. Export it again."
+        )
+    recognises = is_text_name if wanted == "text" else is_codes_name
+    names = set(map(plain_name, stated.get(wanted, ())))
+    fitting = [
+        table
+        for table in tables
+        if table.sample
+        and header_merit(table.header, stated) > 1
+        and any(recognises(name) or plain_name(name) in names for name in table.header)
+    ]
+    if len(tables) > 1 and len(fitting) != 1:
+        sheets = ", ".join(table.kind.removeprefix("sheet ") for table in fitting or tables)
+        raise InputError(
+            f"{path}: {'several' if fitting else 'none'} of the sheets {sheets} have a column of "
+            f"{wanted}. Name one with {flag}."
+        )
+    return (fitting or tables)[0]
+
+
+def _holds_codes(values: Sequence[Any], *, dotted: bool = False) -> bool:
+    """Whether most of the values hold a diagnosis. An id such as P001 has no dot."""
+    holding, dots = 0, False
+    for value in values:
+        entries = [entry for entry in entries_of(value) if len(entry) < 2000]
+        try:
+            found = [spellings.read_codes(entry, "icd10gm") for entry in entries]
+        except InputError:
+            continue
+        holding += any(cell.codes and (not dotted or not cell.notices) for cell in found)
+        dots |= any(cell.codes and "." in entry for cell, entry in zip(found, entries, strict=True))
+    return 2 * holding > len(values) and (dots or not dotted)
+
+
+def _words(values: Sequence[Any]) -> float:
+    return sum(len(as_text(value)[:2000].split()) for value in values) / max(len(values), 1)
+
+
+def _only_words(values: Sequence[Any]) -> bool:
+    """A diagnosis written out, where even an ICD-9 code or a damaged one would have digits."""
+    entries = [entry for value in values for entry in entries_of(value)]
+    wordy = sum(
+        not any(map(str.isdigit, entry.split()[0]))
+        for entry in entries
+        if entry.strip() and entry.strip().lower() not in spellings.EMPTY
+    )
+    return 2 * wordy > len(entries) and not _holds_codes(values)
+
+
+@dataclass
+class Columns:
+    table: Table
+    stated: Stated
+    roles: dict[str, list[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._names = [plain_name(name) for name in self.table.header]
+
+    def __getitem__(self, role: str) -> list[int]:
+        return self.roles.get(role, [])
+
+    def find(self, name: str) -> list[int]:
+        """By its exact name, by its plain name, or by its number from 1."""
+        header = self.table.header
+        found = [n for n, own in enumerate(header) if own == name] or [
+            n for n, own in enumerate(self._names) if own and own == plain_name(name)
+        ]
+        if not found and name.isdecimal() and 0 < int(name[:6]) <= self.width:
+            return [int(name) - 1]
+        return found
+
+    @property
+    def width(self) -> int:
+        return len(self.table.header) or max(len(row) for _, row in self.table.sample)
+
+    def name(self, column: int) -> str:
+        header = self.table.header
+        return header[column][:40] if column < len(header) and header[column] else f"{column + 1}"
+
+    def listing(self, columns: Sequence[int] | None = None) -> str:
+        shown = range(self.width) if columns is None else columns
+        return ", ".join(map(self.name, shown[:40])) + ", ..." * (len(shown) > 40)
+
+    def named(self, role: str, names: Sequence[str]) -> list[int]:
+        columns = []
+        for name in names:
+            found = self.find(name)
+            if len(found) != 1:
+                raise InputError(
+                    f"{self.table.path} has {'several columns' if found else 'no column'} "
+                    f"{name!r} for --column {role}. Give a name or number from: {self.listing()}."
+                )
+            columns += found
+        return columns
+
+    def take_stated(self, roles: Sequence[str]) -> None:
+        for role in roles:
+            if role in self.stated:
+                names = [name for name in self.stated[role] if name != ROW_NUMBER]
+                self.roles[role] = self.named(role, names)
+
+    def unused(self) -> list[int]:
+        used = {column for columns in self.roles.values() for column in columns}
+        return [column for column in range(self.width) if column not in used]
+
+    def _free(self) -> list[int]:
+        return [column for column in self.unused() if column < len(self._names)]
+
+    def _choose(self, role: str, columns: list[int]) -> None:
+        if len(columns) > 1:
+            raise InputError(
+                f"{self.table.path}: the columns {self.listing(columns)} could each be the "
+                f"{role}. Choose with --column {'id' if role == 'stay' else role}=NAME or NUMBER"
+                + (", and repeat the flag to join several." if role == "text" else ".")
+            )
+        if columns:
+            self.roles[role] = columns
+
+    def detect_text(self) -> None:
+        if "text" in self.roles:
+            return
+        free, values = self._free(), self.table.values
+        sure = [column for column in free if self._names[column] in SURELY_TEXT]
+        likely = [c for c in free if is_text_name(self.table.header[c]) and _words(values(c)) > 1]
+        # Beside a report, a column named `nota` or `historia` is a remark or a number.
+        prose = [column for column in likely if _words(values(column)) >= _PROSE_WORDS]
+        self._choose("text", sure or prose or likely)
+        if "text" not in self.roles:
+            prose = [c for c in range(self.width) if _words(values(c)) >= _PROSE_WORDS]
+            name = self.name(prose[0]) if len(prose) == 1 else "NAME"
+            raise InputError(
+                f"{self.table.path} has no column of text among: {self.listing()}. "
+                f"Name it with --column text={name}."
+                + " If the columns are run together, give --delimiter."
+                * (self.width == 1)
+            )
+
+    def detect(self, role: str, names: Sequence[str] = ()) -> None:
+        if role in self.roles:
+            return
+        free = [
+            c
+            for c in self._free()
+            if role == "evidence" or _words(self.table.values(c)) < _PROSE_WORDS
+        ]
+        present = {self._names[column] for column in free}
+        if name := next((name for name in names or NAMES[role] if name in present), None):
+            self._choose(role, [column for column in free if self._names[column] == name])
+
+    def detect_codes(self) -> None:
+        if "codes" in self.roles:
+            return
+        header, values = self.table.header, self.table.values
+        named = [column for column in self._free() if is_codes_name(header[column])]
+        exact = [column for column in named if self._names[column] == "codes"]
+        named = exact or [column for column in named if not _only_words(values(column))]
+        if not exact and any(_holds_codes(values(column)) for column in named):
+            # Beside real diagnoses, a `codigo` without any is the code of something else.
+            named = [
+                column
+                for column in named
+                if self._names[column] not in ("codigo", "code", "cod")
+                or _holds_codes(values(column))
+            ]
+        if labels := [c for c in self["label"] if not named and _holds_codes(values(c))]:
+            named = labels
+        if named:
+            self.roles["codes"] = named
+
+    def unread_codes(self) -> list[int]:
+        return [c for c in self.unused() if _holds_codes(self.table.values(c), dotted=True)]
+
+    def guess_headerless(self) -> None:
+        """A file of codes: an id first, unless the codes come first."""
+        coded = [c for c in range(self.width) if _holds_codes(self.table.values(c))]
+        key = 1 if coded == [0] and self.width > 1 else 0
+        self.roles["id"] = [key]
+        first = min((column for column in coded if column != key), default=self.width - 1)
+        later = range(max(first, key) + 1, self.width)
+        ragged = len({len(row) for _, row in self.table.sample}) > 1
+        more = [c for c in later if ragged or c in coded or not self.table.values(c)]
+        self.roles.setdefault("codes", [first, *more])
+
+    def describe(self) -> str:
+        roles = (f"{role} = {self.listing(own)}" for role, own in self.roles.items() if own)
+        unused = [c for c in self.unused() if self.table.values(c)]
+        return "; ".join([*roles, *([f"not read: {self.listing(unused)}"] if unused else [])])

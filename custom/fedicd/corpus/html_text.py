@@ -1,0 +1,44 @@
+"""The text that a browser would show of an HTML note."""
+
+import re
+from html.parser import HTMLParser
+
+_BLOCKS = frozenset(
+    "p div li tr h1 h2 h3 h4 h5 h6 table ul ol dt dd section article header footer hr pre".split()  # noqa: SIM905
+)
+_UNSEEN = ("script", "style", "title", "template")
+
+
+class _Text(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self._unseen = self._preformatted = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._mark(tag, opens=True)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._mark(tag, opens=False)
+
+    def _mark(self, tag: str, *, opens: bool) -> None:
+        if tag in _UNSEEN:
+            self._unseen = opens
+        if tag == "pre":
+            self._preformatted = opens
+        if tag in _BLOCKS or tag == "br":
+            self.parts.append("\n")
+        elif tag in ("td", "th"):
+            self.parts.append(" ")
+
+    def handle_data(self, data: str) -> None:
+        if not self._unseen:
+            self.parts.append(data if self._preformatted else re.sub(r"\s+", " ", data))
+
+
+def html_text(markup: str) -> str:
+    parser = _Text()
+    parser.feed(markup)
+    parser.close()
+    lines = (" ".join(line.split()) for line in "".join(parser.parts).splitlines())
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,179 @@
+"""The one way in for notes. Errors name files, rows and ids, and are for the local user only."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fedicd.corpus.code_file import UNCODED, CodeFile
+from fedicd.corpus.fhir import FhirExport, is_fhir
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.folder import folder_notes, visible_files, with_layout
+from fedicd.corpus.notes import Mention, Note, Placed
+from fedicd.corpus.source import Source
+from fedicd.corpus.tabular import NoteTable
+from fedicd.errors import InputError
+from fedicd.files import is_unicode
+from fedicd.tables import limits
+
+
+def read_notes(source: Source | Path, findings: Findings | None = None) -> Iterator[Note]:
+    return (note for _, note in read_placed(source, findings))
+
+
+def read_placed(source: Source | Path, findings: Findings | None = None) -> Iterator[Placed]:
+    """Streams. Some faults show only at the end, so nothing may be kept of a read that fails."""
+    source, findings = Source.of(source), findings or Findings()
+    placed, in_cells = _open(source, findings, with_codes=True)
+    uncoded, coded = Findings(), False
+    for place, note in _each_once(placed, source, findings):
+        if note.codes is None:
+            uncoded.notice(UNCODED, place)
+        coded |= note.codes is not None
+        yield place, _tidied(_with_sound_evidence(note, place, findings), in_cells=in_cells)
+    if coded:
+        findings.noticed |= uncoded.noticed
+
+
+def read_texts(source: Source | Path, findings: Findings | None = None) -> Iterator[Note]:
+    """For coding: without codes, and with each text exactly as given, since offsets count in it."""
+    source, findings = Source.of(source), findings or Findings()
+    placed, _ = _open(source, findings, with_codes=False)
+    return (note for _, note in _each_once(placed, source, findings))
+
+
+def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iterator[Placed], bool]:
+    """The notes, and whether their texts come from a table's cells."""
+    if source.notes.is_dir():
+        source = with_layout(source)
+    if not with_codes:
+        source = source.model_copy(update={"codes": None, "evidence": None})
+    files = visible_files(source.notes) if source.notes.is_dir() else [source.notes]
+    if resources := [path for path in files if is_fhir(path, source)]:
+        if source.codes and source.codes not in resources:
+            if not is_fhir(source.codes, source):
+                raise InputError(
+                    f"{source.codes}: the codes of a FHIR export are its Conditions. "
+                    "Give their NDJSON file as --codes, or the export's folder alone."
+                )
+            resources.append(source.codes)
+        export = FhirExport(source, resources, findings)
+        if with_codes:
+            export.read_conditions()
+        return export.notes(), False
+    table = None if source.notes.is_dir() else NoteTable(source, findings, with_codes=with_codes)
+    code_files = [
+        CodeFile(path, source, findings, what)
+        for what, path in (("Evidence", source.evidence), ("Codes", source.codes))
+        if path
+    ]
+
+    def joined() -> Iterator[Placed]:
+        yield from (
+            table.notes(code_files) if table else folder_notes(source, files, code_files, findings)
+        )
+        for file in reversed(code_files):
+            file.finish()
+
+    return joined(), table is not None and not table.table.is_json
+
+
+def _each_once(placed: Iterable[Placed], source: Source, findings: Findings) -> Iterator[Placed]:
+    """A database's export often has a row for each code, and repeats the note on each."""
+    seen: dict[str, tuple[str, int]] = {}
+    held: Placed | None = None
+    for place, note in placed:
+        _check(note, place, source, findings)
+        if held and held[1].id == note.id and _same_but_codes(held[1], note):
+            findings.notice("rows that repeat the note above, merged with it", place)
+            held = held[0], _merged(held[1], note, place)
+            continue
+        if held:
+            seen[held[1].id] = held[0], hash(held[1])
+            yield held
+        held = place, note
+        if note.id in seen:
+            first, content = seen[note.id]
+            if content != hash(note):
+                raise InputError(
+                    f"{_full(source, place)}: the id {note.id[:40]!r} is also that of {first}, "
+                    "which differs. Give each note its own id, or name the columns that make one "
+                    "by repeating --column id=NAME. If each row has one code, sort the rows by id."
+                )
+            findings.leave_out("rows that repeat an earlier one", place)
+            held = None
+    if held:
+        yield held
+    elif not seen:
+        reasons = "".join(f" {line}." for line in findings.lines())
+        raise InputError(f"{source.notes} holds no notes.{reasons} Export it again.")
+
+
+def _full(source: Source, place: str) -> str:
+    own = place.removeprefix(f"{source.notes.name} ") if source.notes.is_file() else place
+    return f"{source.notes}, {own}"
+
+
+def _check(note: Note, place: str, source: Source, findings: Findings) -> None:
+    if len(note.text) > limits.NOTE_CHARACTERS:
+        raise limits.note_too_long(_full(source, place))
+    fields = (note.id, note.text, note.patient, note.service, note.label)
+    if not all(field.isascii() or is_unicode(field) for field in fields if field):
+        raise InputError(
+            f"{_full(source, place)}: this holds half of a character, or bytes that are not UTF-8. "
+            "Export the notes again as UTF-8."
+        )
+    if not note.text or note.text.isspace():
+        findings.notice("notes with an empty text", place)
+    if "Ã" in note.text and any(garbled in note.text for garbled in ("Ã³", "Ã©", "Ã±", "Ã¡", "Ã¼")):
+        findings.notice("notes whose accents were garbled before the export, as in Ã³", place)
+
+
+def _same_but_codes(first: Note, second: Note) -> bool:
+    return replace(first, codes=None, evidence=()) == replace(second, codes=None, evidence=())
+
+
+def _merged(first: Note, second: Note, place: str) -> Note:
+    if second.codes is None:
+        return first
+    codes = tuple(sorted({*(first.codes or ()), *second.codes}))
+    if len(codes) > limits.CODES_OF_A_NOTE:
+        raise limits.too_many_codes(place)
+    return replace(
+        first, codes=codes, evidence=tuple(dict.fromkeys(first.evidence + second.evidence))
+    )
+
+
+def _with_sound_evidence(note: Note, place: str, findings: Findings) -> Note:
+    sound = []
+    for mention in note.evidence:
+        if mention.code not in (note.codes or ()):
+            findings.leave_out("evidence for a code that the note lacks", place)
+        elif not all(0 <= start < end <= len(note.text) for start, end in mention.spans):
+            findings.leave_out("evidence outside the note's text", place)
+        else:
+            sound.append(mention)
+    return note if len(sound) == len(note.evidence) else replace(note, evidence=tuple(sound))
+
+
+def _tidied(note: Note, *, in_cells: bool) -> Note:
+    """So that how a file was saved changes neither the tokens nor which notes are duplicates."""
+
+    def tidy(text: str) -> str:
+        if in_cells:
+            text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip()
+        return unicodedata.normalize("NFC", text)
+
+    text = tidy(note.text)
+    text = text.rstrip("\0").rstrip() if in_cells else text
+    if text == note.text:
+        return note
+
+    def moved(offset: int) -> int:
+        return min(len(tidy(note.text[:offset])), len(text))
+
+    evidence = tuple(
+        Mention(mention.code, tuple((moved(start), moved(end)) for start, end in mention.spans))
+        for mention in note.evidence
+    )
+    return replace(note, text=text, evidence=evidence)

@@ -1,0 +1,160 @@
+"""The diagnoses in a cell, however hospitals spell them, and what else stood there."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+
+from fedicd.errors import InputError
+from fedicd.icd.catalogue import is_builtin
+from fedicd.icd.codes import System, parse_code, undotted
+
+ICD9 = "ICD-9 codes"
+PROCEDURE = "procedure codes"
+MORPHOLOGY = "morphology codes"
+EXCLUDED = "excluded diagnoses"
+NOT_A_CODE = "entries that are not codes"
+UNCONFIRMED = "suspected or past diagnoses, kept as codes"
+WORDS_BESIDE = "cells with words beside their codes; the words were ignored"
+
+EMPTY = frozenset({"", "-", "--", ".", "na", "n/a", "nan", "none", "null", "<na>", "nat", "\\n"})
+
+_MONTH = "(?:jan|ene|feb|mar|apr|abr|may|jun|jul|aug|ago|sep|oct|nov|dec|dic)[a-z]*\\.?"
+_DAMAGED = re.compile(
+    rf"""(?<![\w.,/-])(?:
+        \d(?:[.,]\d+)?E[+-]\d+ | \d\.\d+E\d+ | \d{{8,}}
+        | \d{{1,4}}(?P<mark>[-/.])\d{{1,2}}(?P=mark)\d{{2,4}}
+        | \d{{1,2}}[-/ ]{_MONTH} | {_MONTH}[-/]\d{{2,4}}
+    )(?![^\WT])""",
+    re.I | re.X,
+)
+_MORPHOLOGY = re.compile(r"(?<![\w.])(?:M-?)?[89]\d{3}/\d\d?(?!\w)", re.I)
+_DECIMAL_COMMA = re.compile(r"(?<![\w.])([A-Z]\d[0-9A-Z]),(\d[0-9A-Z]{0,3})(?![\w.-])", re.I)
+_SEGMENT = re.compile(r"[;,|/\r\n]")
+# Daggers, asterisks and exclamation marks, and the punctuation of a JSON, Python or SQL list.
+_MARKS = str.maketrans(dict.fromkeys("†‡✝+*!\"'[]{}=:\0\u200b\ufeff", " "))
+_ICD9 = re.compile(r"\d{3}\.?\d{0,2}|\d\d\.\d\d?|E\d{3}\.\d")
+# ICD-9's supplementary codes have the shape of ICD-10's.
+_ICD9_OR_10 = re.compile(r"V\d\d\.?\d{0,2}|E[089]\d{2,3}")
+# ICD-10-PCS and OPS. Of the diagnoses under these letters, only C44 reaches seven characters.
+_PROCEDURE = re.compile(
+    r"\d[0-9A-Z]{6}|(?!C44)[BCDFG][0-9A-Z]{6}|X[0-9A-Z]{5}[^ADS]|HZ[0-9A-Z]{5}|\d-\d\d\w(\.\w{1,2})?"
+)
+# ICD-10-GM's certainty (confirmed, suspected, status after, excluded), and then the side.
+_GM_MARKERS = re.compile(r"[GVZA][LRB]?|[LRB][GVZA]?")
+_GM_MARKED = re.compile(rf"([A-Z]\d\d(?:\.?\d\d?)?)[.-]*({_GM_MARKERS.pattern})")
+_PADDING = re.compile(r"(?<=^[A-Z]\d\d)\.?X+$|(?<=\d)X+$")
+
+
+@dataclass(frozen=True)
+class CellCodes:
+    codes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """The reason, once for each entry."""
+    notices: frozenset[str] = frozenset()
+    maybe_icd9: bool = False
+    """Whether each of its codes could as well be ICD-9."""
+
+
+@dataclass
+class _Reading:
+    codes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    notices: set[str] = field(default_factory=set)
+    surely_icd10: bool = False
+
+
+def read_codes(cell: str, system: System) -> CellCodes:
+    """Raises InputError, without naming the place, for a cell that has no safe reading."""
+    return _remembered(cell, system) if len(cell) < 16 else _read(cell, system)
+
+
+def _read(cell: str, system: System) -> CellCodes:
+    if cell.strip().lower() in EMPTY:
+        return CellCodes()
+    if damaged := _DAMAGED.search(cell):
+        raise InputError(
+            f"{damaged[0]!r} is a number or a date where a code belongs, as when a spreadsheet "
+            "has damaged a code. Export the file again, with the codes as text."
+        )
+    reading = _Reading()
+    cell, morphologies = _MORPHOLOGY.subn(";", cell)
+    reading.left_out += [MORPHOLOGY] * morphologies
+    for segment in _SEGMENT.split(_DECIMAL_COMMA.sub(_with_dot, cell)):
+        _read_segment(segment.translate(_MARKS).upper().split(), system, reading)
+    return CellCodes(
+        tuple(reading.codes),
+        tuple(reading.left_out),
+        frozenset(reading.notices),
+        not reading.surely_icd10,
+    )
+
+
+_remembered = functools.lru_cache(maxsize=1 << 17)(_read)
+
+
+def _with_dot(match: re.Match[str]) -> str:
+    """`E11,9` is one code, since no code is `9`. But `I10,486` could be I10 and an ICD-9 code."""
+    joined = f"{match[1]}.{match[2]}".upper()
+    if not _ICD9.fullmatch(match[2]):
+        return joined
+    return joined if is_builtin(joined) else match[0]
+
+
+def _read_segment(tokens: list[str], system: System, reading: _Reading) -> None:
+    """Codes, then perhaps a title, in which only a dotted or bracketed code is surely one."""
+    entries: list[tuple[str, str]] = []
+    others, in_title, has_words = [], False, False
+    for written in tokens:
+        token = written.strip("()").rstrip(".-")
+        if token.lower() in EMPTY:
+            continue
+        if entries and not in_title and _GM_MARKERS.fullmatch(token):
+            entries[-1] = entries[-1][0], entries[-1][1] + token
+            continue
+        marked = _GM_MARKED.fullmatch(token) if system == "icd10gm" else None
+        spelling, markers = marked.groups() if marked else (token, "")
+        kind = _other_kind(spelling)
+        if kind == NOT_A_CODE and any(letter.isalpha() for letter in token[1:2]):
+            in_title = has_words = True
+        elif kind is None and (not in_title or "." in token or written.startswith("(")):
+            entries.append((spelling, markers))
+            in_title = False
+        elif kind is None or not in_title:
+            others.append(kind or NOT_A_CODE)
+    reading.left_out += others
+    for spelling, markers in entries:
+        _take(spelling, markers, system, reading, titled=in_title)
+    if has_words and entries:
+        reading.notices.add(WORDS_BESIDE)
+    # A title goes on past its own commas.
+    elif has_words and not others and WORDS_BESIDE not in reading.notices:
+        reading.left_out.append(NOT_A_CODE)
+
+
+def _other_kind(token: str) -> str | None:
+    """None for what has the shape of a diagnosis."""
+    if _ICD9.fullmatch(token):
+        return ICD9
+    if _PROCEDURE.fullmatch(undotted(token) if token[0].isalpha() else token) and any(
+        map(str.isdigit, token)
+    ):
+        return PROCEDURE
+    return None if parse_code(token) else NOT_A_CODE
+
+
+def _take(spelling: str, markers: str, system: System, reading: _Reading, *, titled: bool) -> None:
+    reading.surely_icd10 |= not _ICD9_OR_10.fullmatch(spelling)
+    if system != "icd10gm":
+        if markers and not titled:
+            raise InputError(
+                f"'{spelling} {markers}' has a marker of ICD-10-GM, where A means excluded. "
+                "Give --system icd10gm or, if the letter is part of the code, remove the space."
+            )
+    elif "A" in markers:
+        reading.left_out.append(EXCLUDED)
+        return
+    elif "V" in markers or "Z" in markers:
+        reading.notices.add(UNCONFIRMED)
+    code = parse_code(spelling if system == "icd10cm" else _PADDING.sub("", spelling))
+    assert code is not None
+    reading.codes.append(code)

@@ -1,0 +1,1 @@
+"""Tables as people export them: delimited text, workbooks, Parquet and JSON Lines."""

@@ -1,0 +1,73 @@
+"""Which kind of table a file is. Its content decides, since exports are often misnamed."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedicd.errors import InputError
+from fedicd.tables.delimited import read_delimited
+from fedicd.tables.json_lines import read_json_lines
+from fedicd.tables.table import Dialect, Merit, Table
+from fedicd.tables.text import GZIP, TextFile, open_bytes
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET = b"PAR1"
+_OTHERS = {
+    b"%PDF": "a PDF document",
+    b"{\\rtf": "an RTF document",
+    b"BZh91AY": "a bzip2 archive",
+    b"\xfd7zXZ": "an xz archive",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!\x1a": "a RAR archive",
+    b"\x28\xb5\x2f\xfd": "a zstd archive",
+    b"SQLite format": "a database",
+    GZIP: "gzipped twice",
+}
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_JSON = re.compile(r"\{|\[\s*(\{|$)")
+_MARKUP = re.compile(r"<(\?xml|!doctype|html|table|meta)", re.I)
+
+
+def open_tables(path: Path, dialect: Dialect, merit: Merit) -> Iterator[Table]:
+    """The file's one table, or a workbook's sheets."""
+    with open_bytes(path) as file:
+        head = file.read(512)
+    other = next((name for mark, name in _OTHERS.items() if head.startswith(mark)), None)
+    if head.startswith((*_WORKBOOKS, _PARQUET)):
+        with path.open("rb") as raw:
+            if raw.read(2) == GZIP:
+                raise InputError(f"{path} is a gzipped workbook or Parquet file. Unpack it.")
+    # Each library takes a moment to import, and most files need neither.
+    if head.startswith(_WORKBOOKS):
+        from fedicd.tables.workbook import read_sheets
+
+        yield from read_sheets(path, dialect.sheet, merit)
+    elif dialect.sheet:
+        raise InputError(f"{path} is not a workbook, and has no sheets. Leave the sheet out.")
+    elif head.startswith(_PARQUET):
+        from fedicd.tables.parquet import read_parquet
+
+        yield read_parquet(path)
+    elif other or head[257:262] == b"ustar" or _is_binary(head):
+        raise _unreadable(path, other or "not text")
+    else:
+        lines = (line.strip() for line in TextFile(path, dialect.encoding))
+        opening = next(filter(None, lines), "")
+        if _MARKUP.match(opening):
+            raise _unreadable(path, "HTML or XML")
+        if _JSON.match(opening) or {".jsonl", ".ndjson"} & {s.lower() for s in path.suffixes}:
+            yield read_json_lines(path, dialect)
+        else:
+            yield read_delimited(path, dialect, merit)
+
+
+def _is_binary(head: bytes) -> bool:
+    # In UTF-16 any byte can be half of a letter.
+    wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:2]
+    return not wide and len(_CONTROL.findall(head)) > 8
+
+
+def _unreadable(path: Path, what: str) -> InputError:
+    return InputError(
+        f"{path} is {what}. Unpack it, or export it as CSV, Excel, Parquet or JSON Lines."
+    )

@@ -1,0 +1,187 @@
+import base64
+import shutil
+
+import pytest
+
+from fedicd import InputError
+from fedicd.corpus.notes import Mention, Note
+from tests.corpus.exports import INPUTS, TEXT, codes, read, write, write_workbook
+from tests.scenes import write_rows
+
+
+@pytest.fixture
+def pair(tmp_path):
+    def files(notes, code_rows):
+        notes = write(tmp_path / "notes.csv", notes.replace("…", TEXT))
+        return {"path": notes, "codes": write(tmp_path / "codes.csv", code_rows)}
+
+    return files
+
+
+@pytest.mark.parametrize(
+    ("notes", "code_rows"),
+    [
+        ("id,text\na,…\nb,…\n", "a,I10\nb,R50.9\na,e119\n"),
+        ("id,text\na,…\nb,…\n", "a;1;I10\nb;1;R50,9\na;2;E11,9\n"),
+        ("id,text\na,…\nb,…\n", "b,R50.9\na,I10,E11.9\n"),
+        ("id,text\na,…\nb,…\n", "b,R50,9\na,I10\na,E11,9\n"),
+        ("id,text\na,…\nb,…\n", "I10\ta\nE11.9\ta\nR50.9\tb\n"),
+        ("id,text\na,…\nb,…\n", "a I10 E11.9\nb R50.9\n"),
+        (
+            "id,text\na,…\nb,…\n",
+            "id,episodio,codigo,descripcion\n1,a,I10,HTA\n2,a,E11.9,DM\n3,b,R50.9,F\n",
+        ),
+        ("id,text\na,…\nb,…\n", "id,note_id,code\n1,a,I10\n2,a,E11.9\n3,b,R50.9\n"),
+        (
+            "id,centro,episodio,text\na,1,1,…\nb,2,1,…\n",
+            "CENTRO;EPISODIO;D1;D2\n2;1;R50.9;-\n1;1.0;I10;E11.9\n",
+        ),
+        (
+            "id,nhc,episodio,text\na,7,1,…\nb,8,1,…\n",
+            "HISTORIA;EPISODIO;D1;D2\n8;1;R50.9;\n7;1;I10;E11.9\n",
+        ),
+        (
+            "id,nhc,fecha,text\na,7,2024-03-05,…\nb,7,2024-04-01,…\n",
+            "HISTORIA;FECALT;D1;D2\n7;05032024;I10;E11.9\n7;01042024;R50.9;\n",
+        ),
+    ],
+)
+def test_a_second_file_joins_on_what_both_have(pair, notes, code_rows):
+    assert codes(**pair(notes, code_rows)) == {"a": "E11.9 I10", "b": "R50.9"}
+
+
+def test_what_does_not_join_is_counted_and_the_patient_comes_with_the_codes(pair):
+    notes, told = read(
+        **pair("episodio,text\n1,…\n2,…\n", "episodio,nhc,D1,D2\n1,p,I10,\n3,q,I10,R05\n")
+    )
+    assert notes == [Note("1", TEXT, ("I10",), "p"), Note("2", TEXT)]
+    assert "codes without a note: 2 (codes.csv row 3)" in told
+    assert "only pretraining uses: 1 (notes.csv row 3)" in told
+
+
+@pytest.mark.parametrize(
+    ("notes", "code_rows", "message"),
+    [
+        ("id,text\n0012,…\n1000,…\n", "id,code\n12,I10\n1000,I10\n", "leading zeros"),
+        ("id,text\n12,…\n1000,…\n", "id,code\n0012,I10\n1000,I10\n", "leading zeros"),
+        ("id,text\n1,…\n", "id,code\n2,I10\n", "No code.*--column key="),
+        ("id,nhc,text\n1,7,…\n", "nhc,code\n7,I10\n", "share no column.*--column key="),
+        ("id,text\n1,…\n", "1\t4019\n", "ICD-9"),
+        ("id,text\n1,…\n", "id,icd_code,icd_version\n1,V270,9\n", "only ICD-9"),
+        ("id,text\n1,…\n", "id,edad\n1,70\n", "no column of codes"),
+    ],
+)
+def test_a_doubtful_join_is_refused(pair, notes, code_rows, message):
+    with pytest.raises(InputError, match=message):
+        read(**pair(notes, code_rows))
+
+
+def test_the_key_can_be_named_and_both_tables_can_share_a_workbook(tmp_path, pair):
+    files = pair("id,a,text\n1,x,…\n", "b,dx\nx,I10\n")
+    assert codes(**files, columns={"key": "a:b"}) == {"1": "I10"}
+    sheets = {"Notas": [["Episodio", "Texto"], [1, TEXT]], "CMBD": [["Episodio", "D1"], [1, "I10"]]}
+    book = write_workbook(tmp_path / "altas.xlsx", sheets)
+    assert codes(book, codes=book) == {"1": "I10"}
+
+
+def test_codiesps_folder_brings_its_codes_and_evidence(tmp_path):
+    write(tmp_path / "text_files" / "S1.txt", f"{TEXT}\n\n")
+    write(tmp_path / "text_files" / "._S1.txt", b"\0\5")
+    write(tmp_path / "text_files" / "S2.pdf", "%PDF")
+    write(tmp_path / "text_files_en" / "S1.txt", "A man")
+    write(tmp_path / "trainD.tsv", "S1\ti10\nS1\te11.9\n")
+    write(tmp_path / "trainP.tsv", "S1\tbw40zzz\n")
+    spans = 'S1\tPROCEDIMIENTO\tbw40\t"eco\t0 5\nS1\tDIAGNOSTICO\te11.9\tdiabetes 2\t27 35;41 42\n'
+    write(tmp_path / "trainX.tsv", spans)
+    (note,), told = read(tmp_path)
+    evidence = (Mention("E11.9", ((27, 35), (41, 42))),)
+    assert note == Note("S1", f"{TEXT}\n\n", ("E11.9", "I10"), evidence=evidence)
+    assert "files that are not .txt: 1 (S2.pdf)" in told
+    (alone,), _ = read(tmp_path / "text_files", codes=tmp_path / "trainX.tsv")
+    assert (alone.codes, alone.evidence) == (("E11.9",), evidence)
+
+
+def test_mimics_folder_is_split_by_subject(tmp_path):
+    for part, name in (("note", "discharge.csv.gz"), ("hosp", "diagnoses_icd.csv.gz")):
+        (tmp_path / part).mkdir()
+        shutil.copy(INPUTS / "mimic" / name, tmp_path / part)
+    notes, _ = read(tmp_path)
+    assert [(note.patient, len(note.codes)) for note in notes] == [
+        ("1", 3),
+        ("2", 1),
+        ("3", 2),
+        ("1", 2),
+    ]
+
+
+CM, GM = "http://hl7.org/fhir/sid/icd-10-cm", "http://fhir.de/CodeSystem/bfarm/icd-10-gm"
+
+
+def document(name, attachment, encounter="Encounter/e1", **more):
+    if "data" in attachment:
+        attachment["data"] = base64.b64encode(attachment["data"]).decode()
+    context = {"context": {"encounter": [{"reference": encounter}]}} if encounter else {}
+    subject = {"reference": "https://h.example/fhir/Patient/p1/_history/2"}
+    content = [{"attachment": attachment}]
+    return (
+        {"resourceType": "DocumentReference", "id": name, "subject": subject, "content": content}
+        | context
+        | more
+    )
+
+
+def condition(code, system=CM, status="confirmed", encounter="Encounter/e1", **coding):
+    return {
+        "resourceType": "Condition",
+        "verificationStatus": {"coding": [{"code": status}]},
+        "code": {"coding": [{"system": system, "code": code} | coding]},
+    } | ({"encounter": {"reference": encounter}} if encounter else {})
+
+
+def test_a_fhir_export_gives_inline_text_and_confirmed_codes_only(tmp_path):
+    html = b"<style>p{}</style><p>Fiebre &amp;\n <b>tos</b></p><script>x</script>Alta<br>hoy"
+    documents = [
+        document(
+            "html", {"contentType": "text/html", "data": html}, "https://h.example/Encounter/e1"
+        ),
+        document(
+            "latin",
+            {"contentType": "text/plain; charset=iso-8859-1", "data": TEXT.encode("latin-1")},
+            None,
+        ),
+        document("url", {"contentType": "text/plain", "url": "Binary/1"}),
+        document("pdf", {"contentType": "application/pdf", "data": b"%PDF"}),
+        document("wrong", {"data": b"x"}, status="entered-in-error"),
+    ]
+    conditions = [
+        condition("I10"),
+        condition("I26.99", status="entered-in-error"),
+        condition("E14", "http://hl7.org/fhir/sid/icd-10"),
+        condition("R05", encounter=None),
+        condition("R51", encounter="Encounter/e2"),
+    ]
+    write_rows(tmp_path / "1.DocumentReference.ndjson", documents)
+    write_rows(tmp_path / "2.ndjson", [{"resourceType": "Patient"}, *conditions])
+    notes, told = read(tmp_path)
+    assert notes == [
+        Note("html", "Fiebre & tos\nAlta\nhoy", ("I10",), "p1"),
+        Note("latin", TEXT, None, "p1"),
+    ]
+    assert told.count("Left out") == 7
+
+
+def test_a_fhir_export_in_another_edition_says_which(tmp_path):
+    excluded = [
+        {
+            "url": "http://fhir.de/StructureDefinition/icd-10-gm-diagnosesicherheit",
+            "valueCoding": {"code": "A"},
+        }
+    ]
+    write_rows(tmp_path / "DocumentReference.ndjson", [document("1", {"data": b"x"})])
+    write_rows(
+        tmp_path / "Condition.ndjson",
+        [condition("I10.00", GM), condition("I26.9", GM, extension=excluded)],
+    )
+    with pytest.raises(InputError, match="--system icd10gm"):
+        read(tmp_path)
+    assert codes(tmp_path, system="icd10gm") == {"1": "I10.00"}

@@ -1,0 +1,70 @@
+import pytest
+
+from fedicd import InputError
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.code_tables import read_label_list, read_titles
+from tests.corpus.exports import write_workbook
+
+TITLES = {"E11.9": "Diabetes, sin más", "I10": 'HTA "esencial", código'}
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        ('e119\tDiabetes,  sin más\r\n\r\nI10\tHTA "esencial", código\r\n', "utf-16"),
+        ('Código;Descripción\nE11,9;Diabetes, sin más\nI10;"HTA ""esencial"", código"\n', "cp1252"),
+        (
+            'code,long_title\nE119,"Diabetes, sin más"\nI10,"HTA ""esencial"", código"\n',
+            "utf-8-sig",
+        ),
+        ('E119    Diabetes, sin más\nI10     HTA "esencial", código\n', "utf-8"),
+        ('E11.9\tDiabetes, sin más\tDiabetes\nI10\t"HTA ""esencial"", código"\tHBP\n', "utf-8"),
+        (
+            "icd_code|icd_version|long_title\n4019|9|HTA\nE119|10|Diabetes, sin más\n"
+            'I10|10|HTA "esencial", código\n',
+            "utf-8",
+        ),
+    ],
+)
+def test_titles_and_lists_are_read_from_any_table(tmp_path, content, encoding):
+    path = tmp_path / "titles"
+    path.write_bytes(content.encode(encoding))
+    assert read_titles(path) == TITLES
+    assert read_label_list(path) == list(TITLES)
+
+
+def test_the_ministrys_workbook_gives_its_whole_sheet_without_chapters_and_blocks(tmp_path):
+    header = ["Código", "Descripción", "Nodo_Final", "Manifestación"]
+    finals = [["E11.9\u00a0", TITLES["E11.9"], 1, 0], ["I10", TITLES["I10"], 1, 0]]
+    headings = [["Cap.04", "Endocrinas", 0], ["E08-E13", "Diabetes", 0], ["E11", "Tipo 2", 0]]
+    sheets = {
+        "Introducción": [["Tabla de referencia"], ["Código", "El de la clasificación"]],
+        "ES2024 Finales": [header, *finals],
+        "ES2024 Completa + Marcadores": [header, *headings, *finals],
+    }
+    assert read_titles(write_workbook(tmp_path / "cie.xlsx", sheets)) == TITLES | {"E11": "Tipo 2"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("I10\tHTA\nHTA\tI10\n", "row 2: this does not start"),
+        ("I10\tHTA\nE11\n", "row 2: E11 has no title"),
+        ("I10\tHTA\ni10\tOtra\n", "row 2: I10 already"),
+        ("I10,HTA\nE11,Diabetes, tipo 2\n", "row 2: the title holds the delimiter"),
+        ("I10;E11.9\n", "row 1: this does not start with one"),
+        ("code\ttitle\n", "holds no codes"),
+        ("\n", "holds no codes"),
+    ],
+)
+def test_a_bad_titles_file_names_its_row(tmp_path, content, message):
+    (tmp_path / "titles.tsv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_titles(tmp_path / "titles.tsv")
+
+
+def test_another_edition_takes_no_more_than_its_categories_from_icd10cm():
+    catalogue = Catalogue.of("icd10who", {"E11.6": "Con otras complicaciones", "E14": "Sin tipo"})
+    assert {code for code in catalogue.terms if len(code) > 1} == {"E11", "E11.6", "E14"}
+    assert catalogue.terms["E11.6"] == ["Con otras complicaciones"]
+    assert catalogue.describe("E11.65") == "Con otras complicaciones"
