@@ -10,12 +10,14 @@ Calibration leaves out the mass of near-zero scores, which would flatter any mod
 import argparse
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from fedicd import Coder
 from fedicd.files import read_lines
+from fedicd.icd.codes import parse_code
 
 LEAST_OVERLAP = 0.75
 SHOWN = 10
@@ -51,15 +53,18 @@ def main() -> None:
     overlaps, lengths, shown, likely, suggested = [], [], [], [], []
     for note in notes:
         (ranking,) = coder.predict([note["text"]], RANKED)
+        gold = {parse_code(code) for code in note["codes"]}
+        marked = defaultdict(list)
+        for mention in note["evidence"]:
+            marked[parse_code(mention["code"])] += mention["spans"]
         for rank, each in enumerate(ranking):
-            pair = each.score, each.code in note["codes"]
+            pair = each.score, each.code in gold
             shown += [pair] * (rank < SHOWN)
             likely += [pair] * (each.score >= LOWEST_SCORE)
             suggested += [pair] * each.suggested
-            if each.suggested and each.code in note["codes"]:
-                marked = [s for m in note["evidence"] if m["code"] == each.code for s in m["spans"]]
-                first = each.evidence[:1]
-                overlaps.append(any(e.start < b and a < e.end for e in first for a, b in marked))
+            if each.suggested and each.code in gold:
+                first, spans = each.evidence[:1], marked[each.code]
+                overlaps.append(any(e.start < b and a < e.end for e in first for a, b in spans))
                 lengths += [e.end - e.start for e in first]
     if not lengths:
         sys.exit("no code is suggested correctly with evidence")

@@ -71,7 +71,7 @@ def test_what_excel_would_convert_is_marked_as_text(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["12", "n1", "E11", "10000032-DS-21", "S0004-0614200500-1", "mayo"]
+    "text", ["12", "12a", "n1", "E11", "10000032-DS-21", "S0004-0614200500-1", "mayo"]
 )
 def test_other_text_is_unchanged(text):
     assert rows(sheet(text))[1][0] == text

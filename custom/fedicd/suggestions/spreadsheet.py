@@ -27,7 +27,7 @@ _MONTH = (
 )
 # What English or Spanish Excel reads as a number, date, time, truth value or error, even in quotes.
 _VALUE = re.compile(
-    rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£]|(?<=[\d.,])e(?=[-+\d])|{_MONTH}|(?<=[\d ])[ap]m?$)+"
+    rf"(?=.*\d)(?:[-+\d\s.,:/%()$€£]|(?<=[\d.,])e(?=[-+\d])|{_MONTH}|[ap]m$|(?<= )[ap]$)+"
     r"|true|false|verdadero|falso|#.*[a!?]",
     re.IGNORECASE,
 )
