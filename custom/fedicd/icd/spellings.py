@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fedicd.errors import InputError
 from fedicd.icd.catalogue import is_builtin
-from fedicd.icd.codes import System, parse_code, undotted
+from fedicd.icd.codes import System, parse_code
 
 ICD9 = "ICD-9 codes"
 PROCEDURE = "procedure codes"
@@ -35,9 +35,9 @@ _MARKS = str.maketrans(dict.fromkeys("†‡✝+*!\"'[]{}=:\0\u200b\ufeff", " ")
 _ICD9 = re.compile(r"\d{3}\.?\d{0,2}|\d\d\.\d\d?|E\d{3}\.\d")
 # ICD-9's supplementary codes have the shape of ICD-10's.
 _ICD9_OR_10 = re.compile(r"V\d\d\.?\d{0,2}|E[089]\d{2,3}")
-# ICD-10-PCS and OPS. Of the diagnoses under these letters, only C44 reaches seven characters.
+# ICD-10-PCS and OPS. A few diagnoses, such as C44.1021, have that shape without their dot.
 _PROCEDURE = re.compile(
-    r"\d[0-9A-Z]{6}|(?!C44)[BCDFG][0-9A-Z]{6}|X[0-9A-Z]{5}[^ADS]|HZ[0-9A-Z]{5}|\d-\d\d\w(\.\w{1,2})?"
+    r"\d[0-9A-Z]{6}|[BCDFG][0-9A-Z]{6}|X[0-9A-Z]{5}[^ADS]|HZ[0-9A-Z]{5}|\d-\d\d\w(\.\w{1,2})?"
 )
 # ICD-10-GM's certainty (confirmed, suspected, status after, excluded), and then the side.
 _GM_MARKERS = re.compile(r"[GVZA][LRB]?|[LRB][GVZA]?")
@@ -135,11 +135,10 @@ def _other_kind(token: str) -> str | None:
     """None for what has the shape of a diagnosis."""
     if _ICD9.fullmatch(token):
         return ICD9
-    if _PROCEDURE.fullmatch(undotted(token) if token[0].isalpha() else token) and any(
-        map(str.isdigit, token)
-    ):
+    code = parse_code(token)
+    if _PROCEDURE.fullmatch(token) and not token.isalpha() and not (code and is_builtin(code)):
         return PROCEDURE
-    return None if parse_code(token) else NOT_A_CODE
+    return None if code else NOT_A_CODE
 
 
 def _take(spelling: str, markers: str, system: System, reading: _Reading, *, titled: bool) -> None:
