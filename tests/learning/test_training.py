@@ -192,7 +192,7 @@ def test_low_precision_trains_the_language_model_and_the_attention_head(
         assert np.corrcoef(exact, low)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("head", ["mention", "attention", "linear"])
+@pytest.mark.parametrize("head", ["mention", "attention", "linear", "mlp", "bigru"])
 @pytest.mark.parametrize("tune", ["lora", "full"])
 def test_only_trained_tensors_travel_and_gradients_reach_the_encoder(coding, head, tune):
     moved = trained_for_a_round(*coding(head=head, tune=tune))

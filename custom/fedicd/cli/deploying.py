@@ -1,9 +1,10 @@
 """`start`, `offline` and `encoder import`: putting fedicd on a machine, and running it there."""
 
 import contextlib
+import functools
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -73,22 +74,66 @@ def offline(
 @encoder.command("import")
 def import_encoder(
     source: Annotated[
-        str, typer.Argument(metavar="NAME|FOLDER", help="A Hugging Face checkpoint.")
-    ],
+        str | None, typer.Argument(metavar="[NAME|FOLDER]", help="A Hugging Face checkpoint.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="What jobs will call it.")] = None,
+    vectors: Annotated[
+        list[Path] | None,
+        typer.Option(help="In place of a checkpoint, a file of word vectors; repeat for each."),
+    ] = None,
+    combine: Annotated[
+        Literal["concatenate", "average"] | None,
+        typer.Option(help="What to do with several files of vectors. Default: concatenate."),
+    ] = None,
+    max_words: Annotated[
+        int | None, typer.Option(min=1, help="Read only this many words of each file of vectors.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Only write it to this new folder, and allow it nowhere.")
+    ] = None,
 ) -> None:
     """Copy an encoder as safetensors, and allow it at the sites that this account runs."""
-    from fedicd.learning.store import account_folder, default_name, folder_name, locate
+    from fedicd.files import require_vacant
+    from fedicd.learning.store import default_name, locate
+
+    if bool(source) == bool(vectors):
+        raise InputError("Give either a checkpoint's name or folder, or --vectors FILE.")
+    if source and (combine or max_words):
+        raise InputError("--combine and --max-words are for --vectors. Drop them.")
+    if out and name:
+        raise InputError("A folder from --out has no name until it is imported. Drop one of them.")
+    if source:
+        locate(source)
+    if out:
+        require_vacant(out)
+        target = out
+    else:
+        name = name or (default_name(source) if source else None)
+        target = _import_folder(name)
+    from fedicd.learning.importing import import_checkpoint, install
+    from fedicd.learning.vector_import import write_word_vectors
+
+    write = functools.partial(
+        write_word_vectors,
+        vectors or [],
+        average=combine == "average",
+        max_words=max_words,
+        announce=progress(),
+    )
+    checkpoint = import_checkpoint(source, target) if source else install(write, target)
+    done = "Wrote" if out else f"Imported {name} to"
+    say(f"{done} {checkpoint.folder}\nDigest: {checkpoint.digest}")
+
+
+def _import_folder(name: str | None) -> Path:
+    from fedicd.learning.store import account_folder, folder_name
     from fedicd.settings import NO_ENCODER, check_encoder_name
 
-    locate(source)
-    name = name or default_name(source)
+    if name is None:
+        raise InputError("Word vectors need a --name for jobs to call them by, or --out FOLDER.")
     try:
         if check_encoder_name(name) == NO_ENCODER:
             raise ValueError("means no encoder")
     except ValueError as error:
         raise InputError(f"{name!r} {error}. Give another --name.") from None
-    from fedicd.learning.importing import import_checkpoint
-
-    checkpoint = import_checkpoint(source, account_folder() / folder_name(name))
-    say(f"Imported {name} to {checkpoint.folder}\nDigest: {checkpoint.digest}")
+    return account_folder() / folder_name(name)

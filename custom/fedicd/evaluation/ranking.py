@@ -19,6 +19,10 @@ def ancestors(code: str) -> tuple[str, ...]:
     return tuple(lineage(code))[1:]
 
 
+def probabilities_of(logits: NDArray[np.floating]) -> NDArray[np.float64]:
+    return 1 / (1 + np.exp(-logits.astype(np.float64).clip(-LARGEST_LOGIT)))
+
+
 @dataclass(frozen=True, repr=False)
 class Ranking:
     """A code is suggested when its score reaches the threshold and no descendant's score does.
@@ -37,7 +41,7 @@ class Ranking:
     ) -> tuple[Self, NDArray[np.intp]]:
         """The ranking, and the position in `codes` of each of its rows."""
         order = np.argsort(-logits, kind="stable")
-        probabilities = 1 / (1 + np.exp(-logits[order].astype(np.float64).clip(-LARGEST_LOGIT)))
+        probabilities = probabilities_of(logits[order])
         ranked = [codes[position] for position in order.tolist()]
         # From worst to best, so that the best descendant is the last to write.
         rows = zip(reversed(ranked), probabilities[::-1].tolist(), strict=True)

@@ -133,6 +133,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     if not last.pretrains and datasets[last.dataset].system != system:
         raise Refused("code_system", f"the dataset is {datasets[last.dataset].system}")
     checkpoint = _encoder(settings, bundle, start.encoder_digest, home, policy)
+    if checkpoint and checkpoint.is_static and settings.tune != "none":
+        raise Refused("word_vectors")
 
     with refusing("data"):
         # From every dataset, so that a patient has one split whichever a job names.

@@ -30,9 +30,9 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import from_number, to_number
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.coding import Coding
+from fedicd.learning.encoder import Encoder
 from fedicd.learning.model import Model
 from fedicd.learning.store import new_result
-from fedicd.learning.transformer import Transformer
 from fedicd.privacy.floor import merge_rare_rows
 from fedicd.privacy.replies import Done, FinalScores, LabelList, PhraseCounts, Reply
 from fedicd.privacy.rules import Refused
@@ -54,7 +54,8 @@ class CodingSteps(Steps):
             "codes": self._codes,
         }
         if job.checkpoint and self.settings.preflight:
-            Transformer(job.checkpoint, self.hardware)
+            chunk_tokens = self.settings.chunk_tokens
+            Encoder(job.checkpoint, chunk_tokens=chunk_tokens, hardware=self.hardware).load()
         if job.bundle and self._evaluating:
             with refusing("model"):
                 model = Model.from_bundle(

@@ -6,36 +6,31 @@ import numpy as np
 import torch
 
 from fedicd.icd.labels import LabelSet
+from fedicd.learning.ancestry import ANY_BELOW
 from fedicd.learning.encoder import Encoder, Reading
-from fedicd.learning.head import Example, Head, Span
+from fedicd.learning.head import Example
+from fedicd.learning.rows import RowHead
 from fedicd.learning.title_space import TitleSpace
+from fedicd.settings import Settings
 
 # States have unit length. This spreads their products enough for a softmax to pick out one word.
 _SHARPNESS = 16.0
 
 
-class AttentionHead(Head):
+class AttentionHead(RowHead):
     """Each code attends with one vector and judges with another. Both start at its title."""
 
     default_learning_rate = 0.005
     light = False
+    row_parameters = ("query_shifts", "output_shifts", "bias")
 
-    def __init__(self, labels: LabelSet, encoder: Encoder) -> None:
-        super().__init__()
-        self.codes = labels.supported
-        self._encoder = encoder
-        self._all = np.arange(len(self.codes), dtype=np.int32)
-        self.space = TitleSpace(encoder, self.codes)
+    def __init__(self, labels: LabelSet, encoder: Encoder, settings: Settings) -> None:
+        super().__init__(labels, encoder, settings)
+        self.space = TitleSpace(encoder, [code.removesuffix(ANY_BELOW) for code in self.codes])
         self.query_shifts = torch.nn.Parameter(torch.zeros(len(self.codes), encoder.width))
         self.output_shifts = torch.nn.Parameter(torch.zeros(len(self.codes), encoder.width))
         self.bias = torch.nn.Parameter(torch.zeros(len(self.codes)))
         self.shared_bias = torch.nn.Parameter(torch.full((1,), -0.5))
-
-    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
-        return dict.fromkeys(("query_shifts", "output_shifts", "bias"), labels.supported)
-
-    def example(self, text: str) -> Example:
-        return Example(text, self._all, np.zeros(0))
 
     def _attend(self, reading: Reading) -> tuple[torch.Tensor, torch.Tensor]:
         states = self.space(reading.states)
@@ -53,9 +48,5 @@ class AttentionHead(Head):
             logits.append(_SHARPNESS * (match + self.shared_bias) + self.bias)
         return logits
 
-    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
-        (reading,) = self._encoder.read([example.text])
-        if not len(reading.spans):
-            return [[] for _ in chosen]
-        best = self._attend(reading)[0][list(chosen)].argmax(dim=1)
-        return [[(start, end)] for start, end in reading.spans[best.tolist()].tolist()]
+    def _word_strengths(self, reading: Reading, chosen: list[int]) -> torch.Tensor:
+        return self._attend(reading)[0][chosen]

@@ -105,9 +105,8 @@ class Bundle:
 
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
-        kept = self.settings.model_dump(
-            include={"encoder", "head", "tune", "lora_rank", "chunk_tokens", "clean"}
-        )
+        of_encoder = {"encoder", "tune", "lora_rank", "chunk_tokens", "clean"}
+        kept = self.settings.model_dump(include={*of_encoder, "head", "hidden_size", "hierarchy"})
         return kept | {
             "labels.level": self.labels.level,
             "labels.system": self.settings.labels.system,

@@ -16,9 +16,11 @@ from fedicd.errors import InputError
 from fedicd.privacy.guarantee import Guarantee
 
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
+WORD_VECTORS = "word-vectors"
+WORD_LIST = "vocab.txt"
 WEIGHTS = "model.safetensors"
 GUARANTEE = "privacy.json"
-VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+VOCABULARIES = ("tokenizer.json", WORD_LIST, "vocab.json")
 # Everything that is ever read from a checkpoint besides its weights: no code and no pickle.
 DESCRIPTION_FILES = (
     "config.json",
@@ -43,7 +45,7 @@ class Checkpoint:
                 "Give a Hugging Face model's name or folder."
             )
         family = read_mapping(self.folder / "config.json").get("model_type")
-        if family not in FAMILIES:
+        if family not in (*FAMILIES, WORD_VECTORS):
             raise InputError(
                 f"{self.folder} is a {family!r} model. Use an encoder of one of these families: "
                 f"{', '.join(FAMILIES)}."
@@ -57,6 +59,11 @@ class Checkpoint:
             raise InputError(
                 f"{self.folder} has no tokenizer. Add its {' or '.join(VOCABULARIES)}."
             )
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it is a table of word vectors, and not a transformer."""
+        return bool(read_mapping(self.folder / "config.json")["model_type"] == WORD_VECTORS)
 
     @property
     def width(self) -> int:

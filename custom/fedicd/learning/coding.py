@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.evaluation.counts import ScoredNote
 from fedicd.learning.bundle import Bundle
+from fedicd.learning.class_weights import class_weights, weighted_loss
 from fedicd.learning.clipping import Gradients
 from fedicd.learning.head import Example
 from fedicd.learning.mention.phrases import PhraseTable
-from fedicd.learning.mention.ranker import MentionHead
 from fedicd.learning.model import Model
 from fedicd.learning.training import Items, Objective, Pulse
 from fedicd.learning.weights import Parameters
@@ -37,6 +37,9 @@ class Coding(Objective):
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
         self.clips_at_once = model.head.clips_at_once and not model.transformer
+        self._class_weights = (
+            class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
+        )
         self._training: list[_Labelled] = []
         self._items: dict[str, list[int]] = defaultdict(list)
         self._examples: dict[str, Example] = {}
@@ -48,12 +51,12 @@ class Coding(Objective):
             self.model.continue_from(earlier)
 
     def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
-        assert isinstance(self.model.head, MentionHead)
-        return self.model.head.count_phrases(notes)
+        assert self.model.mention
+        return self.model.mention.count_phrases(notes)
 
     def use_phrases(self, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> None:
-        assert isinstance(self.model.head, MentionHead)
-        self.model.head.phrases = PhraseTable(keys, counts)
+        assert self.model.mention
+        self.model.mention.phrases = PhraseTable(keys, counts)
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
         head, encoder = self.model.head, self.model.encoder
@@ -106,8 +109,19 @@ class Coding(Objective):
 
     def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head
-        logits = torch.cat(head([note.example for note in batch], random))
+        logits = torch.cat(head.training_logits([note.example for note in batch], random))
         targets = head.tensor(np.concatenate([note.targets for note in batch]))
+        if self._class_weights is not None:
+            # The targets past a note's candidates are ancestors, whose patients nobody counted.
+            weights = [
+                np.pad(
+                    self._class_weights[note.example.candidates],
+                    (0, len(note.targets) - len(note.example.candidates)),
+                    constant_values=1,
+                )
+                for note in batch
+            ]
+            return weighted_loss(logits, targets, head.tensor(np.concatenate(weights)))
         return torch.nn.functional.binary_cross_entropy_with_logits(
             logits, targets, reduction="sum"
         )

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,9 +15,8 @@ from fedicd.learning.cache import Arrays, StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.hardware import DeviceMemoryError, Hardware
 from fedicd.learning.transformer import Transformer, even_chunks
+from fedicd.learning.word_vectors import PIECE, WordVectors
 from fedicd.settings import Settings
-
-_PIECE = re.compile(r"[\w\u0300-\u036f]+|\S")
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +57,9 @@ class Encoder:
         cache: StateCache | None = None,
     ) -> None:
         self.checkpoint = checkpoint
-        self.cache = cache
+        self._static = checkpoint.is_static
+        # Looking words up is no slower than reading their vectors back from a disk.
+        self.cache = None if self._static else cache
         self.tuned: Transformer | None = None
         self._hardware = hardware or Hardware.choose()
         self._max_tokens = max_tokens
@@ -78,9 +78,13 @@ class Encoder:
     def _transformer(self) -> Transformer:
         return Transformer(self.checkpoint, self._hardware)
 
+    @functools.cached_property
+    def _vectors(self) -> WordVectors:
+        return WordVectors(self.checkpoint)
+
     def load(self) -> None:
         """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
-        _ = self._transformer
+        _ = self._vectors if self._static else self._transformer
 
     def tune(self, settings: Settings) -> None:
         """From now on states depend on the weights, so `read` no longer uses the cache."""
@@ -125,6 +129,12 @@ class Encoder:
         return [_moved_back(r, *origin) for r, origin in zip(readings, cleaned, strict=True)]
 
     def _read_as_given(self, texts: Sequence[str]) -> list[Reading]:
+        if self._static:
+            found = (self._vectors.look_up(text, self._max_tokens) for text in texts)
+            return [
+                Reading(torch.from_numpy(vectors), spans, np.ones(len(spans), np.int32))
+                for vectors, spans in found
+            ]
         encoded = self._transformer.tokenise(texts)
         chunks = [
             even_chunks(tokens[: self._max_tokens], self._chunk_tokens)
@@ -152,7 +162,7 @@ class Encoder:
     def _by_word(
         self, text: str, offsets: list[tuple[int, int]], chunks: list[torch.Tensor]
     ) -> Reading:
-        spans = np.array([match.span() for match in _PIECE.finditer(text)], np.int32).reshape(-1, 2)
+        spans = np.array([match.span() for match in PIECE.finditer(text)], np.int32).reshape(-1, 2)
         device = self._hardware.device
         if not chunks or not len(spans):
             return Reading(
@@ -173,6 +183,6 @@ class Encoder:
 
 def _moved_back(reading: Reading, cleaned: str, places: list[tuple[int, int]]) -> Reading:
     """Evidence counts the characters of the text as given, and not those of the cleaned one."""
-    starts = [word.start() for word in _PIECE.finditer(cleaned)]
+    starts = [word.start() for word in PIECE.finditer(cleaned)]
     words = np.searchsorted(starts, reading.spans[:, 0])
     return replace(reading, spans=np.array(places, np.int32).reshape(-1, 2)[words])

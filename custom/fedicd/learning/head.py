@@ -28,6 +28,14 @@ class Example:
     features: NDArray[Any]
 
 
+@dataclass(frozen=True)
+class Ancestor:
+    code: str
+    """A category or a letter."""
+    score: float
+    """That the note has some code under it. It is never lower than any such code's score."""
+
+
 class Head(torch.nn.Module, ABC):
     """Its parameters are what the sites train and the server averages. Its buffers are derived
     from public input at each site, and travel only in the bundle."""
@@ -36,6 +44,8 @@ class Head(torch.nn.Module, ABC):
     default_learning_rate: float
     light = True
     """Whether its own work is too small to gain from more than one thread."""
+    reads_words = True
+    """Whether `forward` reads the encoder's states, and not just what the example holds."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
 
@@ -51,6 +61,12 @@ class Head(torch.nn.Module, ABC):
     ) -> list[torch.Tensor]:
         """One logit for each candidate of each example."""
 
+    def training_logits(
+        self, batch: Sequence[Example], dropout: np.random.RandomState
+    ) -> list[torch.Tensor]:
+        """One for each of `targets`: the candidates, then whatever else the head trains on."""
+        return self.forward(batch, dropout)
+
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
     ) -> Gradients:
@@ -63,6 +79,10 @@ class Head(torch.nn.Module, ABC):
     @abstractmethod
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         """The words behind each of the `chosen` candidates, strongest first."""
+
+    def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
+        """Of each of the `chosen` candidates, nearest first, if the head scores them."""
+        return [[] for _ in chosen]
 
     def embed_titles(self, catalogue: Catalogue) -> None:
         """Needed before training. A bundle already holds the result."""
@@ -95,7 +115,9 @@ def logit_gradients(
     return (logits.sigmoid() - targets) / owners.bincount()[owners, None]
 
 
-def uniform_parameter(random: np.random.RandomState, *shape: int) -> torch.nn.Parameter:
+def uniform_parameter(
+    random: np.random.RandomState, *shape: int, gain: float = 1
+) -> torch.nn.Parameter:
     """numpy freezes RandomState's stream, so every site starts from the same weights."""
-    bound = shape[-1] ** -0.5
+    bound = gain * shape[-1] ** -0.5
     return torch.nn.Parameter(torch.tensor(random.uniform(-bound, bound, shape)).float())

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -18,18 +19,22 @@ _OLD_WEIGHTS = "pytorch_model.bin"
 
 
 def import_checkpoint(source: str, target: Path) -> Checkpoint:
-    """Importing the same encoder again changes nothing. Another one never replaces it."""
     folder = locate(source)
     if folder is None:
         folder = download(source)
         if not (folder / WEIGHTS).exists():
             folder = download(source, (*DESCRIPTION_FILES, _OLD_WEIGHTS))
-    if not target.exists():
+    return install(lambda draft: _convert(folder, draft), target)
+
+
+def install(write: Callable[[Path], Checkpoint], target: Path) -> Checkpoint:
+    """Importing the same encoder again changes nothing. Another one never replaces it."""
+    if not (target / "config.json").exists():
         with atomic_folder(target) as draft:
-            _convert(folder, draft)
+            write(draft)
         return Checkpoint(target)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-        if _convert(folder, Path(scratch)).digest != Checkpoint(target).digest:
+        if write(Path(scratch)).digest != Checkpoint(target).digest:
             raise InputError(f"A different encoder is already at {target}. Give another --name.")
     return Checkpoint(target)
 

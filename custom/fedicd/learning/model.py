@@ -1,6 +1,6 @@
 """A head with all that it is built from, on its way to or from a bundle."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,20 +14,30 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.attention import AttentionHead
+from fedicd.learning.bigru import BiGruHead
 from fedicd.learning.bundle import Bundle
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.encoder import Encoder
 from fedicd.learning.hardware import Hardware, one_thread
-from fedicd.learning.head import Example, Head
+from fedicd.learning.head import Ancestor, Example, Head
+from fedicd.learning.hierarchy import HierarchicalHead
 from fedicd.learning.linear import LinearHead
+from fedicd.learning.mention.levels import LevelledMentionHead
 from fedicd.learning.mention.phrases import PhraseTable
 from fedicd.learning.mention.ranker import MentionHead
+from fedicd.learning.mlp import MlpHead
 from fedicd.privacy.guarantee import Guarantee
 from fedicd.settings import Settings
 
 _PHRASE_KEYS, _PHRASE_COUNTS = "phrases.keys", "phrases.counts"
 _MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
+_ROW_HEADS: dict[str, Callable[[LabelSet, Encoder, Settings], Head]] = {
+    "attention": AttentionHead,
+    "linear": LinearHead,
+    "mlp": MlpHead,
+    "bigru": BiGruHead,
+}
 
 
 class Model:
@@ -59,12 +69,16 @@ class Model:
             encoder.tune(settings)
         self.transformer = encoder.tuned if encoder else None
         self.head: Head
+        self.mention: MentionHead | None = None
+        flat = settings.hierarchy == "none"
         if encoder is None or settings.head == "mention":
-            self.head = MentionHead(labels, catalogue, encoder, settings.seed)
+            kind = MentionHead if flat else LevelledMentionHead
+            self.head = self.mention = kind(labels, catalogue, encoder, settings.seed)
         else:
-            self.head = {"linear": LinearHead, "attention": AttentionHead}[settings.head](
-                labels, encoder
-            )
+            self.head = _ROW_HEADS[settings.head](labels, encoder, settings)
+        if not flat:
+            fuzzy = settings.hierarchy == "fuzzy"
+            self.head = HierarchicalHead(self.head, labels.level, fuzzy=fuzzy)
         self.head.to(hardware.device)
         self.light = self.head.light and not self.transformer
 
@@ -84,13 +98,13 @@ class Model:
         cache: StateCache | None = None,
     ) -> Self:
         model = cls(bundle.settings, bundle.labels, bundle.catalogue, checkpoint, hardware, cache)
-        if isinstance(model.head, MentionHead):
+        if model.mention:
             try:
                 table = PhraseTable(bundle.tensors[_PHRASE_KEYS], bundle.tensors[_PHRASE_COUNTS])
                 table.check(len(bundle.labels.patients))
             except (KeyError, ValueError):
                 raise InputError(_MISFIT) from None
-            model.head.phrases = table
+            model.mention.phrases = table
         for name, tensor in model._tensors().items():
             tensor.detach().copy_(_stored(bundle, name, tensor.shape))
         return model
@@ -112,8 +126,8 @@ class Model:
 
     def to_bundle(self, threshold: float, guarantee: Guarantee) -> Bundle:
         tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
-        if isinstance(self.head, MentionHead):
-            table = self.head.phrases
+        if self.mention:
+            table = self.mention.phrases
             tensors |= {_PHRASE_KEYS: table.keys.copy(), _PHRASE_COUNTS: table.counts.copy()}
         encoder_digest = self.encoder.checkpoint.digest if self.encoder else None
         return Bundle(
@@ -132,13 +146,19 @@ class Model:
     @torch.no_grad()
     def logits(self, example: Example) -> NDArray[np.float32]:
         """One note at a time, so that a note's scores do not depend on the notes beside it."""
-        if self.encoder and not self.transformer and self.settings.head != "linear":
+        if self.encoder and not self.transformer and self.head.reads_words:
             # Encoded now, with every thread, and remembered for the head.
             self.encoder.states(example.text)
         with one_thread(self.light):
             logits = self.head([example])[0]
         # Failing here would let a crafted model ask one site whether some note holds some word.
         return logits.nan_to_num(nan=-1e4).cpu().numpy()
+
+    @torch.no_grad()
+    def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
+        """With the threads of `logits`, so that no rounding puts a parent under its child."""
+        with one_thread(self.light):
+            return self.head.ancestors(example, chosen)
 
     def score(
         self, notes: Iterable[Note], example_of: Callable[[Note], Example] | None = None

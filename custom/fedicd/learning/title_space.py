@@ -48,12 +48,15 @@ class TitleSpace(torch.nn.Module):
         texts = sorted({*sample, *titles})
         encoded = dict(zip(texts, self._encoder.encode(texts), strict=True))
         words = np.concatenate([encoded[text].states for text in sample]).astype(np.float64)
+        # Word vectors may know no word of the titles, which can be in another language.
+        if not (words != words[:1]).any():
+            words = np.concatenate([sign * np.eye(self._encoder.width) for sign in (1, -1)])
         centre = words.mean(axis=0)
         variances, axes = np.linalg.eigh(np.cov(words, rowvar=False))
         # Rotating back makes the result unique. The axes alone differ in sign between machines.
         whitening = (axes / np.sqrt(variances + _SHRINKAGE * variances.mean())) @ axes.T
         means = np.array([encoded[title].mean() for title in titles]).reshape(-1, len(centre))
         anchors = (means - centre) @ whitening
-        anchors /= np.linalg.norm(anchors, axis=1, keepdims=True)
+        anchors /= np.linalg.norm(anchors, axis=1, keepdims=True).clip(1e-12)
         arrays = {"centre": centre, "whitening": whitening, "anchors": anchors}
         return {name: array.astype(np.float32) for name, array in arrays.items()}

@@ -29,6 +29,11 @@ class Transformer:
     def __init__(
         self, checkpoint: Checkpoint, hardware: Hardware, *, language_head: bool = False
     ) -> None:
+        if checkpoint.is_static:
+            raise InputError(
+                f"{checkpoint.folder} holds static word vectors, which cannot be tuned or "
+                "pretrained. Train a head with `tune=none`, or use a transformer."
+            )
         import transformers
 
         transformers.logging.set_verbosity_error()

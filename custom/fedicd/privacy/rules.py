@@ -33,6 +33,10 @@ POLICY_RULES = {
         "it cannot load the encoder, or its copy is not the model's. "
         "Its staff can run `fedicd encoder import`, then `fedicd site check`."
     ),
+    "word_vectors": (
+        "the encoder is static word vectors, which cannot be tuned or pretrained. "
+        "Train a head with `tune=none`, or name a transformer."
+    ),
     "model": "it cannot load or continue the model. Name one that it kept, or send a bundle.",
     "min_sites": (
         "its policy needs more sites. Add sites or, for two hospitals that accept that each can "
