@@ -86,13 +86,13 @@ def test_a_failure_halfway_leaves_the_earlier_suggestions(coder, source, tmp_pat
 def test_notes_are_not_held_in_memory(coder, source, monkeypatch, name):
     alive, most = weakref.WeakSet(), []
 
-    def read_notes(*_, **__):
+    def read_texts(*_, **__):
         for number in range(20):
             alive.add(note := Note(str(number), "fiebre"))
             most.append(len(alive))
             yield note
 
-    monkeypatch.setattr("fedicd.cli.coding._notes_in", read_notes)
+    monkeypatch.setattr("fedicd.cli.coding.read_texts", read_texts)
     succeed("predict", "model", source, "--out", name)
     assert (len(most), max(most) <= 3) == (40, True)
 
@@ -106,7 +106,7 @@ def test_notes_are_not_held_in_memory(coder, source, monkeypatch, name):
         (["notes.jsonl", "--out=notes.jsonl"], "the file of notes itself"),
         (["notes.jsonl", "--out=pipe.csv"], "does not hold suggestions"),
         (["notes.jsonl", "--out=notes.jsonl/out.csv"], "Cannot create"),
-        (["pipe.csv", "--out=out.csv"], "is a pipe"),
+        (["pipe.csv", "--out=out.csv"], "is not a plain file"),
         (["bad.jsonl", "--out=out.csv"], "line 3"),
     ],
 )
