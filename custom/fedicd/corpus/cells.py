@@ -1,6 +1,7 @@
 """A row's cells as a note's fields."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ _SPLITS: dict[str, SplitName] = {
 }
 # How Excel is made to keep zeros, and how pandas writes whole numbers beside a gap.
 _WRAPPED = re.compile(r'="(.*)"|(\d+)\.0')
+_FAILED_FORMULA = re.compile(r"#N/[AD]|#[¡¿]?[A-Z/0]+[!?]")
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+", re.I)
 
 
@@ -83,7 +85,7 @@ class Cells:
         return "-".join(parts) if parts and all(parts) else None
 
     def _identifier(self, number: int, cell: Any, column: int) -> str:
-        text = as_text(cell).strip().strip("\0")
+        text = unicodedata.normalize("NFKC", as_text(cell)).strip().strip("\0")
         fraction = isinstance(cell, float) and text and not text.lstrip("-").isdigit()
         if fraction or isinstance(cell, bool | list | dict) or _ROUNDED.fullmatch(text):
             raise self.error(
@@ -93,12 +95,14 @@ class Cells:
             )
         if not self._table.is_json and (wrapped := _WRAPPED.fullmatch(text)):
             return wrapped[1] or wrapped[2] or ""
-        return "" if text.lower() in EMPTY and not self._table.is_json else text
+        return "" if _is_missing(text) and not self._table.is_json else text
 
     def word(self, row: Sequence[Any], role: str) -> str | None:
+        if not self.columns[role]:
+            return None
         words = " ".join(as_text(cell_at(row, c)) for c in self.columns[role]).split()
-        text = " ".join(words)
-        return None if text.lower() in EMPTY else text
+        text = unicodedata.normalize("NFKC", " ".join(words))
+        return None if _is_missing(text) else text
 
     def date(self, number: int, row: Sequence[Any]) -> str | None:
         if (text := self.word(row, "date")) is None:
@@ -127,6 +131,10 @@ class Cells:
         """By its own column, as MIMIC-IV has."""
         version = self.word(row, "version")
         return version is not None and "10" not in version
+
+
+def _is_missing(text: str) -> bool:
+    return text.lower() in EMPTY or _FAILED_FORMULA.fullmatch(text) is not None
 
 
 def _same_names(row: Sequence[Any], header: Sequence[str]) -> bool:
