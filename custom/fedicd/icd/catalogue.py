@@ -1,11 +1,11 @@
 """Titles of codes: ICD-10-CM's own, in English, and those that a user supplies."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from fedicd.icd.codes import LONGEST, System, dotted, lineage, parse_label, undotted
+from fedicd.icd.tabular import builtin_terms as builtin_terms
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,6 @@ class Catalogue:
             if ancestor in self.terms:
                 return self.terms[ancestor][0]
         return ""
-
-
-@functools.cache
-def builtin_terms() -> dict[str, list[str]]:
-    # Importing the package parses the whole tabular list, which takes seconds.
-    import simple_icd_10_cm as cm
-
-    terms = {
-        code: [cm.get_description(code), *cm.get_inclusion_term(code), *cm.get_includes(code)]
-        for code in cm.get_all_codes()
-        if cm.is_category_or_subcategory(code) and not cm.is_extended_subcategory(code)
-    }
-    chapters: dict[str, dict[str, None]] = {}
-    for category in (code for code in terms if len(code) == 3):
-        chapter = cm.get_description(cm.get_ancestors(category)[-1])
-        chapters.setdefault(category[0], {})[chapter.rsplit(" (", 1)[0]] = None
-    return terms | {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
 
 
 def is_builtin(code: str) -> bool:

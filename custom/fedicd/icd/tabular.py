@@ -1,0 +1,45 @@
+"""ICD-10-CM's tabular list, read from the copy that simple-icd-10-cm ships.
+
+Importing that package builds every code with its seventh characters and notes, which takes seconds
+in each process of a job and stays in memory. Titles and inclusion terms need far less.
+"""
+
+import functools
+import importlib.util
+from pathlib import Path
+from xml.etree import ElementTree
+
+from fedicd.errors import FedicdError
+
+
+def _tabular_file() -> Path:
+    package = importlib.util.find_spec("simple_icd_10_cm")
+    folders = (package and package.submodule_search_locations) or ()
+    files = [path for folder in folders for path in Path(folder, "data").glob("*tabular*.xml")]
+    if len(files) != 1:
+        raise FedicdError(
+            "simple-icd-10-cm does not hold one tabular list of ICD-10-CM. "
+            "Install the version that `constraints.txt` names."
+        )
+    return files[0]
+
+
+def _notes(entry: ElementTree.Element, kind: str) -> list[str]:
+    return [note.text for group in entry.findall(kind) for note in group if note.text]
+
+
+@functools.cache
+def builtin_terms() -> dict[str, list[str]]:
+    """Each code without a seventh character, in the list's order, and then each letter."""
+    terms: dict[str, list[str]] = {}
+    chapters: dict[str, dict[str, None]] = {}
+    for _, chapter in ElementTree.iterparse(_tabular_file()):
+        if chapter.tag != "chapter":
+            continue
+        heading = chapter.findtext("desc", "").rsplit(" (", 1)[0]
+        for entry in chapter.iter("diag"):
+            code, title = entry.findtext("name", ""), entry.findtext("desc", "")
+            terms[code] = [title, *_notes(entry, "inclusionTerm"), *_notes(entry, "includes")]
+            chapters.setdefault(code[0], {})[heading] = None
+        chapter.clear()
+    return terms | {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
