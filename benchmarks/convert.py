@@ -3,7 +3,7 @@
     python benchmarks/convert.py FOLDER [--notes 300000]
 
 Each size is a CSV of generated notes of 800 words, with ten codes a note in a second file, which is
-the layout that needs the most memory. It needs about 3 GB of disk. It fails at 1 GB of peak resident
+the layout that needs the most memory. It needs about 3 GB of disk. It fails at 1 GB of resident
 memory, or if ten times the notes take over twelve times the CPU time.
 """
 

@@ -227,8 +227,8 @@ def test_all_that_is_left_out_is_counted_with_its_rows(table):
 
 @pytest.mark.parametrize(
     "written",
-    ["2024-03-25T10:30:00+01:00", "25/03/2024 10:30", "25.3.24", "25032024 1030", "20240325", "45376",
-     "25-MAR-24", "25 de marzo de 2024", "March 25, 2024"],
+    ["2024-03-25T10:30:00+01:00", "25/03/2024 10:30", "25.3.24", "25032024 1030", "20240325",
+     "45376", "25-MAR-24", "25 de marzo de 2024", "March 25, 2024"],
 )  # fmt: skip
 def test_dates_are_read_in_each_usual_form(table, written):
     notes, told = read(table(f"id;text;fecha;nhc\n1;…;{written};#N/A\n"))

@@ -65,6 +65,10 @@ def predict(
             "--out is missing. Give a .jsonl, .csv or .html file for the suggestions. "
             "For a table of one note: fedicd predict MODEL - < note.txt"
         )
+    if source is None and flags:
+        raise InputError(
+            "The flags for reading tables need a file of notes. Give one, or drop them."
+        )
     destination = None if out is None else Destination(out, semicolon)
     if destination is not None:
         destination.check(source.notes if source else None)

@@ -59,7 +59,7 @@ def progress() -> Callable[[str], None]:
 def with_progress(notes: Iterable[T], total: int | None = None) -> Iterator[T]:
     shown = time.monotonic()
     for done, note in enumerate(notes):
-        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+        if done and time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
             shown = time.monotonic()
             warn(f"{done:,} of {total:,} notes" if total else f"{done:,} notes")
         yield note
