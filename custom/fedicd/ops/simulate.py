@@ -94,7 +94,8 @@ def simulate(
             texts = (note.text for note in read_texts(next(iter(rehearsal.notes.values()))))
             if warning := language_warning(texts, written.titles, encoders.get(settings.encoder)):
                 announce(f"Warning: {warning}")
-        if encoders and settings.stage != "pretrain" and settings.tune == "none":
+        cached = any(not checkpoint.is_static for checkpoint in encoders.values())
+        if cached and settings.stage != "pretrain" and settings.tune == "none":
             announce(f"Encoder states derived from the notes are cached in {rehearsal.cache}")
         with (
             atomic_folder(out) as draft,
