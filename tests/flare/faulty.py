@@ -15,6 +15,7 @@ from tests import consortium as c
 from tests.scenes import BIN, succeed
 
 SERVER = "localhost"
+EDITION = "icd10who"
 
 
 class Faulty:
@@ -25,7 +26,7 @@ class Faulty:
         self.admin = folder / "out/kits" / c.ADMIN
         self.sites = list(notes)
         for name, path in notes.items():
-            c.init_site(self.kits[name], path)
+            c.init_site(self.kits[name], path, f"--system={EDITION}")
         self.ports = {name: free_port() for name in self.kits}
         self._running = {}
 

@@ -16,7 +16,7 @@ from fedicd.ops.demo import TITLES_FILE
 from fedicd.ops.jobs import CONFIG
 from fedicd.telemetry.status import SiteStatus, read_statuses
 from tests import consortium as c
-from tests.flare.faulty import SERVER, Faulty
+from tests.flare.faulty import EDITION, SERVER, Faulty
 from tests.scenes import MARKER, read_rows, succeed, write_rows
 from tests.telemetry import prometheus as p
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.federation
 def small(notes):
     """Every site indexes the catalogue at each start, so the edition is one of a few titles."""
     titles = notes["a"].with_name(TITLES_FILE)
-    edition = ["--set=labels.system=icd10who", f"--set=labels.descriptions={titles}"]
+    edition = [f"--set=labels.system={EDITION}", f"--set=labels.descriptions={titles}"]
     return ["--set=encoder=none", "--set=labels.level=letter", "--set=local_epochs=1", *edition]
 
 
