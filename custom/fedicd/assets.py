@@ -6,6 +6,8 @@ from typing import Literal
 _PACKAGE = Path(__file__).resolve().parent
 
 
-def asset_folder(kind: Literal["jobs", "monitoring", "policies", "provisioning"]) -> Path:
+def asset_folder(
+    kind: Literal["jobs", "monitoring", "policies", "provisioning", "studies"],
+) -> Path:
     shipped = _PACKAGE / "shipped"
     return (shipped if shipped.is_dir() else _PACKAGE.parents[1]) / kind

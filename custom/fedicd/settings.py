@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedicd.documents import Document, Number, Whole, check_name
 from fedicd.errors import InputError
+from fedicd.icd.classes import MOST_CLASSES, same_name
 from fedicd.icd.codes import Level, System
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
@@ -17,6 +18,10 @@ _HIDDEN_SIZE = 128
 
 Stage = Literal["pretrain", "head", "evaluate"]
 Tune = Literal["none", "lora", "full"]
+Metric = Literal[
+    "micro_f1", "macro_f1", "weighted_f1", "map", "auc", "exact_match", "loss",
+    "precision_at_5", "precision_at_8", "precision_at_15",
+]  # fmt: skip
 
 
 def check_encoder_name(name: str) -> str:
@@ -41,6 +46,23 @@ SiteName = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_site_
 EncoderName = Annotated[str, AfterValidator(check_encoder_name)]
 
 
+def _as_classes(value: Any) -> Any:
+    names = value.split(",") if isinstance(value, str) else () if value is None else value
+    return [_as_text(name) for name in names] if isinstance(names, list | tuple) else names
+
+
+def _check_classes(names: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(" ".join(name.split()) for name in names)
+    if not all(name.isprintable() and "," not in name and 0 < len(name) <= 80 for name in names):
+        raise ValueError("should be names of up to 80 characters, with commas between them")
+    if len(names) == 1 or len(names) > MOST_CLASSES or len(set(map(same_name, names))) < len(names):
+        raise ValueError(f"should list from 2 to {MOST_CLASSES} different names")
+    return names
+
+
+Classes = Annotated[tuple[str, ...], BeforeValidator(_as_classes), AfterValidator(_check_classes)]
+
+
 class LabelSettings(Document):
     system: System = "icd10cm"
     level: Level = "full"
@@ -49,6 +71,7 @@ class LabelSettings(Document):
     # The names of files in the job. Their content reaches the sites in the first task.
     list: Name | None = None
     descriptions: Name | None = None
+    classes: Classes = ()
 
 
 class DpSettings(Document):
@@ -94,6 +117,9 @@ class Settings(Training):
     hidden_size: Whole = Field(_HIDDEN_SIZE, ge=1, le=4096)
     hierarchy: Literal["none", "hard", "fuzzy"] = "none"
     class_weights: bool = False
+    select_by: Metric | None = None
+    thresholds: Literal["global", "per_code"] = "global"
+    compare_alone: bool = False
     labels: LabelSettings = LabelSettings()
     dp: DpSettings = DpSettings()
     pretrain: FirstStage | None = None
@@ -137,7 +163,10 @@ class Settings(Training):
                 trains_head and labels.system != "icd10cm" and labels.descriptions is None
             ),
             "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": (
-                private and trains_head and self.head != "mention" and labels.list is None
+                private
+                and trains_head
+                and self.head != "mention"
+                and not (labels.list or labels.classes)
             ),
             "`hidden_size` is for `head=mlp` and `head=bigru`. Drop it, or use one of those": (
                 self.hidden_size != _HIDDEN_SIZE and self.head not in ("mlp", "bigru")
@@ -148,6 +177,26 @@ class Settings(Training):
             "`class_weights` come from counts of codes, which `dp.epsilon` forbids. Drop one": (
                 private and self.class_weights
             ),
+            "with `dp.epsilon`, only `micro_f1`, `map` and `loss` are released. Set `select_by` "
+            "to one of those": (private and self.selection not in ("micro_f1", "map", "loss")),
+            "`thresholds=per_code` counts codes, which `dp.epsilon` forbids. Drop one": (
+                private and self.thresholds != "global"
+            ),
+            "a code's own threshold could pass it without its parent. Drop `thresholds`, or use "
+            "`hierarchy=fuzzy`": (self.thresholds != "global" and self.hierarchy == "hard"),
+            "`compare_alone` trains at each site without noise, which `dp.epsilon` forbids. "
+            "Drop one": (private and self.compare_alone),
+            "`compare_alone` is for a job that trains a head. Use the compare job": (
+                self.compare_alone and not trains_head
+            ),
+            "`labels.classes` are not codes. Drop `hierarchy`, `thresholds` and the other "
+            "`labels` settings": (
+                bool(labels.classes)
+                and (
+                    labels != LabelSettings(classes=labels.classes)
+                    or (self.hierarchy, self.thresholds) != ("none", "global")
+                )
+            ),
         }
         if found := [problem for problem, holds in problems.items() if holds]:
             raise ValueError(found[0])
@@ -156,6 +205,12 @@ class Settings(Training):
     @property
     def pretrains(self) -> bool:
         return self.stage in ("pretrain", "pipeline")
+
+    @property
+    def selection(self) -> Metric:
+        """What chooses the round."""
+        by_class = self.labels.classes and self.dp.epsilon is None
+        return self.select_by or ("macro_f1" if by_class else "micro_f1")
 
     @property
     def bundle_name(self) -> str | None:
@@ -191,7 +246,9 @@ class Settings(Training):
         own = (self.pretrain or FirstStage()).model_dump()
         own |= {"dataset": own["dataset"] or self.dataset, "name": f"{self.name}-encoder"}
         return [
-            self.model_copy(update=own | {"stage": "pretrain", "pretrain": None}),
+            self.model_copy(
+                update=own | {"stage": "pretrain", "pretrain": None, "compare_alone": False}
+            ),
             self.model_copy(update={"stage": "head", "pretrain": None, "encoder": own["name"]}),
         ]
 

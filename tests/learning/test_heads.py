@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from fedicd import Coder, InputError
 from fedicd.corpus.notes import Note
 from fedicd.corpus.reading import read_notes
-from fedicd.evaluation.ranking import Ranking
+from fedicd.evaluation.ranking import Decision, Ranking
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.class_weights import class_weights, weighted_loss
@@ -197,7 +197,7 @@ def test_the_two_directions_equal_torchs_own_bidirectional_gru(build):
 @pytest.mark.parametrize("head", ["mention", "attention", "mlp", "bigru"])
 def test_continuing_keeps_the_scores_of_codes_that_stay(build, own, head):
     earlier = scrambled(build(head=head, hierarchy="fuzzy"))
-    bundle = earlier.to_bundle(0.5, UNBOUNDED)
+    bundle = earlier.to_bundle(Decision(0.5), UNBOUNDED)
     changed = PATIENTS if head == "mention" else {"A00.9": 5, "E11.9": 20, "I10": 80}
     later = build(changed, head=head, hierarchy="fuzzy", seed=1)
     later.start(bundle)

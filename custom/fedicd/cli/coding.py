@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +12,7 @@ from fedicd.cli.pasted import read_pasted_note
 from fedicd.cli.source_flags import Flags, NotesPath, source_of, with_source_flags
 from fedicd.cli.terminal import say, table, warn, with_progress
 from fedicd.corpus.findings import Findings
-from fedicd.corpus.reading import read_notes, read_texts
+from fedicd.corpus.reading import read_notes, read_texts, require_coded
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
@@ -133,23 +132,18 @@ def evaluate(model: ModelFolder, notes: NotesPath, flags: Flags, device: Device 
     from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 
     folder = find_bundle(model)
-    system = Bundle.from_files(read_bundle_files(folder), str(folder)).settings.labels.system
-    source, findings = source_of(notes, flags).declaring(system), Findings()
+    labels = Bundle.from_files(read_bundle_files(folder), str(folder)).settings.labels
+    system, findings = labels.system, Findings()
+    source = source_of(notes, flags).declaring(system)
     if source.system != system:
         raise InputError(
             f"The model codes in {system}, and these notes are in {source.system}. "
             "Give notes of the model's edition."
         )
-    kinds = Counter(note.codes is not None for note in read_notes(source, findings))
-    if not kinds[True]:
-        raise InputError(
-            f"{notes} has no coded notes. Give each note its `codes`, or name the file that has "
-            "them with --codes."
-        )
+    total = require_coded(source, labels.classes, findings)
     for line in findings.lines():
         warn(line)
-    coded = (note for note in read_notes(source) if note.codes is not None)
-    scores = _load(model, device).evaluate(with_progress(coded, kinds[True]))
+    scores = _load(model, device).evaluate(with_progress(read_notes(source), total))
     if warning := collapse_warning(scores):
         warn(f"Warning: {warning}")
     say(json.dumps(scores, indent=1))

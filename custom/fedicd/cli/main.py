@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli import coding, data, deploying, jobs, monitoring, provisioning, running, site
+from fedicd.cli import coding, data, deploying, jobs, monitoring, provisioning, running, site, study
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
 from fedicd.version import VERSION
@@ -19,6 +19,7 @@ app = new_app("Hospitals train an ICD-10 coder together, and the server sees onl
 for command in (
     running.demo,
     running.simulate,
+    study.study,
     coding.predict,
     coding.evaluate,
     deploying.start,

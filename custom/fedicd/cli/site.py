@@ -61,8 +61,12 @@ def init(
     def given(**values: float | str | None) -> dict[str, float | str]:
         return {name: value for name, value in values.items() if value is not None}
 
+    if system and not dataset:
+        raise InputError(
+            "--system is for the datasets given with it. Give --dataset NAME=PATH too."
+        )
     choices = SiteChoices(
-        named_sources("--dataset", dataset or (), codes, system),
+        named_sources("--dataset", dataset or (), codes, given(system=system and system.value)),
         policy,
         peers,
         given(validation=validation, test=test),

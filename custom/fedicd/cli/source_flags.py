@@ -125,15 +125,14 @@ def source_of(notes: Path, flags: Flags) -> Source:
 
 
 def named_sources(
-    flag: str, notes: Sequence[str], codes: Sequence[str] | None, system: Edition | None = None
+    flag: str, notes: Sequence[str], codes: Sequence[str] | None, shared: Flags | None = None
 ) -> dict[str, Source]:
     paths, code_files = named_paths(flag, notes), named_paths("--codes", codes or ())
     if stray := sorted(code_files.keys() - paths.keys()):
         raise InputError(f"--codes {stray[0]} has no notes. Give {flag} {stray[0]}=PATH too.")
-    if system and not paths:
-        raise InputError(f"--system is for the notes given with it. Give {flag} NAME=PATH too.")
-    shared = {"system": system.value} if system else {}
     return {
-        name: source_of(path, shared | ({"codes": code_files[name]} if name in code_files else {}))
+        name: source_of(
+            path, (shared or {}) | ({"codes": code_files[name]} if name in code_files else {})
+        )
         for name, path in paths.items()
     }

@@ -1,7 +1,10 @@
 """A note, whichever file it came from."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from fedicd.icd.classes import UNLISTED, class_labels, same_name
 
 SplitName = Literal["train", "validation", "test"]
 
@@ -42,3 +45,11 @@ Placed = tuple[str, Note]
 
 def is_patient(subject: str) -> bool:
     return subject.startswith("patient:")
+
+
+def with_classes(notes: Iterable[Note], classes: Sequence[str]) -> Iterator[Note]:
+    """If the job lists classes, each note's `label` takes the place of its codes."""
+    labels = {same_name(name): label for label, name in class_labels(classes).items()}
+    for note in notes:
+        codes = (labels.get(same_name(note.label), UNLISTED),) if note.label else None
+        yield replace(note, codes=codes, evidence=()) if classes else note

@@ -1,7 +1,7 @@
 """The one way in for notes. Errors name files, rows and ids, and are for the local user only."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +9,12 @@ from fedicd.corpus.code_file import UNCODED, CodeFile
 from fedicd.corpus.fhir import FhirExport, is_fhir
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.folder import folder_notes, visible_files, with_layout
-from fedicd.corpus.notes import Mention, Note, Placed
+from fedicd.corpus.notes import Mention, Note, Placed, with_classes
 from fedicd.corpus.source import Source
 from fedicd.corpus.tabular import NoteTable
 from fedicd.errors import InputError
 from fedicd.files import is_unicode
+from fedicd.icd.classes import UNLISTED
 from fedicd.tables import limits
 
 
@@ -33,6 +34,29 @@ def read_placed(source: Source | Path, findings: Findings | None = None) -> Iter
         yield place, _tidied(_with_sound_evidence(note, place, findings), in_cells=in_cells)
     if coded:
         findings.noticed |= uncoded.noticed
+
+
+def require_coded(source: Source, classes: Sequence[str], findings: Findings) -> int:
+    """That some notes have codes or, if there are `classes`, one of those. Counts all notes."""
+    total, coded = 0, 0
+    for place, given in read_placed(source, findings):
+        (note,) = with_classes([given], classes)
+        total, coded = total + 1, coded + (note.codes not in (None, (UNLISTED,)))
+        if classes and note.codes is None:
+            findings.notice("notes without a `label`, which only pretraining uses", place)
+        if note.codes == (UNLISTED,):
+            findings.notice("notes whose `label` is not listed, which count as errors", place)
+    if classes and not coded:
+        raise InputError(
+            f"{source.notes} has no note whose `label` is one of {', '.join(classes[:10])}. "
+            "Check `labels.classes`, or name the column with --column label=NAME."
+        )
+    if not coded:
+        raise InputError(
+            f"{source.notes} has no coded notes. Give each note its `codes`, or name the file "
+            "that has them with --codes."
+        )
+    return total
 
 
 def read_texts(source: Source | Path, findings: Findings | None = None) -> Iterator[Note]:

@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.evaluation.ranking import LARGEST_LOGIT, Ranking
+from fedicd.corpus.duplicates import text_key
+from fedicd.corpus.language import WORD, fold
+from fedicd.corpus.notes import Note
+from fedicd.evaluation.ranking import LARGEST_LOGIT, Decision, Ranking
+from fedicd.icd.codes import Level, all_at_level
 
 THRESHOLDS = np.arange(1, 100) / 100
 CUTOFFS = (5, 8, 15)
 # Sums of fractions travel as whole multiples of 1 / UNIT.
 UNIT = 2**24
+# For the AUC, scores are counted in bins a sixteenth of a logit wide. Bin 0 is for no score at all.
+_AUC_EDGES = np.append(0, 1 / (1 + np.exp(-np.arange(-320, 321) / 16)))
+NAME_BYTES = 39
 
 _TOTALS = (
     "notes",
@@ -27,10 +34,30 @@ _TOTALS = (
     "average_precision",
     *(f"hits_at_{cutoff}" for cutoff in CUTOFFS),
 )
-GRID_SIZE = len(_TOTALS) + 2 * len(THRESHOLDS)
+GRID_SIZE = len(_TOTALS) + 3 * len(THRESHOLDS) + 2 * (len(_AUC_EDGES) + 1)
 
 TRUE, FALSE, MISSED, PATIENTS = range(4)
 CodeCounts = Counter[tuple[str, int]]
+
+
+@dataclass(frozen=True, repr=False)
+class About:
+    """What scores are grouped by."""
+
+    text: bytes = b""
+    service: str = ""
+    period: str = ""
+
+    @classmethod
+    def of(cls, note: Note) -> Self:
+        """Hospitals differ in how they write a service's case, accents and signs."""
+        service = " ".join(WORD.findall(fold(note.service or "")))
+        short = service.encode()[:NAME_BYTES].decode(errors="ignore")
+        return cls(text_key(note.text), short.strip(), (note.date or "")[:4])
+
+    def groups(self) -> list[tuple[str, str]]:
+        named = {"services": self.service, "periods": self.period}
+        return [(kind, name) for kind, name in named.items() if name]
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,16 +67,33 @@ class ScoredNote:
     ranking: Ranking
     hits: NDArray[np.bool_]
     loss: float
+    about: About = About()
 
     @classmethod
     def of(
-        cls, subject: str, gold: frozenset[str], codes: Sequence[str], logits: NDArray[np.floating]
+        cls,
+        subject: str,
+        gold: frozenset[str],
+        codes: Sequence[str],
+        logits: NDArray[np.floating],
+        *,
+        single: bool = False,
     ) -> Self:
-        ranking, order = Ranking.of(codes, logits)
-        hits = np.array([code in gold for code in ranking.codes], bool)
+        ranking, order = Ranking.of(codes, logits, single=single)
+        hits = _hits(ranking, gold)
         bounded = logits[order].astype(np.float64).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         loss = float(np.logaddexp(0, np.where(hits, -bounded, bounded)).sum())
+        if single:
+            # Its cross-entropy, once it is divided by the number of codes as every loss is.
+            loss = len(codes) * float(np.logaddexp(0, -bounded[hits]).sum())
         return cls(subject, gold, ranking, hits, loss)
+
+    def decided(self, decision: Decision) -> Self:
+        return replace(self, ranking=self.ranking.decided(decision))
+
+    def at_level(self, level: Level) -> Self:
+        ranking, gold = self.ranking.at_level(level), all_at_level(self.gold, level)
+        return replace(self, gold=gold, ranking=ranking, hits=_hits(ranking, gold))
 
     def steps(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.int64]:
         """The true and the false suggestions gained on coming down to each threshold.
@@ -67,9 +111,13 @@ class ScoredNote:
         return float((np.arange(1, len(ranks) + 1) / ranks).sum() / max(len(self.gold), 1))
 
 
+def _hits(ranking: Ranking, gold: frozenset[str]) -> NDArray[np.bool_]:
+    return np.array([code in gold for code in ranking.codes], bool)
+
+
 @dataclass(frozen=True)
 class GridCounts:
-    """Totals over all codes, and true and false suggestions at each threshold."""
+    """Totals over all codes, and counts at each threshold."""
 
     vector: NDArray[np.int64]
 
@@ -78,14 +126,39 @@ class GridCounts:
 
     @property
     def true_and_false(self) -> NDArray[np.int64]:
-        return self.vector[len(_TOTALS) : GRID_SIZE].reshape(2, -1)
+        return self._by_threshold[:2]
+
+    @property
+    def exact(self) -> NDArray[np.int64]:
+        """The notes whose suggestions are just their codes."""
+        return self._by_threshold[2]
+
+    @property
+    def _by_threshold(self) -> NDArray[np.int64]:
+        return self.vector[len(_TOTALS) :][: 3 * len(THRESHOLDS)].reshape(3, -1)
+
+    @property
+    def histogram(self) -> NDArray[np.int64]:
+        """By rising score, the pairs of a note and a label that are right and that are wrong."""
+        return self.vector[len(_TOTALS) + 3 * len(THRESHOLDS) : GRID_SIZE].reshape(2, -1)
+
+
+def _histogram(note: ScoredNote, labels: frozenset[str]) -> NDArray[np.int64]:
+    listed = np.array([code in labels for code in note.ranking.codes], bool)
+    bins = np.searchsorted(_AUC_EDGES, note.ranking.probabilities, side="right")
+    size = len(_AUC_EDGES) + 1
+    counts = np.bincount((bins + size * ~note.hits)[listed], minlength=2 * size).reshape(2, size)
+    right = len(note.gold & labels)
+    counts[:, 0] = np.array([right, len(labels) - right]) - counts.sum(axis=1)
+    return counts
 
 
 def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridCounts:
     labels = frozenset(label_set)
     totals: Counter[str] = Counter()
     subjects = set()
-    grid = np.zeros((2, len(THRESHOLDS)), np.int64)
+    grid = np.zeros((3, len(THRESHOLDS)), np.int64)
+    histogram = np.zeros((2, len(_AUC_EDGES) + 1), np.int64)
     for note in notes:
         subjects.add(note.subject)
         ranks = np.flatnonzero(note.hits) + 1
@@ -100,9 +173,13 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
             average_precision=round(note.average_precision * UNIT),
             **{f"hits_at_{cutoff}": int((ranks <= cutoff).sum()) for cutoff in CUTOFFS},
         )
-        grid += note.steps(THRESHOLDS)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        true, false = note.steps(THRESHOLDS)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        grid += [true, false, (true == len(note.gold)) & (false == 0)]
+        histogram += _histogram(note, labels)
     totals["patients"] = len(subjects)
-    return GridCounts(np.concatenate([[totals[name] for name in _TOTALS], grid.reshape(-1)]))
+    return GridCounts(
+        np.concatenate([[totals[name] for name in _TOTALS], grid.ravel(), histogram.ravel()])
+    )
 
 
 def count_codes(notes: Iterable[ScoredNote], threshold: float) -> CodeCounts:

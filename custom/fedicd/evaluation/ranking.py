@@ -1,17 +1,19 @@
 """A note's codes from best to worst, and which of them are suggested at a threshold."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.icd.codes import lineage
+from fedicd.icd.codes import Level, at_level, lineage
 
 # One absurd logit must not overflow the pooled loss.
 LARGEST_LOGIT = 100.0
+# Any threshold would do for a ranking that is decided.
+DECIDED = 0.5
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -23,6 +25,13 @@ def probabilities_of(logits: NDArray[np.floating]) -> NDArray[np.float64]:
     return 1 / (1 + np.exp(-logits.astype(np.float64).clip(-LARGEST_LOGIT)))
 
 
+@dataclass(frozen=True)
+class Decision:
+    threshold: float
+    by_code: Mapping[str, float] = field(default_factory=dict)
+    """The codes that have a threshold of their own."""
+
+
 @dataclass(frozen=True, repr=False)
 class Ranking:
     """A code is suggested when its score reaches the threshold and no descendant's score does.
@@ -32,26 +41,53 @@ class Ranking:
 
     codes: Sequence[str]
     probabilities: NDArray[np.float64]
+    merits: NDArray[np.float64]
+    """What a threshold is held against: the probabilities or, once it is decided, 1 and 0."""
     best_below: NDArray[np.float64]
-    """The best score among each code's descendants, or -1 if none of them is ranked."""
+    """The best merit among each code's descendants, or -1 if none of them is ranked."""
+
+    is_decided: bool = False
 
     @classmethod
     def of(
-        cls, codes: Sequence[str], logits: NDArray[np.floating]
+        cls, codes: Sequence[str], logits: NDArray[np.floating], *, single: bool = False
     ) -> tuple[Self, NDArray[np.intp]]:
-        """The ranking, and the position in `codes` of each of its rows."""
+        """The ranking, and the position in `codes` of each of its rows.
+
+        Where a note has a `single` class, the best is suggested whatever the threshold.
+        """
         order = np.argsort(-logits, kind="stable")
         probabilities = probabilities_of(logits[order])
         ranked = [codes[position] for position in order.tolist()]
-        # From worst to best, so that the best descendant is the last to write.
-        rows = zip(reversed(ranked), probabilities[::-1].tolist(), strict=True)
-        below = {ancestor: score for code, score in rows for ancestor in ancestors(code)}
-        best_below = np.array([below.get(code, -1.0) for code in ranked], np.float64)
-        return cls(ranked, probabilities, best_below), order
+        if single:
+            return cls.deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
+        return cls(ranked, probabilities, probabilities, _best_below(ranked, probabilities)), order
+
+    @classmethod
+    def deciding(
+        cls, codes: Sequence[str], probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
+    ) -> Self:
+        merits = passes.astype(np.float64)
+        return cls(codes, probabilities, merits, _best_below(codes, merits), is_decided=True)
+
+    def decided(self, decision: Decision) -> Self:
+        if self.is_decided:
+            return self
+        own = np.array([decision.by_code.get(code, decision.threshold) for code in self.codes])
+        return self.deciding(self.codes, self.probabilities, self.probabilities >= own)
+
+    def at_level(self, level: Level) -> Self:
+        """Of a decided ranking. A parent has its best code's score, and any code's suggestion."""
+        parents = [at_level(code, level) for code in self.codes]
+        best = dict(zip(reversed(parents), self.probabilities[::-1].tolist(), strict=True))
+        chosen = {parents[row] for row in np.flatnonzero(self.merits).tolist()}
+        ranked = list(dict.fromkeys(parents))
+        passes = np.array([parent in chosen for parent in ranked], bool)
+        return self.deciding(ranked, np.array([best[parent] for parent in ranked]), passes)
 
     def reach(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.intp]:
         """Rows `first` and `end`: each code is suggested at `thresholds[first:end]`, which rise."""
-        scores = [np.minimum(self.best_below, self.probabilities), self.probabilities]
+        scores = [np.minimum(self.best_below, self.merits), self.merits]
         return np.searchsorted(thresholds, scores, side="right")
 
     def suggested(self, threshold: float) -> NDArray[np.bool_]:
@@ -61,3 +97,11 @@ class Ranking:
     @property
     def most_suggestions(self) -> int:
         return int((self.best_below < 0).sum())
+
+
+def _best_below(codes: Sequence[str], merits: NDArray[np.float64]) -> NDArray[np.float64]:
+    # From worst to best, so that the best descendant is the last to write.
+    order = np.argsort(merits, kind="stable")
+    rows = zip(order.tolist(), merits[order].tolist(), strict=True)
+    below = {ancestor: merit for row, merit in rows for ancestor in ancestors(codes[row])}
+    return np.array([below.get(code, -1.0) for code in codes], np.float64)

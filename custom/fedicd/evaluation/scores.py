@@ -1,9 +1,12 @@
 """Scores from counts. They always come from pooled counts, never from averaged site scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedicd.evaluation.counts import (
     CUTOFFS,
@@ -37,16 +40,31 @@ def _ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
+def best_position(merits: NDArray[Any]) -> int:
+    """Among equals, the middle one is the safest."""
+    best = np.flatnonzero(merits == merits.max())
+    return int(best[len(best) // 2])
+
+
 def best_threshold(grid: GridCounts) -> float:
-    """The threshold with the best micro-F1. Among equals, the middle one is the safest."""
+    """The threshold with the best micro-F1."""
     true, false = grid.true_and_false
-    f1 = true / np.maximum(true + false + grid["gold"], 1)
-    best = np.flatnonzero(f1 == f1.max())
-    return float(THRESHOLDS[best[len(best) // 2]])
+    return float(THRESHOLDS[best_position(true / np.maximum(true + false + grid["gold"], 1))])
+
+
+def _auc(grid: GridCounts) -> Scores:
+    """Pairs in one bin count as ties. `auc_error` is the most that this can be off by."""
+    right, wrong = grid.histogram.astype(np.float64)
+    pairs = right.sum() * wrong.sum()
+    return {
+        "auc": _ratio(right @ (wrong.cumsum() - wrong / 2), pairs),
+        "auc_error": math.ceil(1e4 * _ratio(right[1:] @ wrong[1:] / 2, pairs)) / 1e4,
+    }
 
 
 def overall_scores(grid: GridCounts, threshold: float) -> Scores:
-    true, false = grid.true_and_false[:, np.abs(THRESHOLDS - threshold).argmin()]
+    position = np.abs(THRESHOLDS - threshold).argmin()
+    true, false = grid.true_and_false[:, position]
     return {
         "loss": _ratio(grid["loss"] / UNIT, grid["pairs"]),
         "micro_f1": _ratio(2 * true, true + false + grid["gold"]),
@@ -54,6 +72,8 @@ def overall_scores(grid: GridCounts, threshold: float) -> Scores:
         "micro_recall": _ratio(true, grid["gold"]),
         "map": _ratio(grid["average_precision"] / UNIT, grid["coded_notes"]),
         **{f"precision_at_{k}": _ratio(grid[f"hits_at_{k}"], k * grid["notes"]) for k in CUTOFFS},
+        **_auc(grid),
+        "exact_match": _ratio(grid.exact[position], grid["notes"]),
         "suggested_share": _ratio(true + false, grid["most_suggestions"]),
         "outside_label_set": _ratio(grid["gold_outside"], grid["gold"]),
         "threshold": threshold,
@@ -70,7 +90,11 @@ def code_rows(counts: CodeCounts) -> list[CodeRow]:
 
 
 def final_scores(grid: GridCounts, rows: Sequence[CodeRow], threshold: float) -> Scores:
-    """The overall scores, and means of per-code scores over the codes in the gold labels."""
+    return overall_scores(grid, threshold) | mean_scores(rows)
+
+
+def mean_scores(rows: Sequence[CodeRow]) -> Scores:
+    """Over the codes in the gold labels."""
     present = [row for row in rows if row.patients]
     per_code = {
         "f1": [row.f1 for row in present],
@@ -78,7 +102,7 @@ def final_scores(grid: GridCounts, rows: Sequence[CodeRow], threshold: float) ->
         "recall": [_ratio(row.true, row.true + row.missed) for row in present],
     }
     support = [row.true + row.missed for row in present]
-    scores = overall_scores(grid, threshold)
+    scores = {}
     for name, values in per_code.items():
         scores[f"macro_{name}"] = _ratio(sum(values), len(values))
         scores[f"weighted_{name}"] = _ratio(np.dot(values, support), sum(support))

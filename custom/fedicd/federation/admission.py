@@ -26,7 +26,7 @@ from fedicd.privacy.guarantee import Guarantee, Unit
 from fedicd.privacy.policy import Policy
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import join
-from fedicd.settings import NO_ENCODER, Settings
+from fedicd.settings import NO_ENCODER, LabelSettings, Settings
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +47,11 @@ class Admitted:
     @property
     def settings(self) -> Settings:
         return self.stages[0]
+
+    @property
+    def labels(self) -> LabelSettings:
+        """An evaluation's are those of its model."""
+        return (self.bundle.settings if self.bundle else self.settings).labels
 
     @property
     def sizes(self) -> SplitSizes:
@@ -129,8 +134,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
         bundle = Bundle.from_files(files, "the job's model") if files else None
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
-    system = (bundle.settings if bundle else last).labels.system
-    if not last.pretrains and datasets[last.dataset].system != system:
+    labels = (bundle.settings if bundle else last).labels
+    if not (last.pretrains or labels.classes) and datasets[last.dataset].system != labels.system:
         raise Refused("code_system", f"the dataset is {datasets[last.dataset].system}")
     checkpoint = _encoder(settings, bundle, start.encoder_digest, home, policy)
     if checkpoint and checkpoint.is_static and settings.tune != "none":
@@ -139,7 +144,11 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     with refusing("data"):
         # From every dataset, so that a patient has one split whichever a job names.
         stated = stated_splits(datasets.values())
-        coded = {} if last.pretrains else splitter.coded_notes(datasets[last.dataset], stated)
+        coded = (
+            {}
+            if last.pretrains
+            else splitter.coded_notes(datasets[last.dataset], stated, labels.classes)
+        )
 
         def read() -> Iterator[tuple[SplitName, Note]]:
             return splitter.place_all(read_notes(datasets[settings.dataset]), stated)

@@ -1,24 +1,22 @@
 """A site's steps in training or evaluating a coding head."""
 
 import contextlib
+import functools
 import json
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
+from fedicd.corpus.duplicates import text_key
 from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
-from fedicd.evaluation.counts import GridCounts, ScoredNote, count_codes, count_grid
-from fedicd.evaluation.scores import (
-    best_threshold,
-    code_rows,
-    final_scores,
-    overall_scores,
-    rounded,
-)
+from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.ranking import Decision
+from fedicd.evaluation.validation import validation_counts, validation_scores
 from fedicd.federation.admission import refusing
-from fedicd.federation.job import counts_phrases
+from fedicd.federation.alone import Alone
+from fedicd.federation.closing import Closing
+from fedicd.federation.job import Job, catalogue_for, counts_phrases, listed_labels
 from fedicd.federation.label_walk import LabelWalk
 from fedicd.federation.memory import Record
 from fedicd.federation.results import keep_site_model, report_own_scores
@@ -26,14 +24,12 @@ from fedicd.federation.snapshot import Arrays
 from fedicd.federation.steps import BlindStep, Steps, Totals
 from fedicd.federation.tasks import Contribute
 from fedicd.files import atomic_folder
-from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.codes import from_number, to_number
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.coding import Coding
 from fedicd.learning.encoder import Encoder
 from fedicd.learning.model import Model
 from fedicd.learning.store import new_result
-from fedicd.privacy.floor import merge_rare_rows
+from fedicd.privacy.floor import merge_rare_rows, parts_at_floor
 from fedicd.privacy.replies import Done, FinalScores, LabelList, PhraseCounts, Reply
 from fedicd.privacy.rules import Refused
 from fedicd.privacy.wire import cut
@@ -78,7 +74,7 @@ class CodingSteps(Steps):
         self._walk = LabelWalk(
             self._train,
             self.settings.labels,
-            self._job.start.label_list,
+            listed_labels(self.settings, self._job.start.label_list),
             self._population.floor,
             self._population.notes["train"],
         )
@@ -117,7 +113,7 @@ class CodingSteps(Steps):
         return phrases
 
     def _build_model(self, labels: LabelSet) -> None:
-        catalogue = Catalogue.of(self.settings.labels.system, self._job.start.titles)
+        catalogue = catalogue_for(self.settings, self._job.start.titles)
         checkpoint, cache = self._job.checkpoint, self._home.cache()
         model = Model(self.settings, labels, catalogue, checkpoint, self.hardware, cache)
         self._objective = Coding(model)
@@ -149,79 +145,94 @@ class CodingSteps(Steps):
             self._objective.start(self._job.bundle)
 
     def _validation(self, task: Contribute) -> BlindStep:
-        scored = self._objective.score(self._job.coded["validation"], "validation", self._pulse)
+        terms = self._objective.model.labels.codes, self.settings.selection
 
         def conclude(totals: Totals) -> Reply:
-            grid = GridCounts(totals)
-            return self._release_scores(task.round, overall_scores(grid, best_threshold(grid)))
+            return self._release_scores(task.round, validation_scores(totals, *terms))
 
-        return BlindStep(count_grid(scored, self._objective.model.labels.codes).vector, conclude)
-
-    def _take_threshold(self, task: Contribute) -> None:
-        if self._evaluating and self._job.bundle:
-            self._threshold = self._job.bundle.threshold
-        elif task.scores and 0 < task.scores.get("threshold", 0) < 1:
-            self._threshold = task.scores["threshold"]
-        else:
-            raise Refused("bad_task", "the final model has no threshold")
-
-    def _final(self, task: Contribute) -> BlindStep:
-        self._take_threshold(task)
-        split = self._population.final_split
-        self._scored_last = scored = self._scored(split)
-        grid = count_grid(scored, self._objective.model.labels.codes)
-        self._own_codes = count_codes(scored, self._threshold)
-
-        def conclude(totals: Totals) -> Reply:
-            self._grid, self._capacity = GridCounts(totals[:-1]), int(totals[-1])
-            self._allowed = {("codes", 0)}
-            return Done()
-
-        return BlindStep(np.append(grid.vector, len(self._own_codes)), conclude)
+        return BlindStep(validation_counts(self._scored("validation"), *terms), conclude)
 
     def _scored(self, split: SplitName) -> list[ScoredNote]:
         return list(self._objective.score(self._job.coded[split], split, self._pulse))
 
-    def _codes(self, _: Contribute) -> BlindStep:
+    def _begin_closing(self, task: Contribute) -> Closing:
+        if self._evaluating and self._job.bundle:
+            decision = self._job.bundle.decision
+        elif task.scores and 0 < task.scores.get("threshold", 0) < 1:
+            decision = Decision(task.scores["threshold"])
+        else:
+            raise Refused("bad_task", "the final model has no threshold")
+        per_code = self.settings.thresholds == "per_code" and not self._evaluating
+        return Closing(
+            self._objective.model,
+            self._scored(self._population.final_split),
+            decision,
+            {text_key(note.text) for note in self._train},
+            self._population.floor,
+            self._scored("validation") if per_code else None,
+            self._scored_alone if self.settings.compare_alone else None,
+        )
+
+    @functools.cached_property
+    def _scored_alone(self) -> list[ScoredNote]:
+        """By a head that this site trains on its own notes, and then forgets."""
+        job, start = self._job, self._job.start
+        alone = Alone(job.checkpoint, self.hardware, self._home.cache(), self._pulse)
+        own = Job(self.settings, start.label_list, start.titles)
+        trained = alone.train_head(own, self._train, job.coded["validation"], job.bundle)
+        return trained.decided(job.coded[self._population.final_split], self.settings.labels.level)
+
+    def _final(self, task: Contribute) -> BlindStep:
+        closing = self._begin_closing(task)
+
         def conclude(totals: Totals) -> Reply:
-            keys, counts = (array.tolist() for array in sparse.unpack(totals))
-            pooled = {
-                (from_number(key // 4), key % 4): n for key, n in zip(keys, counts, strict=True)
-            }
-            rows = code_rows(Counter(pooled))
+            closing.agree(totals)
+            self._closing, self._allowed = closing, {("codes", 0)}
+            return Done()
+
+        own = [note for notes in self._job.coded.values() for note in notes]
+        return BlindStep(closing.terms(own), conclude)
+
+    def _codes(self, _: Contribute) -> BlindStep:
+        closing, floor = self._closing, self._population.floor
+
+        def conclude(totals: Totals) -> Reply:
+            card = closing.pooled_card(totals)
             release = FinalScores(
                 split=self._population.final_split,
-                scores=rounded(final_scores(self._grid, rows, self._threshold)),
-                rows=merge_rare_rows(rows, self._population.floor),
+                scores=card.scores(closing.decision.threshold),
+                rows=merge_rare_rows(card.rows(), floor),
+                parts=parts_at_floor(card, floor),
+                duplicates=card.duplicates,
+                thresholds=closing.thresholds,
             )
-            self._keep_result(release, self._scored_last)
+            self._keep_result(release, closing)
             return release
 
-        keys = np.array([4 * to_number(code) + kind for code, kind in self._own_codes], np.uint64)
-        counts = np.array(list(self._own_codes.values()), np.int64)
-        return BlindStep(sparse.pack(keys, counts, self._capacity), conclude)
+        return BlindStep(closing.counts(), conclude)
 
-    def _keep_result(self, pooled: FinalScores, scored: list[ScoredNote]) -> None:
+    def _keep_result(self, pooled: FinalScores, closing: Closing) -> None:
         with atomic_folder(
             new_result(self._home.folder, self.settings.name), private=True
         ) as draft:
             if not self._evaluating:
-                bundle = self._objective.model.to_bundle(self._threshold, self._guarantee)
+                bundle = closing.model.to_bundle(closing.decision, self._guarantee)
                 keep_site_model(draft, self._job, bundle, pooled)
             # The report rests on exact counts, so whether it fails must not show in the reply.
             try:
-                self._report(draft, pooled, scored)
+                self._report(draft, pooled, closing)
             except Exception as error:
                 with contextlib.suppress(OSError):
                     self._home.log("The site's own report could not be written.", error)
 
-    def _report(self, folder: Path, pooled: FinalScores, scored: list[ScoredNote]) -> None:
-        model = self._objective.model
-        grid = count_grid(scored, model.labels.codes)
-        rows = code_rows(count_codes(scored, self._threshold))
+    def _report(self, folder: Path, pooled: FinalScores, closing: Closing) -> None:
+        card = closing.own_card()
         own = FinalScores(
             split=pooled.split,
-            scores=rounded(final_scores(grid, rows, self._threshold)),
-            rows=[row for row in rows if row.patients],
+            scores=card.scores(closing.decision.threshold),
+            rows=[row for row in card.rows() if row.patients],
+            parts=card.parts(),
+            duplicates=card.duplicates,
         )
-        report_own_scores(folder, self._job, model.catalogue, own, pooled, self.masking_seconds)
+        catalogue = closing.model.catalogue
+        report_own_scores(folder, self._job, catalogue, own, pooled, self.masking_seconds)

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from fedicd.federation.admission import Admitted
 from fedicd.federation.home import Home
+from fedicd.federation.job import catalogue_for
 from fedicd.federation.steps import site_hardware
 from fedicd.federation.sums import LINK_BYTES_PER_SECOND
-from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.cache import StateCache
@@ -73,7 +73,7 @@ def estimate(job: Admitted, settings: Settings, home: Home) -> Estimate:
                 c for n in every for c in all_at_level(n.codes or (), settings.labels.level)
             )
             labels = LabelSet(settings.labels.level, sorted(counts), counts, 1, closed=False)
-            catalogue = Catalogue.of(settings.labels.system, job.start.titles)
+            catalogue = catalogue_for(settings, job.start.titles)
             states = StateCache(Path(scratch), 10**10)
             objective = coding = Coding(
                 Model(settings, labels, catalogue, job.checkpoint, hardware, states)

@@ -15,11 +15,13 @@ from fedicd.documents import read_document
 from fedicd.errors import InputError
 from fedicd.federation.tasks import Start
 from fedicd.files import read_text
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.classes import class_labels
 from fedicd.icd.code_tables import read_label_list, read_titles
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.privacy.wire import cut
-from fedicd.settings import Settings
+from fedicd.settings import LabelSettings, Settings
 
 # Not arguments in NVFlare's own configuration, where `{$NAME}` would expand to a variable of the
 # server or the site, and where a nested `path` would build a class.
@@ -54,6 +56,12 @@ class Job:
         files = (part for item in sorted(self.model_files.items()) for part in item)
         return digest(self.settings.identity(), json.dumps([self.label_list, self.titles]), *files)
 
+    def labels(self) -> LabelSettings:
+        """An evaluation's are those of its model, if it brings one."""
+        if self.settings.model and self.model_files:
+            return Bundle.from_files(self.model_files, "the job's model").settings.labels
+        return self.settings.labels
+
     def earlier_model(self) -> Bundle | None:
         """The bundle that the job continues."""
         if self.settings.init_from is None:
@@ -77,6 +85,16 @@ class Job:
             titles=self.titles,
             arrays=cut(pack_files(self.model_files)) if self.model_files else [],
         )
+
+
+def catalogue_for(settings: Settings, titles: Mapping[str, str]) -> Catalogue:
+    if classes := settings.labels.classes:
+        return Catalogue({label: [name] for label, name in class_labels(classes).items()}, {})
+    return Catalogue.of(settings.labels.system, titles)
+
+
+def listed_labels(settings: Settings, label_list: list[str] | None) -> list[str] | None:
+    return list(class_labels(settings.labels.classes)) or label_list
 
 
 def counts_phrases(settings: Settings, labels: LabelSet) -> bool:

@@ -12,9 +12,11 @@ from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, SplitSizes
 from fedicd.evaluation import private
 from fedicd.evaluation.counts import UNIT
+from fedicd.evaluation.ranking import DECIDED
 from fedicd.evaluation.scores import Scores, rounded
 from fedicd.federation.census import census_counts
 from fedicd.federation.coding_steps import CodingSteps
+from fedicd.federation.job import listed_labels
 from fedicd.federation.pretraining_steps import PretrainingSteps
 from fedicd.federation.steps import BlindStep, Steps, Totals, empty_sum
 from fedicd.federation.tasks import Contribute
@@ -99,7 +101,8 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
 
     def _labels(self, _: Contribute) -> BlindStep:
         def conclude() -> Reply:
-            listed, level = self._job.start.label_list, self.settings.labels.level
+            listed = listed_labels(self.settings, self._job.start.label_list)
+            level = self.settings.labels.level
             codes = sorted(all_at_level(listed or (), level))
             if not codes and (listed is not None or self.settings.head != "mention"):
                 raise Refused("empty_label_set")
@@ -114,26 +117,27 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
         return rounded(private.coding_scores(totals, thresholds, patients, self._validation_noise))
 
     def _noised_validation(self, task: Contribute) -> BlindStep:
+        thresholds = [DECIDED] if self._objective.model.single else private.COARSE_THRESHOLDS
+
         def conclude(totals: Totals) -> Reply:
-            scores = self._scores(totals, private.COARSE_THRESHOLDS, "validation")
+            scores = self._scores(totals, thresholds, "validation")
             return self._release_scores(task.round, scores)
 
-        sums = private.coding_sums(self._scored("validation"), private.COARSE_THRESHOLDS)
+        sums = private.coding_sums(self._scored("validation"), thresholds)
         return BlindStep(self._noised(sums, "validation", task), conclude)
 
     def _final(self, task: Contribute) -> BlindStep:
-        self._take_threshold(task)
-        split = self._population.final_split
-        scored = self._scored(split)
+        closing, split = self._begin_closing(task), self._population.final_split
 
         def release(scores: Scores) -> Reply:
             final = FinalScores(split=split, scores=scores, rows=[])
-            self._keep_result(final, scored)
+            self._keep_result(final, closing)
             return final
 
         if split == "validation":
             return empty_sum(lambda: release(task.scores or {}))
-        only = [self._threshold]
+        only = [closing.decision.threshold]
+        scored = [note.decided(closing.decision) for note in closing.scored]
         sums = self._noised(private.coding_sums(scored, only), split, task)
         return BlindStep(sums, lambda totals: release(self._scores(totals, only, split)))
 

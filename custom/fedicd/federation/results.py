@@ -1,45 +1,54 @@
 """What a finished job leaves: metrics, a report, and the bundle with its model card."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
-
+from fedicd.evaluation.frequency import f1_by_frequency
+from fedicd.evaluation.scorecard import sections
+from fedicd.evaluation.scores import CodeRow
 from fedicd.federation.admission import Admitted
 from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.classes import shown_label
 from fedicd.learning.bundle import ENCODER, Bundle
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.pages.rendering import render
 from fedicd.privacy.floor import MERGED
 from fedicd.privacy.replies import FinalScores
 from fedicd.version import VERSION
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("fedicd.federation"),
-    autoescape=select_autoescape(["html"]),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
 
-
-def final_section(final: FinalScores) -> dict[str, Any]:
-    rows = [asdict(row) | {"f1": round(row.f1, 4)} for row in final.rows]
+def final_section(final: FinalScores, classes: Sequence[str]) -> dict[str, Any]:
+    rows = [
+        asdict(row) | {"code": shown_label(row.code, classes), "f1": round(row.f1, 4)}
+        for row in final.rows
+    ]
     # Under differential privacy nothing is released by code, so there are no means over codes.
     scores = {**final.scores} | {n: final.scores.get(n) for n in ("macro_f1", "weighted_f1")}
-    return {"final_split": final.split, final.split: scores, "codes": rows}
+    found = {
+        "final_split": final.split,
+        final.split: scores,
+        **sections(final.parts, final.duplicates),
+    }
+    if final.thresholds:
+        found["thresholds"] = {entry.code: entry.threshold for entry in final.thresholds}
+    return found | {"codes": rows}
 
 
 def write_report(folder: Path, metrics: Mapping[str, Any], catalogue: Catalogue) -> None:
     write_file(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
-    page = _TEMPLATES.get_template("report.html")
-    write_file(
-        folder / "report.html", page.render(m=metrics, title=catalogue.describe, merged=MERGED)
+    rows = [
+        CodeRow(**{n: v for n, v in row.items() if n != "f1"}) for row in metrics.get("codes", ())
+    ]
+    named = [row for row in rows if row.code != MERGED]
+    bands = f1_by_frequency(named, {row.code: row.patients for row in named})
+    page = render(
+        __package__, "report.html", m=metrics, title=catalogue.describe, merged=MERGED, bands=bands
     )
+    write_file(folder / "report.html", page)
 
 
 def write_model(
@@ -50,7 +59,7 @@ def write_model(
     *,
     share_disk: bool = False,
 ) -> None:
-    card = _TEMPLATES.get_template("model-card.md").render(m=metrics, bundle=bundle)
+    card = render(__package__, "model-card.md", m=metrics, bundle=bundle)
     bundle.write(folder / "model", card)
     if checkpoint is not None:
         checkpoint.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
@@ -93,9 +102,9 @@ def report_own_scores(
         "pooled": pooled.scores,
         "seconds": {"masking": round(masking_seconds, 3)},
     }
-    write_report(folder, _about(job) | local | final_section(own), catalogue)
+    write_report(folder, _about(job) | local | final_section(own, job.labels.classes), catalogue)
 
 
 def keep_site_model(folder: Path, job: Admitted, bundle: Bundle, pooled: FinalScores) -> None:
-    metrics = _about(job) | final_section(pooled)
+    metrics = _about(job) | final_section(pooled, job.labels.classes)
     write_model(folder, bundle, job.checkpoint, metrics, share_disk=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fedicd.evaluation.scores import Scores, collapse_warning
+from fedicd.evaluation.validation import merit
 from fedicd.federation.attendance import Attendance
 from fedicd.federation.checkpoint import Best, JobCheckpoint
 from fedicd.federation.snapshot import Arrays
@@ -22,10 +23,6 @@ _SKIPPED = {
     "validation": "Round {} was not validated, so it has no scores and no threshold of its own",
     "final": "The model of round {} has no final scores",
 }
-
-
-def _merit(scores: Scores) -> tuple[float, float]:
-    return scores.get("micro_f1", 0.0), -scores["loss"]
 
 
 class Rounds:
@@ -143,7 +140,12 @@ class Rounds:
                 {"round": 0, "stage": settings.stage, "sites": len(stage.roster)}
             )
         self._history()[-1]["validation"] = scores
-        if number and scores and (not stage.best or _merit(scores) >= _merit(stage.best.scores)):
+        by = settings.selection
+        if (
+            number
+            and scores
+            and (not stage.best or merit(scores, by) >= merit(stage.best.scores, by))
+        ):
             stage.best = Best(round=number, scores=scores)
         if number < settings.rounds:
             stage.step = Step(purpose="update", round=number + 1)
@@ -190,5 +192,7 @@ class Rounds:
             self._watch.status.scores = scores
         if scores and not pretrains:
             line += f", micro-F1 {scores['micro_f1']:.3f}, MAP {scores['map']:.3f}"
+            if (by := self._settings.selection) not in ("micro_f1", "map", "loss"):
+                line += f", {by} {scores[by]:.3f}"
             self._watch.status.collapsed = collapse_warning(scores) is not None
         self._watch.announce(line)

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedicd.errors import FedicdError
+from fedicd.evaluation.ranking import Decision
 from fedicd.evaluation.scores import collapse_warning
 from fedicd.federation.attendance import Attendance
 from fedicd.federation.checkpoint import JobCheckpoint, StageProgress, open_checkpoint
-from fedicd.federation.job import Job, counts_phrases
+from fedicd.federation.job import Job, catalogue_for, counts_phrases
 from fedicd.federation.results import final_section, write_model, write_report
 from fedicd.federation.rounds import Rounds
 from fedicd.federation.snapshot import Arrays
@@ -171,7 +172,7 @@ class Server:
             return Catalogue({}, {})
         if self._settings.stage == "evaluate" and self._job.model_files:
             return Bundle.from_files(self._job.model_files, "the job's model").catalogue
-        return Catalogue.of(self._settings.labels.system, self._job.titles)
+        return catalogue_for(self._settings, self._job.titles)
 
     def _accepted(self, answers: dict[str, Reply]) -> None:
         """Their policies may differ, but not their encoders."""
@@ -214,7 +215,12 @@ class Server:
             "floor": labels.floor,
         }
         extent = f"{len(labels.codes)} codes" if labels.codes else "the whole catalogue"
-        self._announce(f"Label set: {extent} at the {labels.level} level")
+        classes = self._settings.labels.classes
+        self._announce(
+            f"Label set: {len(classes)} classes"
+            if classes
+            else f"Label set: {extent} at the {labels.level} level"
+        )
         return labels
 
     def _preflight(self, attendance: Attendance) -> bool:
@@ -291,7 +297,7 @@ class Server:
         from fedicd.learning.model import Model
         from fedicd.learning.weights import shift
 
-        catalogue = Catalogue.of(self._settings.labels.system, self._job.titles)
+        catalogue = catalogue_for(self._settings, self._job.titles)
         model = Model(
             self._settings, labels, catalogue, checkpoint, Hardware.choose("cpu"), self._cache
         )
@@ -301,9 +307,9 @@ class Server:
             coding.use_phrases(phrases["keys"], phrases["counts"])
         coding.start(self._job.earlier_model())
         shift(model.parameters(), offset)
-        bundle = model.to_bundle(
-            stage.best.scores.get("threshold", _UNTUNED_THRESHOLD), stage.guarantee
-        )
+        threshold = stage.best.scores.get("threshold", _UNTUNED_THRESHOLD)
+        decision = Decision(threshold, self._metrics.get("thresholds", {}))
+        bundle = model.to_bundle(decision, stage.guarantee)
         write_model(result, bundle, checkpoint, self._metrics)
 
     def _pretrain(self, rounds: Rounds, result: Path) -> None:
@@ -347,7 +353,7 @@ class Server:
             self._sums.blind(task, Done)
             task = Contribute(purpose="codes")
         final = self._sums.blind(task, FinalScores)
-        self._metrics |= final_section(final)
+        self._metrics |= final_section(final, self._job.labels().classes)
         if final.split != "test":
             self._warn(
                 "There are no test patients, or too few to release. The final scores are on the "

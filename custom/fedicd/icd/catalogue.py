@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from fedicd.icd.codes import LONGEST, System, dotted, lineage, parse_label, undotted
+from fedicd.icd.codes import LONGEST, System, dotted, is_label, lineage, undotted
 from fedicd.icd.tabular import builtin_terms as builtin_terms
 
 
@@ -16,7 +16,7 @@ class Catalogue:
     """The user's titles, in the language of the notes."""
 
     def __post_init__(self) -> None:
-        if any(parse_label(code) != code for code in (*self.terms, *self.titles)):
+        if any(not is_label(code) for code in (*self.terms, *self.titles)):
             raise ValueError("a catalogue lists something that is not a code")
         if not all(self.terms.values()):
             raise ValueError("a catalogue lists a code without its title")

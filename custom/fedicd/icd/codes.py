@@ -33,6 +33,11 @@ def parse_label(spelling: str) -> str | None:
     return letter.upper() if re.fullmatch("[A-Za-z]", letter) else parse_code(spelling)
 
 
+def is_label(code: str) -> bool:
+    """In its exact spelling. Three digits stand for a class."""
+    return parse_label(code) == code or re.fullmatch("[0-9]{3}", code) is not None
+
+
 def dotted(characters: str) -> str:
     return f"{characters[:3]}.{characters[3:]}" if len(characters) > 3 else characters
 

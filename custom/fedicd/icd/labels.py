@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedicd.icd.codes import Level, parse_label
+from fedicd.icd.codes import Level, is_label
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class LabelSet:
             and all(0 < n < 2**31 for n in self.patients.values())
         ):
             raise ValueError("counts patients for a code that it does not list")
-        if any(parse_label(code) != code for code in self.codes):
+        if any(not is_label(code) for code in self.codes):
             raise ValueError("lists something that is not a code")
 
     @property

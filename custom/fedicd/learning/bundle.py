@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 from safetensors import SafetensorError
@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 from fedicd.digest import digest
 from fedicd.documents import Document, validate
 from fedicd.errors import InputError
+from fedicd.evaluation.ranking import Decision
 from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
@@ -31,9 +32,13 @@ MANIFEST, TENSORS, CATALOGUE, ENCODER = (
 _REMEDY = "Copy or download the `model` folder of the run again."
 
 
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+
+
 class _Manifest(Document):
     format: Literal[1]
-    threshold: float = Field(gt=0, lt=1)
+    threshold: Threshold
+    thresholds: dict[str, Threshold] = Field(default_factory=dict)
     settings: Settings
     encoder_digest: str | None
     digests: dict[str, str]
@@ -48,7 +53,7 @@ class Bundle:
     catalogue: Catalogue
     """As it was in training, so that a later ICD-10-CM release cannot change the predictions."""
     tensors: Arrays
-    threshold: float
+    decision: Decision
     encoder_digest: str | None
     guarantee: Guarantee
 
@@ -62,7 +67,8 @@ class Bundle:
         }
         manifest = _Manifest(
             format=1,
-            threshold=self.threshold,
+            threshold=self.decision.threshold,
+            thresholds=self.decision.by_code,
             settings=self.settings,
             encoder_digest=self.encoder_digest,
             digests={name: digest(content).hex() for name, content in files.items()},
@@ -84,7 +90,7 @@ class Bundle:
                 manifest.labels,
                 Catalogue(**catalogue),
                 load(files[TENSORS]),
-                manifest.threshold,
+                Decision(manifest.threshold, manifest.thresholds),
                 manifest.encoder_digest,
                 manifest.privacy,
             )
@@ -101,7 +107,7 @@ class Bundle:
         described.append(self.guarantee.model_dump())
         trained = {name: tensor for name, tensor in self.tensors.items() if "space." not in name}
         parts = (part for name in sorted(trained) for part in (name, trained[name].data))
-        return digest(json.dumps([*described, self.threshold], sort_keys=True), *parts)
+        return digest(json.dumps([*described, vars(self.decision)], sort_keys=True), *parts)
 
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
@@ -110,6 +116,7 @@ class Bundle:
         return kept | {
             "labels.level": self.labels.level,
             "labels.system": self.settings.labels.system,
+            "labels.classes": self.settings.labels.classes,
         }
 
     def require_continuable(self, settings: Settings) -> None:

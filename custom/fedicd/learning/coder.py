@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from fedicd.corpus.notes import Note
+from fedicd.corpus.notes import Note, with_classes
 from fedicd.errors import InputError
-from fedicd.evaluation.counts import count_codes, count_grid
-from fedicd.evaluation.ranking import Ranking
-from fedicd.evaluation.scores import Scores, code_rows, final_scores, rounded
+from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
+from fedicd.evaluation.scorecard import sections
 from fedicd.files import is_unicode
+from fedicd.icd.classes import shown_label
 from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.learning.hardware import Hardware
 from fedicd.learning.model import Model
-from fedicd.suggestions.suggestion import Evidence, Suggestion
+from fedicd.suggestions.suggestion import Evidence, Parent, Suggestion
 
 DEFAULT_TOP = 10
 
@@ -24,16 +24,17 @@ DEFAULT_TOP = 10
 class Coder:
     """Suggests codes for a person to check. It works offline, from the bundle alone."""
 
-    def __init__(self, model: Model, threshold: float) -> None:
-        self._model = model
-        self.threshold = threshold
+    def __init__(self, model: Model, decision: Decision) -> None:
+        self._model, self._decision = model, decision
+        # None where no one threshold says what is suggested.
+        self.threshold = None if model.single or decision.by_code else decision.threshold
 
     @classmethod
     def load(cls, path: str | Path, device: str = "auto") -> Self:
         folder = find_bundle(Path(path))
         bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
         model = Model.from_bundle(bundle, bundle.own_encoder(folder), Hardware.choose(device))
-        return cls(model, bundle.threshold)
+        return cls(model, bundle.decision)
 
     def predict(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[list[Suggestion]]:
         """For each text, best first: every suggested code, filled up to `top`."""
@@ -50,23 +51,36 @@ class Coder:
         head = self._model.head
         example = head.example(text)
         codes = [head.codes[position] for position in example.candidates.tolist()]
-        ranking, order = Ranking.of(codes, self._model.logits(example))
-        suggested = ranking.suggested(self.threshold)
+        ranking, order = Ranking.of(codes, self._model.logits(example), single=self._model.single)
+        suggested = ranking.decided(self._decision).suggested(DECIDED)
         rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
+        chosen, classes = order[rows].tolist(), self._model.settings.labels.classes
+        reasons = zip(
+            head.evidence(example, chosen), self._model.ancestors(example, chosen), strict=True
+        )
         return [
             Suggestion(
-                ranking.codes[row],
+                shown_label(ranking.codes[row], classes),
                 round(float(ranking.probabilities[row]), 6),
                 bool(suggested[row]),
                 self._model.catalogue.describe(ranking.codes[row]),
                 [Evidence(*span) for span in spans],
+                [
+                    Parent(
+                        above.code, round(above.score, 6), above.score >= self._decision.threshold
+                    )
+                    for above in ancestors
+                ],
             )
-            for row, spans in zip(rows, head.evidence(example, order[rows].tolist()), strict=True)
+            for row, (spans, ancestors) in zip(rows, reasons, strict=True)
         ]
 
-    def evaluate(self, notes: Iterable[Note]) -> Scores:
-        """Scores on coded notes. Every gold code counts, also those outside the label set."""
-        scored = list(self._model.score(notes))
-        grid = count_grid(scored, self._model.labels.codes)
-        rows = code_rows(count_codes(scored, self.threshold))
-        return {"notes": len(scored), **rounded(final_scores(grid, rows, self.threshold))}
+    def evaluate(self, notes: Iterable[Note]) -> dict[str, Any]:
+        """Scores on the coded notes. Every gold code counts, also those outside the label set."""
+        given = with_classes(notes, self._model.settings.labels.classes)
+        scored = list(self._model.score(note for note in given if note.codes is not None))
+        card = self._model.scorecard(scored, self._decision)
+        found = dict(sections(card.parts(), card.duplicates))
+        # A bundle knows nothing of its training texts.
+        found["duplicates"] = {n: c for n, c in found["duplicates"].items() if "training" not in n}
+        return {"notes": len(scored), **card.scores(self._decision.threshold), **found}

@@ -36,7 +36,7 @@ class Coding(Objective):
         self.model = model
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
-        self.clips_at_once = model.head.clips_at_once and not model.transformer
+        self.clips_at_once = model.head.clips_at_once and not (model.transformer or model.single)
         self._class_weights = (
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
@@ -109,7 +109,10 @@ class Coding(Objective):
 
     def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head
-        logits = torch.cat(head.training_logits([note.example for note in batch], random))
+        by_note = head.training_logits([note.example for note in batch], random)
+        if self.model.single:
+            return self._cross_entropy(batch, by_note)
+        logits = torch.cat(by_note)
         targets = head.tensor(np.concatenate([note.targets for note in batch]))
         if self._class_weights is not None:
             # The targets past a note's candidates are ancestors, whose patients nobody counted.
@@ -125,6 +128,14 @@ class Coding(Objective):
         return torch.nn.functional.binary_cross_entropy_with_logits(
             logits, targets, reduction="sum"
         )
+
+    def _cross_entropy(self, batch: list[_Labelled], logits: list[torch.Tensor]) -> torch.Tensor:
+        """A note whose class the head does not score has no target, and adds nothing."""
+        targets = np.concatenate([note.targets for note in batch]).astype(np.float32)
+        if self._class_weights is not None:
+            targets *= self._class_weights[np.concatenate([n.example.candidates for n in batch])]
+        shares = torch.cat([own.log_softmax(dim=0) for own in logits])
+        return -(shares * self.model.head.tensor(targets)).sum()
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
         def example_of(note: Note) -> Example:

@@ -1,6 +1,7 @@
 """A head with all that it is built from, on its way to or from a bundle."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
-from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.counts import About, ScoredNote
+from fedicd.evaluation.ranking import Decision
+from fedicd.evaluation.scorecard import Scorecard, View
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
@@ -54,6 +57,7 @@ class Model:
         self.labels = labels
         self.catalogue = catalogue
         self.hardware = hardware
+        self.single = bool(settings.labels.classes)
         encoder = None
         if checkpoint is not None:
             encoder = Encoder(
@@ -124,7 +128,7 @@ class Model:
             kept = [row for row, code in enumerate(rows[name]) if code in places]
             parameter.detach()[kept] = old[[places[rows[name][row]] for row in kept]].to(parameter)
 
-    def to_bundle(self, threshold: float, guarantee: Guarantee) -> Bundle:
+    def to_bundle(self, decision: Decision, guarantee: Guarantee) -> Bundle:
         tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
         if self.mention:
             table = self.mention.phrases
@@ -135,7 +139,7 @@ class Model:
             self.labels,
             self.catalogue,
             tensors,
-            threshold,
+            decision,
             encoder_digest,
             guarantee,
         )
@@ -152,7 +156,8 @@ class Model:
         with one_thread(self.light):
             logits = self.head([example])[0]
         # Failing here would let a crafted model ask one site whether some note holds some word.
-        return logits.nan_to_num(nan=-1e4).cpu().numpy()
+        logits = logits.nan_to_num(nan=-1e4)
+        return (_softmax_logits(logits) if self.single else logits).cpu().numpy()
 
     @torch.no_grad()
     def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
@@ -166,7 +171,26 @@ class Model:
         for note in notes:
             example = example_of(note) if example_of else self.head.example(note.text)
             codes = [self.head.codes[position] for position in example.candidates.tolist()]
-            yield ScoredNote.of(note.subject, self.gold(note), codes, self.logits(example))
+            logits = self.logits(example)
+            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, single=self.single)
+            yield replace(scored, about=About.of(note))
+
+    def scorecard(
+        self,
+        scored: Iterable[ScoredNote],
+        decision: Decision,
+        training: Collection[bytes] = (),
+        groups: Collection[View] | None = None,
+    ) -> Scorecard:
+        decided = [note.decided(decision) for note in scored]
+        level = None if self.single else self.labels.level
+        return Scorecard.of(decided, self.labels.codes, level, training, groups)
+
+
+def _softmax_logits(logits: torch.Tensor) -> torch.Tensor:
+    """Whose sigmoids are the softmax, so that a class is ranked and scored as a code is."""
+    shares = logits.double().clamp(-1e4, 1e4).softmax(dim=0)
+    return shares.logit(eps=1e-15).float()
 
 
 def _stored(bundle: Bundle, name: str, shape: Iterable[int]) -> torch.Tensor:

@@ -113,9 +113,7 @@ def simulator(
     gather_result(run, workspace / "server", out)
 
 
-def inprocess(
-    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
-) -> None:
+def inprocess_transport(rehearsal: Rehearsal) -> InProcessTransport:
     authority = ThrowawayAuthority()
     identities = {name: authority.issue(name) for name in rehearsal.notes}
     rehearsal.create_homes(identities, share_cores=False)
@@ -123,9 +121,15 @@ def inprocess(
         name: Site(rehearsal.home(name), identity, authority.root, "inprocess")
         for name, identity in identities.items()
     }
+    return InProcessTransport(sites)
+
+
+def inprocess(
+    job: Path, rehearsal: Rehearsal, scratch: Path, out: Path, announce: Announce
+) -> None:
     run = RunFolder(scratch / "run")
     run.folder.mkdir()
-    run_job(job / CONFIG, InProcessTransport(sites), rehearsal.server_state, run, announce)
+    run_job(job / CONFIG, inprocess_transport(rehearsal), rehearsal.server_state, run, announce)
     gather_result(run, run.folder, out)
 
 

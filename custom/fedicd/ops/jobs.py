@@ -109,4 +109,7 @@ def _inherited(given: dict[str, Any]) -> list[str]:
     if not given.get("init_from") or (folder := given_bundle(given)) is None:
         return []
     bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
-    return [f"{key}={value}" for key, value in bundle.inherited_settings().items()]
+    return [
+        f"{key}={','.join(value) if isinstance(value, tuple) else value}"
+        for key, value in bundle.inherited_settings().items()
+    ]

@@ -14,7 +14,8 @@ _MULTILINGUAL_TOKENS = 100_000
 
 
 def reads_titles(settings: Settings) -> bool:
-    return settings.stage in ("head", "pipeline") and settings.head in ("mention", "attention")
+    trains = settings.stage in ("head", "pipeline") and not settings.labels.classes
+    return trains and settings.head in ("mention", "attention")
 
 
 def language_warning(

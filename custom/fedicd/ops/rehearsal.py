@@ -1,13 +1,16 @@
 """Several sites on one machine, for simulations and for NVFlare's simulator and POC mode."""
 
+import collections
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedicd.assets import asset_folder
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.reading import read_notes, require_coded
 from fedicd.corpus.source import Source
-from fedicd.corpus.splits import Splitter
+from fedicd.corpus.splits import Splitter, stated_splits
 from fedicd.documents import Document, read_document, read_mapping, validate, write_document
 from fedicd.errors import InputError
 from fedicd.federation.home import Home, Peers, SiteConfig
@@ -17,11 +20,11 @@ from fedicd.flare.kit import Kit, Pointer
 from fedicd.flare.simulator import write_stand_in
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import EncoderStore
-from fedicd.ops.sites import check_dataset, create_home
+from fedicd.ops.sites import create_home
 from fedicd.privacy.policy import Policy
 from fedicd.secagg.identity import Identity, ThrowawayAuthority, pins_of
 from fedicd.secagg.masks import available_cores
-from fedicd.settings import SiteName, SplitShares
+from fedicd.settings import LabelSettings, SiteName, SplitShares
 
 
 class _Names(Document):
@@ -52,17 +55,21 @@ class Rehearsal:
     def _sources(self) -> dict[str, Source]:
         return {site: Source.of(given) for site, given in self.notes.items()}
 
-    def check(self, *, coded: bool = False) -> list[str]:
+    def check(self, coded_as: LabelSettings | None = None) -> list[str]:
         """One user holds every file here, so errors can name the line before anything starts.
 
         Returns what was left out or noticed.
         """
         validate(_Names, {"site": list(self.notes)}, "--site")
-        findings = [
-            f"{site}: {line}"
-            for site, source in self._sources().items()
-            for line in check_dataset(source, self._splitter(), coded=coded)[1:]
-        ]
+        findings = []
+        for site, source in self._sources().items():
+            stated_splits([source])
+            own = Findings()
+            if coded_as:
+                require_coded(source, coded_as.classes, own)
+            else:
+                collections.deque(read_notes(source, own), maxlen=0)
+            findings += [f"{site}: {line}" for line in own.lines()]
         if len(self.notes) < read_document(Policy, self.policy).min_sites:
             raise SiteRefusal(dict.fromkeys(self.notes, "min_sites"))
         return findings

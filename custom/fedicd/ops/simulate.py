@@ -11,18 +11,15 @@ from pathlib import Path
 
 from fedicd.corpus.reading import read_texts
 from fedicd.corpus.source import Source
-from fedicd.documents import Document, read_mapping, validate, write_document
-from fedicd.errors import FedicdError, InputError
-from fedicd.federation.job import SETTINGS_FILE, Job
+from fedicd.documents import Document, validate, write_document
+from fedicd.errors import FedicdError
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.flare.kit import Kit
-from fedicd.icd.codes import System
-from fedicd.learning.bundle import Bundle
 from fedicd.learning.checkpoint import Checkpoint
-from fedicd.learning.store import find_checkpoint, is_path
 from fedicd.ops.engines import ENGINES, Announce, provisioned
-from fedicd.ops.jobs import CONFIG, find_job, given_bundle, write_job
+from fedicd.ops.jobs import find_job
 from fedicd.ops.languages import language_warning, reads_titles
+from fedicd.ops.local_job import LocalJob
 from fedicd.ops.rehearsal import Rehearsal
 from fedicd.privacy.budget import statement
 from fedicd.privacy.policy import find_policy
@@ -60,21 +57,11 @@ def simulate(
     with contextlib.ExitStack() as stack:
         temporary = tempfile.TemporaryDirectory(prefix="fedicd-")
         scratch = Path((keep_scratch or stack).enter_context(temporary)).resolve()
-        template = find_job(job)
-        wanted = with_overrides(read_mapping(template / CONFIG / SETTINGS_FILE), others).get(
-            "encoder"
-        )
-        source = (
-            wanted if isinstance(wanted, str) and wanted != NO_ENCODER and is_path(wanted) else None
-        )
-        # A job names an encoder and never gives a path, so a folder goes by a name of its own.
-        if source:
-            others.append(f"encoder={_local_name(Path(source))}")
-        settings = write_job(template, others, scratch / "job")
+        local = LocalJob.write(find_job(job), others, scratch / "job")
+        settings, labels = local.job.settings, local.job.labels()
         encoders: dict[str, Checkpoint] = {}
-        written = Job.read(scratch / "job" / CONFIG)
         rehearsal = Rehearsal(
-            {site: Source.of(given).declaring(_system(written)) for site, given in notes.items()},
+            {site: Source.of(given).declaring(labels.system) for site, given in notes.items()},
             find_policy(policy),
             scratch / "state",
             split,
@@ -83,16 +70,14 @@ def simulate(
             encoders,
             (cache or default_cache()).resolve(),
         )
-        for finding in rehearsal.check(coded=settings.stage != "pretrain"):
+        for finding in rehearsal.check(None if settings.stage == "pretrain" else labels):
             announce(finding)
-        if settings.bundle_name:
-            encoders |= _bundled_encoder(written, others)
-        elif settings.encoder != NO_ENCODER:
-            announce(f"Fetching the encoder {source or settings.encoder}")
-            encoders[settings.encoder] = find_checkpoint(source or settings.encoder)
+        if local.encoder != NO_ENCODER and not settings.bundle_name:
+            announce(f"Fetching the encoder {local.encoder}")
+        encoders |= local.encoders()
         if reads_titles(settings):
             texts = (note.text for note in read_texts(next(iter(rehearsal.notes.values()))))
-            if warning := language_warning(texts, written.titles, encoders.get(settings.encoder)):
+            if warning := language_warning(texts, local.job.titles, encoders.get(settings.encoder)):
                 announce(f"Warning: {warning}")
         cached = any(not checkpoint.is_static for checkpoint in encoders.values())
         if cached and settings.stage != "pretrain" and settings.tune == "none":
@@ -109,28 +94,6 @@ def simulate(
                 ENGINES[engine](*arguments)
             for site in notes:
                 _copy_site_files(rehearsal, site, draft / "sites" / site)
-
-
-def _system(job: Job) -> System:
-    """An evaluation's is that of its model."""
-    if job.settings.model and job.model_files:
-        return Bundle.from_files(job.model_files, "the job's model").settings.labels.system
-    return job.settings.labels.system
-
-
-def _local_name(folder: Path) -> str:
-    return "local-" + re.sub(r"[^A-Za-z0-9_-]", "_", folder.expanduser().resolve().name)[:80]
-
-
-def _bundled_encoder(job: Job, overrides: Sequence[str]) -> dict[str, Checkpoint]:
-    if not job.model_files:
-        raise InputError("Scratch sites have kept no model. Give --set model=RUN/model.")
-    bundle = Bundle.from_files(job.model_files, "the job's model")
-    if bundle.encoder_digest is None:
-        return {}
-    given = given_bundle(with_overrides({}, overrides))
-    checkpoint = bundle.own_encoder(given) if given else None
-    return {bundle.settings.encoder: checkpoint or find_checkpoint(bundle.settings.encoder)}
 
 
 def _copy_site_files(rehearsal: Rehearsal, site: str, folder: Path) -> None:

@@ -46,16 +46,11 @@ def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes
     return Home(folder)
 
 
-def check_dataset(source: Source, splitter: Splitter, *, coded: bool = False) -> list[str]:
+def check_dataset(source: Source, splitter: Splitter) -> list[str]:
     """Read it all as a job would. For the site's own staff: a summary, then what was left out."""
     findings = Findings()
     placed = splitter.place_all(read_notes(source, findings), stated_splits([source]))
     counts = Counter("uncoded" if note.codes is None else split for split, note in placed)
-    if coded and counts.keys() == {"uncoded"}:
-        raise InputError(
-            f"{source.notes} has no coded notes. Give each note its `codes`, or name the file "
-            "that has them with --codes."
-        )
     summary = ", ".join(f"{counts[name]:,} {name}" for name in (*SPLITS, "uncoded"))
     return [f"{summary} notes", *findings.lines()]
 

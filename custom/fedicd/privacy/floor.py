@@ -1,9 +1,11 @@
 """The support floor: nothing released is specific to fewer patients than the policy names."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from fedicd.evaluation.scorecard import PER_ROW, REST, Part, Scorecard
 from fedicd.evaluation.scores import CodeRow
 from fedicd.privacy.replies import Census, FinalScores, LabelList, PhraseCounts, Reply
 from fedicd.privacy.wire import join
@@ -27,6 +29,25 @@ def merge_rare_rows(rows: Sequence[CodeRow], floor: int) -> list[CodeRow]:
     return [*common, CodeRow(MERGED, rare[-1].patients, *totals)]
 
 
+def parts_at_floor(card: Scorecard, floor: int) -> list[Part]:
+    """The notes outside every named group are one more group. If they are too few, they take in
+    the smallest named one, so that the totals do not give them back."""
+    tallies = {view: t for view, t in card.tallies.items() if view != PER_ROW and t.grid["notes"]}
+    patients = {view: tally.grid["patients"] for view, tally in tallies.items()}
+    for rest in [view for view in tallies if view[1] == REST and patients[view] < floor]:
+        named = [view for view in tallies if view[0] == rest[0] and view != rest]
+        smallest = min(named, key=lambda view: (patients[view], view))
+        tallies[rest] += tallies.pop(smallest)
+        # Some may be in both, so the sum is no bound.
+        patients[rest] = patients[smallest]
+    kinds = Counter(kind for kind, _ in tallies)
+    return [
+        tally.part(view, patients[view])
+        for view, tally in tallies.items()
+        if patients[view] >= floor and (view[1] != REST or kinds[view[0]] > 1)
+    ]
+
+
 def respects_floor(reply: Reply, floor: int) -> bool:
     """Checked again at the gate, apart from the code that built the reply."""
     patients: Iterable[int] = ()
@@ -38,5 +59,9 @@ def respects_floor(reply: Reply, floor: int) -> bool:
         case PhraseCounts():
             patients = np.unique(join(reply.arrays, np.uint64)[1::2]).tolist()
         case FinalScores():
-            patients = (row.patients for row in reply.rows)
+            patients = [
+                e.patients
+                for entries in (reply.rows, reply.parts, reply.thresholds)
+                for e in entries
+            ]
     return all(count >= floor for count in patients)

@@ -24,7 +24,7 @@ def _holds_exact_counts(reply: Reply) -> bool:
         case LabelList():
             return not reply.labels.private
         case FinalScores():
-            return bool(reply.rows)
+            return bool(reply.rows or reply.parts or reply.duplicates or reply.thresholds)
     return isinstance(reply, PhraseCounts)
 
 

@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, TypeAdapter
 
+from fedicd.evaluation.scorecard import Duplicates, Part
 from fedicd.evaluation.scores import CodeRow, Scores
+from fedicd.evaluation.validation import CodeThreshold
 from fedicd.icd.labels import LabelSet
 from fedicd.privacy.guarantee import UNBOUNDED, Guarantee
 from fedicd.privacy.rules import RULES
@@ -86,6 +88,9 @@ class FinalScores(Message):
     split: Literal["validation", "test"]
     scores: Scores
     rows: list[CodeRow]
+    parts: list[Part] = Field(default_factory=list)
+    duplicates: Duplicates | None = None
+    thresholds: list[CodeThreshold] = Field(default_factory=list)
 
 
 Reply = (

@@ -58,7 +58,7 @@ class Destination:
         return None
 
     @contextmanager
-    def writing(self) -> Iterator[Callable[[Predictions, float], None]]:
+    def writing(self) -> Iterator[Callable[[Predictions, float | None], None]]:
         """Gives a function of the predictions and the threshold. The file quotes the notes, so
         only its owner can read it."""
         with ExitStack() as stack:
@@ -72,7 +72,7 @@ class Destination:
                 piece.encode() for piece in self._render(predictions, threshold)
             )
 
-    def _render(self, predictions: Predictions, threshold: float) -> Iterator[str]:
+    def _render(self, predictions: Predictions, threshold: float | None) -> Iterator[str]:
         if self._suffix == ".csv":
             return spreadsheet.render(predictions, semicolon=self.semicolon)
         if self._suffix == ".html":

@@ -15,7 +15,11 @@ _LONGEST_LINE = 1 << 26
 
 def render(predictions: Predictions) -> Iterator[str]:
     for note, suggestions in predictions:
-        row = {"id": note.id, "codes": [asdict(each) for each in suggestions]}
+        codes = [
+            {name: value for name, value in asdict(each).items() if value or name != "parents"}
+            for each in suggestions
+        ]
+        row = {"id": note.id, "codes": codes}
         line = json.dumps(row, ensure_ascii=False)
         yield _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
 

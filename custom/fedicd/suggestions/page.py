@@ -29,7 +29,7 @@ def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
         yield {"id": note.id, "text": note.text, "codes": codes}
 
 
-def render(predictions: Predictions, *, threshold: float) -> Iterator[str]:
+def render(predictions: Predictions, *, threshold: float | None) -> Iterator[str]:
     """Notes travel as JSON, because parsing HTML drops NUL and CR, which would shift offsets."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(_template("page.html")).generate(

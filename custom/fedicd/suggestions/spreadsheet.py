@@ -33,7 +33,7 @@ _VALUE = re.compile(
 )
 
 
-def _as_text(text: str, other_delimiter: str) -> str:
+def as_cell(text: str, other_delimiter: str) -> str:
     """With an apostrophe before whatever Excel would run or convert."""
     # Excel in the other locale ignores our quotes: it starts a cell at each of its own
     # delimiters, and a row at each line break.
@@ -53,18 +53,18 @@ def _is_formula(text: str) -> bool:
 
 def _rows(note: Note, suggestions: Sequence[Suggestion], semicolon: bool) -> Iterator[list[object]]:
     other = "," if semicolon else ";"
-    identifier = _as_text(note.id, other)
+    identifier = as_cell(note.id, other)
     if not suggestions:
         yield [identifier, *[""] * (len(_COLUMNS) - 1)]
     for rank, each in enumerate(suggestions, 1):
         yield [
             identifier,
             rank,
-            each.code,
-            _as_text(each.description, other),
+            as_cell(each.code, other),
+            as_cell(each.description, other),
             f"{each.score:.4f}".replace(".", "," if semicolon else "."),
             "true" if each.suggested else "false",
-            _as_text(each.quotes(note.text), other),
+            as_cell(each.quotes(note.text), other),
             *((each.evidence[0].start, each.evidence[0].end) if each.evidence else ("", "")),
         ]
 

@@ -1,7 +1,7 @@
 """A ranked code, with the words that led to it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedicd.corpus.notes import Note
 from fedicd.evaluation.ranking import ancestors
@@ -18,6 +18,15 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Parent:
+    """A category or a letter, with the chance that the note has some code under it."""
+
+    code: str
+    score: float
+    suggested: bool
+
+
+@dataclass(frozen=True)
 class Suggestion:
     code: str
     score: float
@@ -26,6 +35,8 @@ class Suggestion:
     description: str
     evidence: list[Evidence]
     """Strongest first."""
+    parents: list[Parent] = field(default_factory=list)
+    """Nearest first, from a model that was trained with a `hierarchy`."""
 
     def quotes(self, text: str) -> str:
         """The evidence's words, on one line."""

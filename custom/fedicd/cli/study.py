@@ -1,0 +1,109 @@
+"""`fedicd study`: whether federating is worth it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedicd.cli.source_flags import Flags, named_sources, source_of, with_source_flags
+from fedicd.cli.terminal import Overrides, progress, say, table
+from fedicd.errors import InputError
+
+
+@with_source_flags(codes=False)
+def study(
+    job: Annotated[str, typer.Argument(help="A job or a study file: its path or built-in name.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or that of a study to resume.")],
+    flags: Flags,
+    site: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="A site's notes. Repeat for each.")
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="One corpus, to divide among sites.")] = None,
+    partition: Annotated[
+        str | None, typer.Option(help="even:K, dirichlet:K:ALPHA or column:NAME.")
+    ] = None,
+    codes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]PATH", help="The codes of --data, or of the named site."),
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="Test notes, in place of a held-out share.")
+    ] = None,
+    overrides: Overrides = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="A setting's values to compare. Repeat for each."),
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many. [default: 3]")] = None,
+    arms: Annotated[str | None, typer.Option(help="Some of alone,federated,pooled.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The headline. [default: micro_f1, or macro_f1 for classes]")
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="Of the federated sites. [default: open-data]"),
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="For encoder states. [default: ~/.cache/fedicd/states]")
+    ] = None,
+) -> None:
+    """Compare each site alone, federated and pooled, on notes that this machine may hold."""
+    if bool(site) == bool(data) or len(site or "ab") < 2 or (data and len(codes or ()) > 1):
+        raise InputError(
+            "Give --site NAME=PATH for two sites or more, or one --data PATH with --partition."
+        )
+    from fedicd.ops.simulate import default_cache
+    from fedicd.ops.study.conduct import conduct
+    from fedicd.ops.study.division import ONE_CORPUS
+    from fedicd.ops.study.plan import find_plan, with_flags
+
+    if data:
+        sources = {ONE_CORPUS: source_of(data, flags | ({"codes": codes[0]} if codes else {}))}
+    else:
+        sources = named_sources("--site", site or (), codes, flags)
+    named = [
+        f"{key}={value}" for key, value in (("partition", partition), ("policy", policy)) if value
+    ]
+    plan = with_flags(
+        find_plan(job),
+        [*(overrides or ()), *named],
+        grid or (),
+        seeds=seeds,
+        arms=arms.split(",") if arms else None,
+        metric=metric,
+    )
+    tested = source_of(test, flags) if test else None
+    _show(conduct(plan, sources, tested, out, (cache or default_cache()).resolve(), progress()))
+    say(f"Report: {out / 'report.html'}")
+
+
+def _show(study: Mapping[str, Any]) -> None:
+    from fedicd.ops.study.output import ARMS
+
+    def shown(views: Mapping[str, Any], metric: str, form: str) -> str:
+        own = views.get("per_row", {}).get(metric)
+        if own is None:
+            return ""
+        return form.format(own["mean"]) + (
+            "" if own["sd"] is None else f" ± {form.format(own['sd']).lstrip('+')}"
+        )
+
+    cells = study["cells"]
+    arms = [arm for arm in cells[0]["arms"] if arm != "alone"]
+    say()
+    table(
+        [*cells[0]["choices"], "Metric", *(ARMS[arm] for arm in arms), "Gain", "Locality cost"],
+        [
+            [
+                *cell["choices"].values(),
+                cell["metric"],
+                *(shown(cell["arms"][arm], cell["metric"], "{:.3f}") for arm in arms),
+                shown(cell["gain"], cell["metric"], "{:+.3f}"),
+                shown(cell["locality_cost"], cell["metric"], "{:.1%}"),
+            ]
+            for cell in cells
+        ],
+    )
+    if "federated" in arms and all(cell["design"]["policy"] == "open-data" for cell in cells):
+        say("\nThe policy was `open-data`, with no support floor. Hospitals use `standard`.")

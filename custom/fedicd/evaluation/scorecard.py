@@ -1,0 +1,143 @@
+"""The final scores, from every side: by row and by text, by level, and by group of notes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from fedicd.evaluation.counts import CodeCounts, GridCounts, ScoredNote, count_codes, count_grid
+from fedicd.evaluation.ranking import DECIDED
+from fedicd.evaluation.scores import CodeRow, Scores, code_rows, final_scores, rounded
+from fedicd.icd.codes import Level, all_at_level
+
+Kind = Literal["per_row", "per_text", "alone", "levels", "services", "periods", "sites"]
+View = tuple[Kind, str]
+"""A way to look at the notes. Only the kinds in the plural have names."""
+
+PER_ROW: View = ("per_row", "")
+PER_TEXT: View = ("per_text", "")
+ALONE: View = ("alone", "")
+REST = "(other)"
+
+_LEVELS_ABOVE: dict[Level, tuple[Level, ...]] = {
+    "full": ("category", "letter"),
+    "category": ("letter",),
+    "letter": (),
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Overall scores only."""
+
+    kind: Kind
+    name: str
+    notes: int
+    patients: int
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    rows: int
+    texts: int
+    conflicting: int
+    """Texts whose rows differ in their codes. The scores by text leave them out."""
+    rows_in_training: int
+    texts_in_training: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The counts of one view."""
+
+    grid: GridCounts
+    codes: CodeCounts
+
+    @classmethod
+    def of(cls, notes: Sequence[ScoredNote], label_set: Collection[str]) -> Self:
+        return cls(count_grid(notes, label_set), count_codes(notes, DECIDED))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(GridCounts(self.grid.vector + other.grid.vector), self.codes + other.codes)
+
+    def part(self, view: View, patients: int | None = None) -> Part:
+        scores = final_scores(self.grid, code_rows(self.codes), DECIDED)
+        unfit = ["threshold", *(["loss"] if view[0] == "levels" else [])]
+        kept = {name: score for name, score in scores.items() if name not in unfit}
+        return Part(*view, self.grid["notes"], patients or self.grid["patients"], rounded(kept))
+
+
+def distinct_texts(
+    notes: Sequence[ScoredNote], training: Collection[bytes]
+) -> tuple[list[ScoredNote], Duplicates]:
+    """The first note of each text whose notes agree."""
+    groups: dict[bytes, list[ScoredNote]] = defaultdict(list)
+    for note in notes:
+        groups[note.about.text].append(note)
+    agreeing = [same[0] for same in groups.values() if len({note.gold for note in same}) == 1]
+    seen = [len(same) for text, same in groups.items() if text in training]
+    counts = Duplicates(len(notes), len(groups), len(groups) - len(agreeing), sum(seen), len(seen))
+    return agreeing, counts
+
+
+def groups_in(notes: Iterable[ScoredNote]) -> Counter[View]:
+    """The patients of each service and period."""
+    holders = {(group, note.subject) for note in notes for group in note.about.groups()}
+    return Counter(group for group, _ in holders)  # type: ignore[misc]
+
+
+@dataclass
+class Scorecard:
+    """Additive across sites, as long as they use the same groups."""
+
+    tallies: dict[View, Tally] = field(default_factory=dict)
+    duplicates: Duplicates = field(default_factory=lambda: Duplicates(0, 0, 0, 0, 0))
+
+    @classmethod
+    def of(
+        cls,
+        notes: Sequence[ScoredNote],
+        label_set: Collection[str],
+        level: Level | None,
+        training: Collection[bytes] = (),
+        groups: Collection[View] | None = None,
+    ) -> Self:
+        """`notes` are decided. Classes have no `level`. Without `groups`, all that occur count."""
+        distinct, duplicates = distinct_texts(notes, training)
+        tallies = {PER_ROW: Tally.of(notes, label_set), PER_TEXT: Tally.of(distinct, label_set)}
+        for above in _LEVELS_ABOVE[level] if level else ():
+            raised = [note.at_level(above) for note in notes]
+            tallies["levels", above] = Tally.of(raised, all_at_level(label_set, above))
+        members: dict[View, list[ScoredNote]] = {
+            group: [] for group in sorted(groups_in(notes) if groups is None else groups)
+        }
+        for kind in sorted({kind for kind, _ in members}):
+            members[kind, REST] = []
+            for note in notes:
+                group = (kind, dict(note.about.groups()).get(kind, REST))
+                members[group if group in members else (kind, REST)].append(note)
+        tallies |= {group: Tally.of(own, label_set) for group, own in members.items()}
+        return cls(tallies, duplicates)
+
+    def scores(self, threshold: float) -> Scores:
+        return self.tallies[PER_ROW].part(PER_ROW).scores | {"threshold": threshold}
+
+    def rows(self) -> list[CodeRow]:
+        return code_rows(self.tallies[PER_ROW].codes)
+
+    def parts(self) -> list[Part]:
+        others = ((view, tally) for view, tally in self.tallies.items() if view != PER_ROW)
+        return [tally.part(view) for view, tally in others if tally.grid["notes"]]
+
+
+def sections(parts: Iterable[Part], duplicates: Duplicates | None) -> Mapping[str, Any]:
+    """As they stand in JSON."""
+    found: dict[str, Any] = {"duplicates": asdict(duplicates)} if duplicates else {}
+    for part in parts:
+        entry = {"notes": part.notes, "patients": part.patients, **part.scores}
+        if part.name:
+            found.setdefault(part.kind, {})[part.name] = entry
+        else:
+            found[part.kind] = entry
+    return found

@@ -1,0 +1,1 @@
+"""`fedicd study`: each site alone, federated and pooled, on one machine."""

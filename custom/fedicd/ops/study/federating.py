@@ -1,0 +1,105 @@
+"""A study's federated arm: real sites and a real server, in this process."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedicd.corpus.source import Source
+from fedicd.corpus.writing import write_notes
+from fedicd.errors import InputError
+from fedicd.federation.admission import admit
+from fedicd.federation.job import Job
+from fedicd.federation.server import Server
+from fedicd.federation.sums import SiteRefusal
+from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.store import EncoderStore
+from fedicd.ops.engines import Announce, inprocess_transport
+from fedicd.ops.rehearsal import Rehearsal
+from fedicd.ops.study.division import Division
+from fedicd.privacy.rules import Refused
+from fedicd.settings import NO_ENCODER
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The sites hold no test notes: the study scores every arm on the whole common test set."""
+
+    division: Division
+    policy: Path
+    encoders: Mapping[str, Checkpoint]
+    scratch: Path
+    cache: Path
+
+    @property
+    def _names(self) -> dict[str, str]:
+        """A column's values need not be fit to name a site."""
+        names = list(self.division.train)
+        return {
+            n: f"site-{k}" if self.division.is_partitioned else n for k, n in enumerate(names, 1)
+        }
+
+    def _sources(self, job: Job) -> dict[str, Source]:
+        labels, sources = job.settings.labels, {}
+        for site, name in self._names.items():
+            path = self.scratch / "notes" / f"{self.division.digests[site]}.jsonl"
+            if not path.exists():
+                notes = [*self.division.train[site], *self.division.validation[site]]
+                write_notes(path, (replace(n, codes=None) if labels.classes else n for n in notes))
+            sources[name] = Source(notes=path, system=labels.system)
+        return sources
+
+    @contextmanager
+    def _scene(self, job: Job) -> Iterator[tuple[Rehearsal, Path]]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            datasets = sorted({stage.dataset for stage in job.settings.stages()})
+            state = Path(folder, "state")
+            yield (
+                Rehearsal(
+                    self._sources(job),
+                    self.policy,
+                    state,
+                    datasets=datasets,
+                    encoders=self.encoders,
+                    cache=self.cache,
+                ),
+                Path(folder),
+            )
+
+    @contextmanager
+    def run(self, job: Job, announce: Announce) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """The result's folder, which lasts as long as the block, and its metrics."""
+        with self._scene(job) as (rehearsal, folder):
+            store, result = EncoderStore(rehearsal.server_state), folder / "result"
+            transport = inprocess_transport(rehearsal)
+            cache = rehearsal.home(transport.sites[0]).cache()
+            Server(job, transport, store, folder / "received.jsonl", announce, cache).run(result)
+            del transport
+            yield result, json.loads((result / "metrics.json").read_text("utf-8"))
+
+    def check_job(self, job: Job) -> None:
+        """What a site refuses of the job alone."""
+        with self._scene(job) as (rehearsal, _):
+            sites = inprocess_transport(rehearsal).sites
+            home = rehearsal.home(sites[0])
+            try:
+                admit(job.start(sites), home, home.policy())
+            except Refused as refusal:
+                raise SiteRefusal({sites[0]: refusal.rule}) from None
+
+    def check_notes(self, job: Job) -> None:
+        """What the sites refuse of their numbers: a preflight that loads no encoder."""
+        with self.run(without_model(job), lambda _: None) as (_, metrics):
+            if not metrics["preflight"]["ready"]:
+                raise InputError("\n".join(metrics["warnings"]))
+
+
+def without_model(job: Job) -> Job:
+    settings = job.settings
+    bare = type(settings)(
+        encoder=NO_ENCODER, preflight=True, labels=settings.labels, dp=settings.dp
+    )
+    return Job(bare, job.label_list, job.titles)

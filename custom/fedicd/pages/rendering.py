@@ -1,0 +1,34 @@
+"""Templates, in which whatever a user named stays text."""
+
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from fedicd.pages import charts
+
+METRICS = {
+    **{
+        f"{mean}_{kind}": f"{mean.capitalize()} {name}"
+        for mean in ("micro", "macro", "weighted")
+        for kind, name in (("precision", "precision"), ("recall", "recall"), ("f1", "F1"))
+    },
+    "map": "MAP",
+    "auc": "AUC",
+    **{f"precision_at_{k}": f"P@{k}" for k in (5, 8, 15)},
+    "exact_match": "Exact match",
+    "loss": "Loss",
+}
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("fedicd.pages")]),
+        autoescape=select_autoescape(["html"]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals |= {"charts": charts, "METRICS": METRICS}
+    environment.filters |= {"score": "{:.3f}".format, "grouped": "{:,}".format}
+    return environment.get_template(template).render(**values)

@@ -1,0 +1,12 @@
+# Trains a coding head, and scores it beside the head that each site would train alone.
+format: 1
+stage: head
+name: coder
+dataset: default
+encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+head: mention
+labels:
+  level: full
+rounds: 15
+local_epochs: 2
+compare_alone: true
