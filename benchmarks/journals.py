@@ -1,6 +1,6 @@
 """A single-label task with heavily repeated texts: which of seven journals published a case.
 
-    python benchmarks/journals.py FOLDER OUT.jsonl [--texts 1000]
+    python benchmarks/journals.py FOLDER OUT.jsonl [--texts 600]
 
 FOLDER holds CodiEsp as JSON Lines, in sites/ and unlabelled/. Characters 2 to 10 of an id are the
 journal's ISSN. Each text is repeated a log-normal number of times, 16 on average, and one in 37
@@ -29,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--texts", type=int, default=1000)
+    parser.add_argument("--texts", type=int, default=600)
     args = parser.parse_args()
     files = sorted(p for part in ("sites", "unlabelled") for p in args.folder.glob(f"{part}/*"))
     cases = [note for path in files for note in read_notes(path)]

@@ -47,7 +47,10 @@ def test_test_scores_equal_scikit_learns_on_the_concatenated_notes(trained):
         expected = f1_score(gold, chosen, labels=present, average=average)
         assert scores[f"{average}_f1"] == pytest.approx(expected, abs=5e-5)
     assert scores["micro_f1"] > 0.7
-    assert coder.evaluate(notes) == {"notes": len(notes), **scores}
+    offline = coder.evaluate(notes)
+    assert offline.pop("duplicates").items() <= trained.metrics["duplicates"].items()
+    by_view = {view: trained.metrics[view] for view in ("per_text", "levels")}
+    assert offline == {"notes": len(notes), **scores, **by_view}
 
 
 def test_the_best_round_and_its_threshold_are_kept(scene):

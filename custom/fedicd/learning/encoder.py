@@ -74,6 +74,23 @@ class Encoder:
         # Scoring a note and then showing its evidence read the same states.
         self.states = functools.lru_cache(maxsize=1)(self._states)
 
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        checkpoint: Checkpoint,
+        hardware: Hardware,
+        cache: StateCache | None,
+    ) -> "Encoder":
+        return cls(
+            checkpoint,
+            chunk_tokens=settings.chunk_tokens,
+            max_tokens=settings.max_tokens,
+            cleans=settings.clean,
+            hardware=hardware,
+            cache=cache,
+        )
+
     @functools.cached_property
     def _transformer(self) -> Transformer:
         return Transformer(self.checkpoint, self._hardware)

@@ -58,16 +58,7 @@ class Model:
         self.catalogue = catalogue
         self.hardware = hardware
         self.single = bool(settings.labels.classes)
-        encoder = None
-        if checkpoint is not None:
-            encoder = Encoder(
-                checkpoint,
-                chunk_tokens=settings.chunk_tokens,
-                max_tokens=settings.max_tokens,
-                cleans=settings.clean,
-                hardware=hardware,
-                cache=cache,
-            )
+        encoder = Encoder.of(settings, checkpoint, hardware, cache) if checkpoint else None
         self.encoder = encoder
         if encoder and settings.tune != "none":
             encoder.tune(settings)

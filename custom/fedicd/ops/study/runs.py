@@ -20,6 +20,7 @@ from fedicd.icd.codes import all_at_level
 from fedicd.learning.bundle import ENCODER, Bundle, read_bundle_files
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.encoder import Encoder
 from fedicd.learning.hardware import Hardware
 from fedicd.learning.model import Model
 from fedicd.ops.study.division import BySite, Division, coded, notes_digest, together
@@ -149,6 +150,7 @@ class Workshop:
                 {last.encoder: self._pretrained(run, first)},
             )
         if run.arm == "federated":
+            self._encode_once(run, job.settings, encoders)
             with self.federation(run, encoders).run(job, self._show) as (folder, metrics):
                 result = self._score(run, self._federated(folder / "model", metrics))
             result["epsilon"] = metrics["privacy"]["epsilon"]
@@ -159,6 +161,22 @@ class Workshop:
         result["seconds"] = round(time.monotonic() - started, 1)
         write_file(path, json.dumps(result), private=True)
         return result
+
+    def _encode_once(
+        self, run: Run, settings: Settings, encoders: Mapping[str, Checkpoint]
+    ) -> None:
+        """Otherwise every site would load a copy of the encoder for its own notes."""
+        if not encoders or settings.tune != "none" or settings.stage != "head":
+            return
+        (checkpoint,), texts = (
+            encoders.values(),
+            {n.text for n in coded([*run.train, *run.validation])},
+        )
+        encoder = Encoder.of(settings, checkpoint, self._hardware, self._states())
+        for done, text in enumerate(texts):
+            if encoder.cache and encoder.cache.has_room:
+                self._show(f"encoding notes: {done:,} of {len(texts):,}")
+                encoder.states(text)
 
     def _states(self) -> StateCache:
         return StateCache(self._cache, _CACHE_BYTES)

@@ -1,0 +1,214 @@
+import csv
+import json
+import statistics
+from unittest import mock
+
+import pytest
+
+from fedicd.corpus.source import Source
+from fedicd.federation.alone import Alone
+from fedicd.ops.study.division import ONE_CORPUS, Corpus, together
+from fedicd.ops.study.plan import Design, cells_of, find_plan, with_flags
+from fedicd.ops.study.runs import Workshop
+from fedicd.settings import LabelSettings
+from tests.scenes import (
+    MARKER,
+    fedicd,
+    files_with_marker,
+    read_rows,
+    site_flags,
+    small_catalogue,
+    succeed,
+    write_rows,
+)
+
+pytestmark = pytest.mark.slow
+
+QUICK = ["--set=encoder=none", "--set=rounds=2", "--set=split.test=0.2"]
+HOSTILE = "=cmd()<script>alert(1)</script>"
+
+
+@pytest.fixture(autouse=True)
+def _small_catalogue():
+    with small_catalogue():
+        yield
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory, notes):
+    rows = [row | {"centre": site} for site, path in notes.items() for row in read_rows(path)]
+    for number, row in enumerate(rows):
+        row["service"], row["date"] = ["Uro", "Cardio"][number % 2], f"{2022 + number % 3}-01-02"
+        row["label"] = HOSTILE if "E66.9" in row["codes"] else "otro"
+    return write_rows(tmp_path_factory.mktemp("corpus") / "all.jsonl", rows)
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def counting_runs():
+    return mock.patch.object(Workshop, "make", autospec=True, side_effect=Workshop.make)
+
+
+def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, notes):
+    command = ["study", "icd-head", *site_flags(notes), *QUICK, "--seeds=2", "--out", tmp_path]
+    command += [
+        "--grid=fedprox_mu=0,0.5",
+        f"--set=labels.descriptions={notes['a'].with_name('titles.tsv')}",
+    ]
+    with (
+        mock.patch.object(
+            Alone, "train_head", autospec=True, side_effect=Alone.train_head
+        ) as local,
+        mock.patch.object(Workshop, "_federated", side_effect=RuntimeError("power cut")),
+    ):
+        assert fedicd(*command).status == 1
+    assert local.call_count == 3
+    with counting_runs() as made:
+        assert "Resuming: 3 of 12 runs are done" in succeed(*command)
+        assert made.call_count == 9
+        study = json.loads((tmp_path / "study.json").read_text())
+        next((tmp_path / "runs").iterdir()).write_text("{")
+        succeed(*command)
+        assert made.call_count == 10
+    again = json.loads((tmp_path / "study.json").read_text())
+    assert [cell["arms"] for cell in again["cells"]] == [cell["arms"] for cell in study["cells"]]
+
+    cell, runs = study["cells"][0], table(tmp_path / "runs.csv")
+    own = [row for row in runs if (row["cell"], row["view"]) == ("1", "per_row")]
+    assert {row["notes"] for row in own} == {str(cell["notes"]["test"])}
+
+    def f1(arm, seed):
+        return max(float(r["micro_f1"]) for r in own if (r["arm"], r["seed"]) == (arm, str(seed)))
+
+    for found, values in (
+        (cell["arms"]["federated"], [f1("federated", s) for s in (0, 1)]),
+        (cell["gain"], [f1("federated", s) - f1("alone", s) for s in (0, 1)]),
+        (cell["locality_cost"], [1 - f1("federated", s) / f1("pooled", s) for s in (0, 1)]),
+    ):
+        expected = {"mean": statistics.mean(values), "sd": statistics.stdev(values)}
+        assert found["per_row"]["micro_f1"] == pytest.approx(expected, abs=5.1e-5)
+    assert f1("federated", 0) != f1("federated", 1)
+    assert cell["arms"]["federated"] != study["cells"][1]["arms"]["federated"]
+    assert list(cell["on_own_patients"]) == list("abc")
+    assert not files_with_marker(tmp_path)
+
+
+def test_the_federated_arm_is_the_model_that_simulate_trains(tmp_path, notes):
+    flags = ["icd-head", *site_flags(notes), *QUICK, "--policy=standard", "--out"]
+    succeed("study", *flags, tmp_path / "study", "--seeds=1", "--arms=federated")
+    succeed("simulate", *flags, tmp_path / "run", "--engine=inprocess")
+    (run,) = json.loads((tmp_path / "study" / "study.json").read_text())["cells"][0]["runs"]
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert metrics["test"].items() <= (run["per_row"] | {"threshold": run["threshold"]}).items()
+
+
+def test_classes_of_one_corpus_stay_text_in_every_file(tmp_path, corpus, encoder):
+    flags = [f"--set=labels.classes={HOSTILE},otro", f"--set=encoder={encoder.folder}"]
+    flags += ["--set=rounds=1", "--set=baseline.rounds=2", "--set=tune=none", "--seeds=1"]
+    flags += ["--set=fedprox_mu=0", "--grid=partition=even:2,column:centre", "--out", tmp_path]
+    with counting_runs() as made:
+        succeed("study", "cieslak", "--data", corpus, *flags)
+    assert made.call_count == 3
+    even, by_centre = json.loads((tmp_path / "study.json").read_text())["cells"]
+    assert list(by_centre["notes"]["train"]) == list("abc")
+    assert [len(run["rounds"]) for run in even["runs"]] == [1, 2]
+    assert even["metric"] == "macro_f1"
+    assert list(even["arms"]["pooled"]["services"]) == ["cardio", "uro"]
+    assert {row["code"] for row in table(tmp_path / "codes.csv")} == {f"'{HOSTILE}", "otro"}
+    page = (tmp_path / "report.html").read_text()
+    assert ("<script" in page, "&lt;script&gt;" in page) == (False, True)
+
+
+def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
+    tmp_path, notes, encoder
+):
+    flags = [f"--set=encoder={encoder.folder}", "--set=rounds=1", "--set=pretrain.rounds=1"]
+    flags += ["--set=pretrain.local_steps=2", "--set=labels.min_share=0.15", "--seeds=1"]
+    succeed("study", "lebena", *site_flags(notes)[:2], *flags, "--out", tmp_path)
+    cells = json.loads((tmp_path / "study.json").read_text())["cells"]
+    assert len(list((tmp_path / "encoders").iterdir())) == 4
+    assert cells[0]["arms"]["pooled"] != cells[2]["arms"]["pooled"]
+    for cell in cells:
+        assert 0 < len(cell["codes"]) <= cell["labels"]["codes"] < 15
+        assert {run["per_row"]["outside_label_set"] for run in cell["runs"]} == {0}
+
+
+def test_only_the_federated_arm_has_noise(tmp_path, notes):
+    flags = [*QUICK, "--grid=dp.epsilon=none,4", "--arms=federated,pooled", "--seeds=1"]
+    with counting_runs() as made:
+        succeed("study", "icd-head", *site_flags(notes), *flags, "--out", tmp_path)
+    assert made.call_count == 3
+    cells = json.loads((tmp_path / "study.json").read_text())["cells"]
+    assert [cell["epsilon"] for cell in cells] == [None, pytest.approx(4, abs=0.01)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (
+            ["--grid=partition=even:2,dirichlet:60:0.01"],
+            "dirichlet:60:0.01:\nWith seed 0, the partition leaves site-",
+        ),
+        (
+            ["--partition=even:2", "--grid=head=mention,linear"],
+            "cell head=linear:\nSettings: this job needs an encoder",
+        ),
+        (["--partition=even:2", "--grid=haed=mention"], "Did you mean `head`"),
+        (["--partition=even:2", "--grid=policy=open-data,standard"], "`min_sites`"),
+        (["--partition=even:3", "--grid=policy=open-data,dp"], "`dp_required`"),
+        (["--partition=even:2", "--grid=labels.min_share=0,1"], "No code meets"),
+        (["--partition=even:2", "--grid=split.service=uro,nefro"], "held out for validation"),
+        (["--partition=even:2", "--set=baseline.encoder=x"], "different tasks"),
+        (
+            ["--partition=even:2", "--set=stage=pretrain", "--set=tune=full", "--set=encoder=x"],
+            "trains a head",
+        ),
+        ([], "with --partition"),
+    ],
+)
+def test_a_study_that_cannot_finish_is_refused_before_any_training(
+    tmp_path, corpus, flags, message
+):
+    with counting_runs() as made:
+        ended = fedicd(
+            "study", "icd-head", "--data", corpus, *QUICK, *flags, "--out", tmp_path / "s"
+        )
+    assert (ended.status, made.call_count, (tmp_path / "s").exists()) == (2, 0, False)
+    assert message in ended.err
+
+
+def test_a_folder_of_other_files_is_not_written_into(tmp_path, notes):
+    (tmp_path / "report.html").write_text("mine")
+    assert fedicd("study", "icd-head", *site_flags(notes), *QUICK, "--out", tmp_path).status == 2
+
+
+@pytest.mark.parametrize(("name", "cells"), [("lebena", 8), ("blanco", 24), ("cieslak", 12)])
+def test_every_cell_of_the_ready_studies_is_valid(tmp_path, name, cells):
+    classes = ["labels.classes=a,b"] if name == "cieslak" else []
+    assert len(list(cells_of(with_flags(find_plan(name), classes, ()), tmp_path))) == cells
+
+
+@pytest.mark.parametrize(
+    "split", [{}, {"method": "stratified"}, {"test_from": 2024}, {"service": "URO"}], ids=str
+)
+def test_only_training_notes_are_partitioned_and_no_patient_is_in_two_splits(corpus, split):
+    notes = Corpus({ONE_CORPUS: Source(notes=corpus)}, None, lambda warning: None)
+    design = Design(partition="dirichlet:3:1", split=split)
+    first, second = (notes.divide(design, LabelSettings(), seed) for seed in (0, 1))
+    assert first.train != second.train
+    parts = [together(part) for part in (first.train, first.validation, first.test)]
+    assert parts == [together(part) for part in (second.train, second.validation, second.test)]
+    patients = [{note.patient for note in part} for part in parts]
+    assert sum(map(len, patients)) == len(set().union(*patients))
+    assert all(MARKER in patient for own in patients for patient in own)
+    years, services = (
+        [{getattr(n, field) for n in part} for part in parts] for field in ("date", "service")
+    )
+    assert ("2024-01-02" not in years[0] and years[2] == {"2024-01-02"}) == ("test_from" in split)
+    assert (services[0], services[2]) == (
+        {"Uro"} if "service" in split else {"Uro", "Cardio"},
+        {"Uro", "Cardio"},
+    )
