@@ -39,7 +39,7 @@ def corpus(tmp_path_factory, notes):
     rows = [row | {"centre": site} for site, path in notes.items() for row in read_rows(path)]
     for number, row in enumerate(rows):
         row["service"], row["date"] = ["Uro", "Cardio"][number % 2], f"{2022 + number % 3}-01-02"
-        row["label"] = HOSTILE if "E66.9" in row["codes"] else "otro"
+        row["label"] = HOSTILE if any(code[0] == "E" for code in row["codes"]) else "otro"
     return write_rows(tmp_path_factory.mktemp("corpus") / "all.jsonl", rows)
 
 

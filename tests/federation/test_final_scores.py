@@ -23,7 +23,7 @@ from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_
 
 pytestmark = pytest.mark.slow
 
-CLASSES = ["Con obesidad", "<b>diabetes</b>", "=otros"]
+CLASSES = ["other", "<b>diabetes</b>", "=otros"]
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +38,13 @@ def detailed(tmp_path_factory, notes):
             row["service"] = (
                 f"Dr. {MARKER}" if number < 4 else ["Cardiología", "MED. INTERNA"][number % 2]
             )
+            letters = {code[0] for code in row["codes"]}
             row["date"] = f"{2023 + number % 3 // 2}-05-01"
-            row["label"] = CLASSES[
-                0 if "E66.9" in row["codes"] else 1 if "E11.9" in row["codes"] else 2
-            ].upper()
+            row["label"] = CLASSES[0 if "I" in letters else 1 if "E" in letters else 2].upper()
             row |= {"split": "test"} if number < 4 else {}
-        copies = [rows[0] | {"id": "again"}, rows[2] | {"id": "conflict", "codes": ["A00.0"]}]
-        leaked = [rows[0] | {"id": "leak", "patient": "other", "split": "train", "service": ""}]
+        first, *_, last = (row for row in rows if "split" in row)
+        copies = [first | {"id": "again"}, last | {"id": "conflict", "codes": ["A00.0"]}]
+        leaked = [first | {"id": "leak", "patient": "other", "split": "train", "service": ""}]
         files[site] = write_rows(folder / f"{site}.jsonl", rows + copies + leaked)
     return files
 
@@ -123,7 +123,7 @@ def test_with_hard_masking_no_code_is_suggested_without_its_parents(scene, notes
 
 @pytest.mark.parametrize("head", ["mention", "linear", "attention", "mlp"])
 def test_classes_are_learnt_with_a_softmax_and_chosen_by_macro_f1(scene, detailed, head):
-    federation = scene(notes=detailed)
+    federation = scene(notes=detailed, policy="open-data")
     options = {"head": head, "encoder": "none" if head == "mention" else "tiny"}
     metrics = federation.run(labels={"classes": CLASSES}, rounds=3, local_epochs=4, **options)
     rounds = [entry["validation"] for entry in metrics["rounds"]]

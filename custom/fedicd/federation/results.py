@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedicd.evaluation.frequency import f1_by_frequency
-from fedicd.evaluation.scorecard import sections
+from fedicd.evaluation.scorecard import REST, sections
 from fedicd.evaluation.scores import CodeRow
 from fedicd.federation.admission import Admitted
 from fedicd.files import write_file
@@ -21,9 +21,14 @@ from fedicd.privacy.replies import FinalScores
 from fedicd.version import VERSION
 
 
+def _shown(code: str, classes: Sequence[str]) -> str:
+    """A class may well be named as the merged row of codes is."""
+    return REST if classes and code == MERGED else shown_label(code, classes)
+
+
 def final_section(final: FinalScores, classes: Sequence[str]) -> dict[str, Any]:
     rows = [
-        asdict(row) | {"code": shown_label(row.code, classes), "f1": round(row.f1, 4)}
+        asdict(row) | {"code": _shown(row.code, classes), "f1": round(row.f1, 4)}
         for row in final.rows
     ]
     # Under differential privacy nothing is released by code, so there are no means over codes.
@@ -43,10 +48,11 @@ def write_report(folder: Path, metrics: Mapping[str, Any], catalogue: Catalogue)
     rows = [
         CodeRow(**{n: v for n, v in row.items() if n != "f1"}) for row in metrics.get("codes", ())
     ]
-    named = [row for row in rows if row.code != MERGED]
+    merged = _shown(MERGED, metrics["settings"]["labels"]["classes"])
+    named = [row for row in rows if row.code != merged]
     bands = f1_by_frequency(named, {row.code: row.patients for row in named})
     page = render(
-        __package__, "report.html", m=metrics, title=catalogue.describe, merged=MERGED, bands=bands
+        __package__, "report.html", m=metrics, title=catalogue.describe, merged=merged, bands=bands
     )
     write_file(folder / "report.html", page)
 

@@ -14,10 +14,10 @@ _LONGEST_LABEL = 44
 
 
 def _ticks(values: Iterable[float]) -> list[float]:
-    """Round numbers that span the values and zero."""
-    found = [0.0, *values]
+    """Round numbers that span the values."""
+    found = list(values)
     low, high = min(found), max(found)
-    rough = (high - low or 1) / 4
+    rough = (high - low or abs(high) or 1) / 4
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * times for times in (1, 2, 2.5, 5, 10) if power * times >= rough)
     first = math.floor(low / step + 1e-9)
@@ -58,7 +58,7 @@ def _figure(
         for look, name in zip(_LOOKS, names if len(names) > 1 else (), strict=False)
     )
     return Markup(
-        '<figure class="{0}"><figcaption>{1} {2}</figcaption>'
+        '<figure class="{0}"><figcaption>{1}<div>{2}</div></figcaption>'
         '<svg viewBox="0 0 {3} {4}" role="img" aria-label="{1}">{5}</svg></figure>'
     ).format("wide" * (size[0] > 500), title, legend, *size, Markup().join(parts))
 
@@ -91,7 +91,9 @@ def dots(
     """A row for each label, with a mark for each series and a bar for its deviation."""
     names = list(dict.fromkeys(name for row in rows.values() for name in row))
     estimates = [(own[0], sum(own[1:])) for row in rows.values() for own in row.values()]
-    ticks = _ticks(value + sign * spread for value, spread in estimates for sign in (-1, 1))
+    reach = [value + sign * spread for value, spread in estimates for sign in (-1, 1)]
+    # One series is judged against zero, and several against each other.
+    ticks = _ticks(reach + [0.0] * (len(names) == 1))
     left = 14 + round(6.6 * min(max(map(len, rows)), _LONGEST_LABEL))
     width, pitch = (480 if left < 170 else 760), 10 + 9 * len(names)
     x, bottom = _scale(ticks, left, width - 24), 4 + pitch * len(rows)

@@ -8,9 +8,9 @@ from fedicd.pages import charts
 
 METRICS = {
     **{
-        f"{mean}_{kind}": f"{mean.capitalize()} {name}"
+        f"{mean}_{kind}": f"{mean.capitalize()}{name}"
         for mean in ("micro", "macro", "weighted")
-        for kind, name in (("precision", "precision"), ("recall", "recall"), ("f1", "F1"))
+        for kind, name in (("precision", " precision"), ("recall", " recall"), ("f1", "-F1"))
     },
     "map": "MAP",
     "auc": "AUC",

@@ -89,7 +89,10 @@ def _furthest_apart(codes: Sequence[Row], other: str) -> dict[str, Any]:
         (
             (row["federated"] - row[other], f"{row['code']} {row['title']}".strip())
             for row in codes
-            if other in row and "federated" in row and row["test_notes"] >= _FEWEST_NOTES_OF_A_CODE
+            if other in row
+            and "federated" in row
+            and row["test_notes"] >= _FEWEST_NOTES_OF_A_CODE
+            and row["federated"] != row[other]
         ),
         reverse=True,
     )
