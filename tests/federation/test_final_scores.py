@@ -38,9 +38,10 @@ def detailed(tmp_path_factory, notes):
             row["service"] = (
                 f"Dr. {MARKER}" if number < 4 else ["Cardiología", "MED. INTERNA"][number % 2]
             )
-            letters = {code[0] for code in row["codes"]}
             row["date"] = f"{2023 + number % 3 // 2}-05-01"
-            row["label"] = CLASSES[0 if "I" in letters else 1 if "E" in letters else 2].upper()
+            kind = len(row["text"]) % 3
+            row["label"] = CLASSES[kind].upper()
+            row["text"] += f" Pasa a {['planta', 'quirófano', 'domicilio'][kind]}."
             row |= {"split": "test"} if number < 4 else {}
         first, *_, last = (row for row in rows if "split" in row)
         copies = [first | {"id": "again"}, last | {"id": "conflict", "codes": ["A00.0"]}]
@@ -53,7 +54,7 @@ def test_pooled_views_equal_those_of_the_concatenated_notes(scene, detailed, not
     federation = scene(notes=detailed, split=SplitShares(validation=0.4, test=0.2))
     with mock.patch.object(closing, "pack_groups", wraps=closing.pack_groups) as named:
         metrics = federation.run(
-            titles=titles_of(notes), thresholds="per_code", select_by="macro_f1"
+            titles=titles_of(notes), thresholds="per_code", select_by="macro_f1", local_epochs=12
         )
     tested = federation.split("test")
     coder = Coder.load(federation.result)
@@ -123,7 +124,7 @@ def test_with_hard_masking_no_code_is_suggested_without_its_parents(scene, notes
 
 @pytest.mark.parametrize("head", ["mention", "linear", "attention", "mlp"])
 def test_classes_are_learnt_with_a_softmax_and_chosen_by_macro_f1(scene, detailed, head):
-    federation = scene(notes=detailed, policy="open-data")
+    federation = scene(notes=detailed)
     options = {"head": head, "encoder": "none" if head == "mention" else "tiny"}
     metrics = federation.run(labels={"classes": CLASSES}, rounds=3, local_epochs=4, **options)
     rounds = [entry["validation"] for entry in metrics["rounds"]]
