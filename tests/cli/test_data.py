@@ -25,7 +25,7 @@ def test_each_kind_of_export_gives_the_same_notes_or_its_refusal(tmp_path, monke
 def test_convert_never_writes_over_what_it_reads(tmp_path):
     notes = shutil.copy(INPUTS / "expected.jsonl", tmp_path)
     ended = fedicd("data", "convert", notes, "--out", notes)
-    assert (ended.status, "one of the files to read" in ended.err) == (2, True)
+    assert (ended.status, "among the files to read" in ended.err) == (2, True)
 
 
 ROWS = [

@@ -159,7 +159,7 @@ def convert(
     if out.suffix.lower() != ".jsonl" or out.is_dir():
         raise InputError(f"{out}: notes are written as JSON Lines. Give a .jsonl file.")
     if source.includes(out):
-        raise InputError(f"{out} is one of the files to read. Give another file as --out.")
+        raise InputError(f"{out} is among the files to read. Give another file as --out.")
     findings = Findings(_catalogue(source, {}))
     count = write_notes(out, with_progress(read_notes(source, findings)))
     for name, detected in findings.detected.items():

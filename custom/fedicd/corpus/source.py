@@ -66,9 +66,9 @@ class Source(Dialect):
         return [path for path in (self.notes, self.codes, self.evidence) if path]
 
     def includes(self, path: Path) -> bool:
-        """Whether writing to `path` would replace or join the files to read."""
+        """Whether writing to `path` could replace one of the files to read."""
         target = path.resolve()
-        return any(target.is_relative_to(own.resolve()) for own in self.paths)
+        return target.exists() and any(target.is_relative_to(own.resolve()) for own in self.paths)
 
     def codes_dialect(self) -> Dialect:
         return Dialect(

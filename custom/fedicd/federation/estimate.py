@@ -106,7 +106,7 @@ def estimate(job: Admitted, settings: Settings, home: Home) -> Estimate:
     rounds = 0 if settings.stage == "evaluate" else settings.rounds
     payload = 4 * sum(parameter.numel() for parameter in objective.parameters().values())
     return Estimate(
-        reading * scale + rounds * each * (trained + scored),
+        (reading * scale + rounds * each * (trained + scored)) * (1 + settings.compare_alone),
         rounds * 2 * payload / LINK_BYTES_PER_SECOND,
         cache,
         scratch_bytes + encoder_bytes + (0 if settings.stage == "pretrain" else payload),
