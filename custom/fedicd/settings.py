@@ -186,8 +186,9 @@ class Settings(Training):
             "`hierarchy=fuzzy`": (self.thresholds != "global" and self.hierarchy == "hard"),
             "`compare_alone` trains at each site without noise, which `dp.epsilon` forbids. "
             "Drop one": (private and self.compare_alone),
-            "`compare_alone` is for a job that trains a head. Use the compare job": (
-                self.compare_alone and not trains_head
+            "`compare_alone` trains a head from the start. Use the compare job, without "
+            "`init_from`": (
+                self.compare_alone and (self.stage != "head" or self.init_from is not None)
             ),
             "`labels.classes` are not codes. Drop `hierarchy`, `thresholds` and the other "
             "`labels` settings": (
@@ -246,9 +247,7 @@ class Settings(Training):
         own = (self.pretrain or FirstStage()).model_dump()
         own |= {"dataset": own["dataset"] or self.dataset, "name": f"{self.name}-encoder"}
         return [
-            self.model_copy(
-                update=own | {"stage": "pretrain", "pretrain": None, "compare_alone": False}
-            ),
+            self.model_copy(update=own | {"stage": "pretrain", "pretrain": None}),
             self.model_copy(update={"stage": "head", "pretrain": None, "encoder": own["name"]}),
         ]
 

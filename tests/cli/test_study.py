@@ -180,6 +180,29 @@ def test_a_study_that_cannot_finish_is_refused_before_any_training(
     assert message in ended.err
 
 
+def test_one_services_model_is_scored_on_the_same_codes_as_the_general_one(tmp_path, corpus):
+    flags = ["--partition=even:2", "--grid=split.service=null,uro", "--set=labels.min_share=0.12"]
+    flags += ["--seeds=1", "--arms=federated", "--out", tmp_path]
+    succeed("study", "icd-head", "--data", corpus, *QUICK, *flags)
+    cells = json.loads((tmp_path / "study.json").read_text())["cells"]
+    general, own = ({row["code"]: row["test_notes"] for row in cell["codes"]} for cell in cells)
+    assert general == own != {}
+
+
+def test_a_test_file_takes_its_patients_out_of_training_but_not_its_ids(tmp_path):
+    rows = [{"id": n, "text": f"nota {n}", "codes": ["I10"]} for n in range(60)]
+    rows[0]["patient"] = "p"
+    tested = [rows[1], rows[0] | {"id": "x"}, *(row | {"text": "otra"} for row in rows[2:30])]
+    data, test = (
+        Source(notes=write_rows(tmp_path / n, r)) for n, r in (("a", rows), ("b", tested))
+    )
+    warnings = []
+    notes = Corpus({ONE_CORPUS: data}, test, warnings.append)
+    division = notes.divide(Design(partition="even:2"), LabelSettings(), 0)
+    kept = {note.id for part in (division.train, division.validation) for note in together(part)}
+    assert (kept, warnings[0][-3:]) == ({str(n) for n in range(2, 60)}, ": 2")
+
+
 def test_a_folder_of_other_files_is_not_written_into(tmp_path, notes):
     (tmp_path / "report.html").write_text("mine")
     assert fedicd("study", "icd-head", *site_flags(notes), *QUICK, "--out", tmp_path).status == 2

@@ -145,24 +145,46 @@ def test_only_a_code_with_enough_patients_gets_a_threshold_and_then_its_best():
     assert f1[own[0].threshold] == max(f1.values())
 
 
+def released(*sites, texts=None):
+    """The notes and patients of each part, from the patients of each service at each site."""
+    scored = iter(enumerate(draw(0)[2]))
+    common = [("services", n) for n in "abc" if sum(own.get(n, 0) for own in sites) >= 5]
+    cards = []
+    for own in sites:
+        services = [name for name, count in own.items() for _ in range(count)]
+        notes = [
+            replace(note, about=About(bytes([(texts or {}).get(n, n)]), service))
+            for service, (n, note) in zip(services, scored, strict=False)
+        ]
+        decided = [note.decided(Decision(0.5)) for note in notes]
+        cards.append(Scorecard.of(decided, CODES.tolist(), "letter", groups=common))
+    pooled = replace(cards[0], tallies=dict(cards[0].tallies))
+    for card in cards[1:]:
+        for view, tally in card.tallies.items():
+            pooled.tallies[view] += tally
+    parts = parts_at_floor(pooled, 5, fewest_sites=len(sites))
+    return {part.name or part.kind: (part.notes, part.patients) for part in parts}
+
+
 @pytest.mark.parametrize(
-    ("patients", "released"),
+    ("sites", "groups"),
     [
-        ({"a": 9, "b": 6, "": 2}, {"a": (9, 9), REST: (8, 6)}),
-        ({"a": 9, "b": 6, "c": 3, "": 2}, {"a": (9, 9), "b": (6, 6), REST: (5, 5)}),
-        ({"a": 9, "b": 6}, {"a": (9, 9), "b": (6, 6)}),
-        ({"a": 9, "c": 1}, {}),
+        ([{"a": 9, "b": 6, "": 2}], {"a": (9, 9), REST: (8, 6)}),
+        ([{"a": 9, "b": 6, "c": 3, "": 2}], {"a": (9, 9), "b": (6, 6), REST: (5, 5)}),
+        ([{"a": 9, "b": 6}], {"a": (9, 9), "b": (6, 6)}),
+        ([{"a": 9, "c": 1}], {}),
+        ([{"a": 9}, {"b": 9}], {}),
+        ([{"a": 5, "b": 3, "c": 9}, {"a": 5, "b": 3}], {"a": (10, 10), REST: (15, 9)}),
+        ([{"a": 5, "b": 3, "": 9}, {"a": 5, "b": 3}], {"a": (10, 10), REST: (15, 9)}),
     ],
 )
-def test_no_group_under_the_floor_is_released_or_left_over_by_subtraction(patients, released):
-    services = [name for name, count in patients.items() for _ in range(count)]
-    notes = [
-        replace(note, about=About(service=service)).decided(Decision(0.5))
-        for note, service in zip(draw(0)[2], services, strict=False)
-    ]
-    common = [("services", name) for name, count in patients.items() if name and count >= 5]
-    parts = parts_at_floor(Scorecard.of(notes, CODES.tolist(), "letter", groups=common), 5)
-    assert {part.name: (part.notes, part.patients) for part in parts} == released
+def test_no_group_of_too_few_patients_or_sites_is_released_or_left_over(sites, groups):
+    assert {name: n for name, n in released(*sites).items() if name != "per_text"} == groups
+
+
+@pytest.mark.parametrize(("sharing", "shown"), [(0, True), (4, False), (5, True)])
+def test_scores_by_text_are_withheld_if_they_differ_by_too_few_patients(sharing, shown):
+    assert ("per_text" in released({"": 20}, texts=dict.fromkeys(range(sharing), 99))) == shown
 
 
 def test_codes_are_banded_by_their_counts():

@@ -17,7 +17,7 @@ from fedicd.federation.alone import Alone
 from fedicd.learning.bundle import read_bundle_files
 from fedicd.privacy.audit import AuditLog
 from fedicd.privacy.gate import Gate
-from fedicd.privacy.replies import FinalScores
+from fedicd.privacy.replies import FinalScores, LabelList
 from fedicd.settings import Settings, SplitShares
 from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_rows
 
@@ -83,6 +83,17 @@ def test_pooled_views_equal_those_of_the_concatenated_notes(scene, detailed, not
     assert read_bundle_files(kept) == read_bundle_files(federation.result / "model")
 
 
+def test_a_service_that_each_site_names_in_its_own_way_shows_no_sites_scores(
+    scene, notes, tmp_path
+):
+    files = {
+        site: write_rows(tmp_path / site, [row | {"service": site * 3} for row in read_rows(path)])
+        for site, path in notes.items()
+    }
+    assert "services" not in scene(notes=files).run()
+    assert list(scene(notes=files, policy="open-data").run()["services"]) == ["aaa", "bbb", "ccc"]
+
+
 def test_a_real_job_scores_each_sites_own_head_and_releases_only_the_pooled_result(scene, notes):
     federation, heads, train_head = scene(), [], Alone.train_head
 
@@ -94,9 +105,7 @@ def test_a_real_job_scores_each_sites_own_head_and_releases_only_the_pooled_resu
         metrics = federation.run(compare_alone=True, titles=titles_of(notes), local_epochs=6)
     counts = Counter()
     for site, own in zip("abc", heads, strict=True):
-        assert own.model.labels.codes == sorted(
-            {c for n in federation.split("train", site) for c in n.codes}
-        )
+        assert own.model.labels == federation.replies(LabelList)[0].labels
         tested = federation.split("test", site)
         for note, row in zip(
             tested, Coder(own.model, own.decision).predict([n.text for n in tested], 0), strict=True
@@ -144,7 +153,7 @@ def test_classes_are_learnt_with_a_softmax_and_chosen_by_macro_f1(scene, detaile
     federation.restart()
     federation.result = federation.folder / "again"
     again = federation.run(stage="evaluate", model="coder", name="scores")
-    assert again["test"] == metrics["test"]
+    assert (again["test"], again["codes"]) == (metrics["test"], metrics["codes"])
 
 
 def test_under_dp_the_listed_classes_do_not_change_who_is_counted(scene, detailed):
@@ -179,6 +188,7 @@ def test_the_gate_checks_groups_and_thresholds_again(tmp_path, content, dp_requi
         ({"dp": {"epsilon": 1}, "compare_alone": True}, "without noise"),
         ({"dp": {"epsilon": 1}, "thresholds": "per_code"}, "counts codes"),
         ({"dp": {"epsilon": 1}, "select_by": "auc"}, "only `micro_f1`"),
+        ({"stage": "pipeline", "compare_alone": True}, "from the start"),
         ({"hierarchy": "hard", "thresholds": "per_code"}, "without its parent"),
         ({"labels": {"classes": "a,b", "level": "letter"}}, "are not codes"),
         ({"labels": {"classes": "a, A"}}, "different names"),

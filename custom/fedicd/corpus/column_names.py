@@ -37,7 +37,7 @@ NAMES = {
         *["departamento", "specialty", "speciality", "especialidad", "fachabteilung"],
     ],
     "split": ["split", "particion", "partition"],
-    "label": ["label", "etiqueta", "class", "clase"],
+    "label": ["label", "etiqueta"],
     "evidence": ["evidence"],
     "version": ["icdversion", "versioncie", "cieversion", "versionicd"],
     "certainty": ["diagnosesicherheit", "diagnosensicherheit", "sicherheit", "certainty"],

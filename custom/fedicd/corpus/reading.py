@@ -173,7 +173,7 @@ def _with_sound_evidence(note: Note, place: str, findings: Findings) -> Note:
     for mention in note.evidence:
         if mention.code not in (note.codes or ()):
             findings.leave_out("evidence for a code that the note lacks", place)
-        elif not all(0 <= start < end <= len(note.text) for start, end in mention.spans):
+        elif not all(0 <= start <= end <= len(note.text) for start, end in mention.spans):
             findings.leave_out("evidence outside the note's text", place)
         else:
             sound.append(mention)

@@ -17,6 +17,7 @@ View = tuple[Kind, str]
 PER_ROW: View = ("per_row", "")
 PER_TEXT: View = ("per_text", "")
 ALONE: View = ("alone", "")
+GROUP_KINDS: tuple[Kind, ...] = ("services", "periods")
 REST = "(other)"
 
 _LEVELS_ABOVE: dict[Level, tuple[Level, ...]] = {
@@ -93,6 +94,8 @@ class Scorecard:
 
     tallies: dict[View, Tally] = field(default_factory=dict)
     duplicates: Duplicates = field(default_factory=lambda: Duplicates(0, 0, 0, 0, 0))
+    patients_repeated: int = 0
+    """Those with a note that the scores by text leave out."""
 
     @classmethod
     def of(
@@ -118,7 +121,9 @@ class Scorecard:
                 group = (kind, dict(note.about.groups()).get(kind, REST))
                 members[group if group in members else (kind, REST)].append(note)
         tallies |= {group: Tally.of(own, label_set) for group, own in members.items()}
-        return cls(tallies, duplicates)
+        kept = set(map(id, distinct))
+        repeated = {note.subject for note in notes if id(note) not in kept}
+        return cls(tallies, duplicates, len(repeated))
 
     def scores(self, threshold: float) -> Scores:
         return self.tallies[PER_ROW].part(PER_ROW).scores | {"threshold": threshold}

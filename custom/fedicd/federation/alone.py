@@ -1,7 +1,6 @@
 """Training on one machine's own notes, as a job would but with nothing to sum.
 
-It is the baseline against which federating is judged. Nothing of its model leaves the machine, so
-it has no support floor and no noise.
+It is the baseline against which federating is judged, and has no noise.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,7 +25,6 @@ from fedicd.federation.job import Job, catalogue_for, counts_phrases, listed_lab
 from fedicd.federation.label_walk import LabelWalk
 from fedicd.icd.codes import Level, all_at_level
 from fedicd.icd.labels import LabelSet
-from fedicd.learning.bundle import Bundle
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.coding import Coding
@@ -61,6 +59,7 @@ class Trained:
 
 
 def own_labels(job: Job, notes: Sequence[Note]) -> LabelSet:
+    """With no floor, so only for a model whose scores stay on this machine too."""
     listed = listed_labels(job.settings, job.label_list)
     walk = LabelWalk(notes, job.settings.labels, listed, 1, len(notes))
     while not walk.finished:
@@ -76,10 +75,10 @@ class Alone:
     pulse: Pulse
 
     def train_head(
-        self, job: Job, train: Sequence[Note], validation: Sequence[Note], earlier: Bundle | None
+        self, job: Job, labels: LabelSet, train: Sequence[Note], validation: Sequence[Note]
     ) -> Trained:
-        settings, labels = job.settings, own_labels(job, train)
-        if not labels.patients:
+        settings = job.settings
+        if not labels.patients and settings.head != "mention":
             return Trained(None, Decision(0.5), [], None)
         catalogue = catalogue_for(settings, job.titles)
         coding = Coding(
@@ -89,7 +88,7 @@ class Alone:
             table = coding.count_phrases(train)
             coding.use_phrases(table.keys, table.counts)
         coding.read(train, self.pulse)
-        coding.start(earlier)
+        coding.start(job.earlier_model())
 
         def validate() -> Scores:
             scored = list(coding.score(validation, "validation", self.pulse))
@@ -100,7 +99,9 @@ class Alone:
         threshold, own = rounds[best - 1]["validation"]["threshold"], []
         if settings.thresholds == "per_code":
             scored = list(coding.score(validation, "validation", self.pulse))
-            own = code_thresholds(count_by_code(scored, labels.codes), labels.codes, threshold, 1)
+            own = code_thresholds(
+                count_by_code(scored, labels.codes), labels.codes, threshold, labels.floor
+            )
         decision = Decision(threshold, {entry.code: entry.threshold for entry in own})
         return Trained(coding.model, decision, rounds, best)
 

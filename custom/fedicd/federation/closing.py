@@ -30,6 +30,7 @@ from fedicd.secagg import sparse
 _VIEW_SHIFT = 39
 # By row, by text, at two levels, and in a service and a period.
 _VIEWS_OF_A_NOTE = 6
+_VOTES = 1000
 
 
 @dataclass(repr=False)
@@ -46,7 +47,7 @@ class Closing:
     """The same notes, as this site's own model decided them."""
     thresholds: list[CodeThreshold] = field(default_factory=list)
 
-    def terms(self, own_notes: Sequence[Note]) -> Totals:
+    def terms(self, own_notes: Sequence[Note], min_sites: int) -> Totals:
         holders = {(g, note.subject) for note in own_notes for g in About.of(note).groups()}
         own = Counter(group for group, _ in holders)
         named = {g: n for g, n in groups_in(self.scored).items() if own[g] >= self.floor}
@@ -54,7 +55,9 @@ class Closing:
         self._table_shape = table.shape
         codes = self.model.labels.codes
         by_code = [] if self.validation is None else [count_by_code(self.validation, codes)]
-        return np.concatenate([[self._most_keys()], table.reshape(-1), *by_code])
+        # Policies may differ. Each site votes for its own, and all then keep to the highest.
+        votes = np.arange(_VOTES) == min(min_sites, _VOTES - 1)
+        return np.concatenate([[self._most_keys()], votes, table.reshape(-1), *by_code])
 
     def _most_keys(self) -> int:
         """Whichever groups and thresholds are agreed on."""
@@ -72,11 +75,14 @@ class Closing:
 
     def agree(self, totals: Totals) -> None:
         size = int(np.prod(self._table_shape))
-        self._capacity = int(totals[0])
-        self._groups = common_groups(totals[1 : 1 + size].reshape(self._table_shape), self.floor)
+        capacity, votes, table, by_code = np.split(totals, np.cumsum([1, _VOTES, size]))
+        self._capacity = int(capacity[0])
+        # With no floor the notes are public, and a site's own scores are no secret.
+        self.fewest_sites = int(np.flatnonzero(votes).max()) if self.floor > 1 else 1
+        self._groups = common_groups(table.reshape(self._table_shape), self.floor)
         if self.validation is not None:
             codes, threshold = self.model.labels.codes, self.decision.threshold
-            self.thresholds = code_thresholds(totals[1 + size :], codes, threshold, self.floor)
+            self.thresholds = code_thresholds(by_code, codes, threshold, self.floor)
             self.decision = Decision(threshold, {t.code: t.threshold for t in self.thresholds})
 
     def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
@@ -100,7 +106,9 @@ class Closing:
         table = sparse.pack(keys, counts, self._capacity)
         self._table_shape = table.shape
         grids = (tally.grid.vector for tally in card.tallies.values())
-        return np.concatenate([table.reshape(-1), *grids, astuple(card.duplicates)])
+        return np.concatenate(
+            [table.reshape(-1), *grids, astuple(card.duplicates), [card.patients_repeated]]
+        )
 
     def pooled_card(self, totals: Totals) -> Scorecard:
         size = int(np.prod(self._table_shape))
@@ -110,6 +118,6 @@ class Closing:
         for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
             code, kind = divmod(key % (1 << _VIEW_SHIFT), 4)
             tallies[key >> _VIEW_SHIFT].codes[from_number(code), kind] = count
-        return Scorecard(
-            dict(zip(self._views, tallies, strict=True)), Duplicates(*duplicates.tolist())
-        )
+        *counts_of_texts, repeated = duplicates.tolist()
+        by_view = dict(zip(self._views, tallies, strict=True))
+        return Scorecard(by_view, Duplicates(*counts_of_texts), repeated)

@@ -175,11 +175,16 @@ class CodingSteps(Steps):
 
     @functools.cached_property
     def _scored_alone(self) -> list[ScoredNote]:
-        """By a head that this site trains on its own notes, and then forgets."""
+        """By a head that this site trains on its own notes, and then forgets.
+
+        It has the agreed labels and floor. With the site's own, a job could list one rare code and
+        tell from the scores which site has it.
+        """
         job, start = self._job, self._job.start
         alone = Alone(job.checkpoint, self.hardware, self._home.cache(), self._pulse)
         own = Job(self.settings, start.label_list, start.titles)
-        trained = alone.train_head(own, self._train, job.coded["validation"], job.bundle)
+        labels = self._objective.model.labels
+        trained = alone.train_head(own, labels, self._train, job.coded["validation"])
         return trained.decided(job.coded[self._population.final_split], self.settings.labels.level)
 
     def _final(self, task: Contribute) -> BlindStep:
@@ -191,7 +196,7 @@ class CodingSteps(Steps):
             return Done()
 
         own = [note for notes in self._job.coded.values() for note in notes]
-        return BlindStep(closing.terms(own), conclude)
+        return BlindStep(closing.terms(own, self._policy.min_sites), conclude)
 
     def _codes(self, _: Contribute) -> BlindStep:
         closing, floor = self._closing, self._population.floor
@@ -202,9 +207,10 @@ class CodingSteps(Steps):
                 split=self._population.final_split,
                 scores=card.scores(closing.decision.threshold),
                 rows=merge_rare_rows(card.rows(), floor),
-                parts=parts_at_floor(card, floor),
+                parts=parts_at_floor(card, floor, closing.fewest_sites),
                 duplicates=card.duplicates,
                 thresholds=closing.thresholds,
+                classes=self._job.labels.classes,
             )
             self._keep_result(release, closing)
             return release
@@ -233,6 +239,7 @@ class CodingSteps(Steps):
             rows=[row for row in card.rows() if row.patients],
             parts=card.parts(),
             duplicates=card.duplicates,
+            classes=pooled.classes,
         )
         catalogue = closing.model.catalogue
         report_own_scores(folder, self._job, catalogue, own, pooled, self.masking_seconds)

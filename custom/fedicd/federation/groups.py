@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from fedicd.digest import digest
 from fedicd.errors import SecureSumError
 from fedicd.evaluation.counts import NAME_BYTES
-from fedicd.evaluation.scorecard import View
+from fedicd.evaluation.scorecard import GROUP_KINDS, View
 from fedicd.secagg import sparse
 
-_KINDS = ("services", "periods")
 _MOST_GROUPS = 80
 _PIECE_BYTES = 4
 # Room for 600 different names of the greatest length.
@@ -29,7 +28,7 @@ def _mark(content: bytes) -> int:
 
 def _keys(group: View) -> Iterator[int]:
     """28 bits that tie the pieces together, 4 for the position and 32 for the piece."""
-    content = bytes([1 + _KINDS.index(group[0])]) + group[1].encode()
+    content = bytes([1 + GROUP_KINDS.index(group[0])]) + group[1].encode()
     for position, start in enumerate(range(0, len(content), _PIECE_BYTES)):
         piece = content[start : start + _PIECE_BYTES].ljust(_PIECE_BYTES, b"\0")
         yield (_mark(content) << 4 | position) << 32 | int.from_bytes(piece, "big")
@@ -55,7 +54,7 @@ def common_groups(table: NDArray[np.int64], floor: int) -> Sequence[View]:
     contents = ((mark, joined.rstrip(b"\0")) for mark, joined in pieces.items())
     # Two names with one mark are garbled, and their notes then count among the rest.
     return sorted(
-        (_KINDS[content[0] - 1], content[1:].decode())  # type: ignore[misc]
+        (GROUP_KINDS[content[0] - 1], content[1:].decode())
         for mark, content in contents
         if _mark(content) == mark
     )

@@ -130,7 +130,9 @@ class PrivateCodingSteps(PrivateSteps, CodingSteps):
         closing, split = self._begin_closing(task), self._population.final_split
 
         def release(scores: Scores) -> Reply:
-            final = FinalScores(split=split, scores=scores, rows=[])
+            final = FinalScores(
+                split=split, scores=scores, rows=[], classes=self._job.labels.classes
+            )
             self._keep_result(final, closing)
             return final
 

@@ -26,9 +26,9 @@ def _shown(code: str, classes: Sequence[str]) -> str:
     return REST if classes and code == MERGED else shown_label(code, classes)
 
 
-def final_section(final: FinalScores, classes: Sequence[str]) -> dict[str, Any]:
+def final_section(final: FinalScores) -> dict[str, Any]:
     rows = [
-        asdict(row) | {"code": _shown(row.code, classes), "f1": round(row.f1, 4)}
+        asdict(row) | {"code": _shown(row.code, final.classes), "f1": round(row.f1, 4)}
         for row in final.rows
     ]
     # Under differential privacy nothing is released by code, so there are no means over codes.
@@ -38,6 +38,8 @@ def final_section(final: FinalScores, classes: Sequence[str]) -> dict[str, Any]:
         final.split: scores,
         **sections(final.parts, final.duplicates),
     }
+    if final.classes:
+        found["classes"] = list(final.classes)
     if final.thresholds:
         found["thresholds"] = {entry.code: entry.threshold for entry in final.thresholds}
     return found | {"codes": rows}
@@ -48,7 +50,7 @@ def write_report(folder: Path, metrics: Mapping[str, Any], catalogue: Catalogue)
     rows = [
         CodeRow(**{n: v for n, v in row.items() if n != "f1"}) for row in metrics.get("codes", ())
     ]
-    merged = _shown(MERGED, metrics["settings"]["labels"]["classes"])
+    merged = _shown(MERGED, metrics.get("classes", ()))
     named = [row for row in rows if row.code != merged]
     bands = f1_by_frequency(named, {row.code: row.patients for row in named})
     page = render(
@@ -108,9 +110,9 @@ def report_own_scores(
         "pooled": pooled.scores,
         "seconds": {"masking": round(masking_seconds, 3)},
     }
-    write_report(folder, _about(job) | local | final_section(own, job.labels.classes), catalogue)
+    write_report(folder, _about(job) | local | final_section(own), catalogue)
 
 
 def keep_site_model(folder: Path, job: Admitted, bundle: Bundle, pooled: FinalScores) -> None:
-    metrics = _about(job) | final_section(pooled, job.labels.classes)
+    metrics = _about(job) | final_section(pooled)
     write_model(folder, bundle, job.checkpoint, metrics, share_disk=True)

@@ -353,7 +353,7 @@ class Server:
             self._sums.blind(task, Done)
             task = Contribute(purpose="codes")
         final = self._sums.blind(task, FinalScores)
-        self._metrics |= final_section(final, self._job.labels().classes)
+        self._metrics |= final_section(final)
         if final.split != "test":
             self._warn(
                 "There are no test patients, or too few to release. The final scores are on the "

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 MOST_CLASSES = 999
 UNLISTED = f"{MOST_CLASSES:03}"
-"""For a note of another class. It stays, or a job's list could count the patients of any class."""
+"""For a note of another class. It stays, or under DP the census would count any class exactly."""
 
 
 def same_name(name: str) -> str:

@@ -12,6 +12,7 @@ from fedicd.privacy.guarantee import UNBOUNDED, Guarantee
 from fedicd.privacy.rules import RULES
 from fedicd.privacy.wire import Message
 from fedicd.secagg.messages import Offer
+from fedicd.settings import Classes
 
 
 def _known_rule(rule: str) -> str:
@@ -89,6 +90,8 @@ class FinalScores(Message):
     scores: Scores
     rows: list[CodeRow]
     parts: list[Part] = Field(default_factory=list)
+    classes: Classes = ()
+    """From the job or its model, which the server may not hold."""
     duplicates: Duplicates | None = None
     thresholds: list[CodeThreshold] = Field(default_factory=list)
 

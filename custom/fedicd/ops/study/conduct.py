@@ -112,7 +112,9 @@ class _Planner:
         job, arms = cell.local.job, self._plan.arms
         for seed in range(job.settings.seed, job.settings.seed + self._plan.seeds):
             division = self._corpus.divide(cell.design, job.settings.labels, seed)
-            task = Task.of(job, division)
+            task = Task.of(
+                job, self._corpus.divide(cell.design.of_all_services(), job.settings.labels, seed)
+            )
             if not task.labels:
                 raise InputError("No code meets the `labels` settings. Relax them.")
             about = seed, division, task, self._encoders_of(cell, division)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -114,17 +114,18 @@ class Corpus:
             part: {name: [] for name in sites} for part in ("train", "validation", "test")
         }
         service = About.of(Note("", "", service=split.service)).service
+        left_out: Counter[str] = Counter()
         for name, notes in sites.items():
             for note in notes:
                 part = places[note.subject]
                 if split.test_from and part == "test" and not _is_from(note, split.test_from):
-                    self._warn("The earlier notes of patients who are tested later are left out.")
+                    left_out["earlier notes of patients who are tested later"] += 1
                 elif part == "test" and given is not None:
-                    self._warn(
-                        "Notes that are marked `test`, or whose patient is in --test, are left out."
-                    )
+                    left_out["notes that are marked `test`, or whose patient is in --test"] += 1
                 elif part == "test" or not service or About.of(note).service == service:
                     parts[part][name].append(_own(note, name, part))
+        for what, count in left_out.items():
+            self._warn(f"Left out {what}: {count:,}")
         tests = {name: coded(own) for name, own in parts["test"].items()}
         return {**parts, "test": tests if given is None else {ONE_CORPUS: given}}
 
@@ -139,7 +140,11 @@ class Corpus:
                     "column with --column date=NAME."
                 )
             fixed = {n.subject: "test" for n in notes if _is_from(n, split.test_from)}
-        fixed |= {note.subject: "test" for note in given or ()}
+        # Two files may number their notes alike, so an id alone does not show the same note.
+        tested = {(n.subject, "" if n.patient else n.text) for n in given or ()}
+        fixed |= {
+            n.subject: "test" for n in notes if (n.subject, "" if n.patient else n.text) in tested
+        }
         test = 0 if given is not None or split.test_from else split.test
         free: dict[str, set[str]] = defaultdict(set)
         for note in (note for note in notes if note.subject not in fixed):

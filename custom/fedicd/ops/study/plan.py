@@ -53,6 +53,9 @@ class Design(Document):
     split: Split = Split()
     baseline: dict[str, Any] = Field(default_factory=dict)
 
+    def of_all_services(self) -> "Design":
+        return self.model_copy(update={"split": self.split.model_copy(update={"service": None})})
+
 
 @dataclass(frozen=True, repr=False)
 class Cell:
@@ -152,6 +155,8 @@ def _cell(plan: Plan, choices: Mapping[str, str], given: Mapping[str, str], fold
     if settings.stage not in ("head", "pipeline") or settings.preflight:
         raise InputError("A study trains a head. Give the icd-head, icd-head-dp or pipeline job.")
     plain = settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0}).model_dump()
+    if settings.labels.classes:
+        plain["select_by"] = settings.selection
     changes = [
         setting.removeprefix("baseline.") for setting in own if setting.startswith("baseline.")
     ]

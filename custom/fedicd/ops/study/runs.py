@@ -86,9 +86,10 @@ class Run:
     def job(self) -> Job:
         job = self.cell.local.job if self.arm == "federated" else self.cell.baseline
         settings = job.settings.model_copy(update={"seed": self.seed})
-        if self.arm == "federated" or not self.task.is_reduced:
+        agrees = self.arm == "federated" and not self.cell.design.split.service
+        if agrees or not self.task.is_reduced:
             return replace(job, settings=settings)
-        # A site's own commonest codes would be another task.
+        # A site's or a service's own commonest codes would be another task.
         labels = settings.labels.model_copy(update={"min_share": 0.0, "at_every_site": False})
         settings = settings.model_copy(update={"labels": labels})
         return replace(job, settings=settings, label_list=list(self.task.labels))
@@ -156,7 +157,9 @@ class Workshop:
             result["epsilon"] = metrics["privacy"]["epsilon"]
         else:
             train, validation = coded(run.train), coded(run.validation)
-            trained = self._alone(encoders).train_head(job, train, validation, job.earlier_model())
+            trained = self._alone(encoders).train_head(
+                job, own_labels(job, train), train, validation
+            )
             result = self._score(run, trained) | {"epsilon": None}
         result["seconds"] = round(time.monotonic() - started, 1)
         write_file(path, json.dumps(result), private=True)
