@@ -68,12 +68,30 @@ def test_what_does_not_join_is_counted_and_the_patient_comes_with_the_codes(pair
         ("id,nhc,text\n1,7,…\n", "nhc,code\n7,I10\n", "share no column.*--column key="),
         ("id,text\n1,…\n", "1\t4019\n", "ICD-9"),
         ("id,text\n1,…\n", "id,icd_code,icd_version\n1,V270,9\n", "only ICD-9"),
+        ("episodio,text\n1,…\n", "nhc,episodio,D1\n7,1,I10\n8,1,R05\n", "row 3.*another nhc"),
+        ("id,text\n1,…\n2,…\n", "id,nota_fk,code\n1,2,I10\n2,1,R05\n", "counts its rows"),
+        ("id,text\n1,…\n", "id,x,y z\n1,I10,R05\n", "--column codes=x --column 'codes=y z'"),
         ("id,text\n1,…\n", "id,edad\n1,70\n", "no column of codes"),
     ],
 )
 def test_a_doubtful_join_is_refused(pair, notes, code_rows, message):
     with pytest.raises(InputError, match=message):
         read(**pair(notes, code_rows))
+
+
+def test_a_composite_key_is_found_and_keeps_the_patient(pair):
+    files = pair("centro,episodio,text\nA,1,…\nB,1,…\n", "centro,episodio,D1\nB,1,R05\nA,1,I10\n")
+    assert codes(**files) == {"A-1": "I10", "B-1": "R05"}
+    stays = "nhc,fecing,fecalt,D1\n7,15012024,20012024,R05\n7,20012024,25012024,I10\n"
+    files = pair("nhc,fecha ingreso,text\n7,20/01/2024,…\n", stays)
+    (note,), _ = read(**files, columns={"id": ["nhc", "fecha ingreso"]})
+    assert (note.patient, note.codes) == ("7", ("I10",))
+
+
+def test_columns_that_look_useful_are_not_ignored_in_silence(pair):
+    _, told = read(**pair("id,text,otro\n1,…,…\n", "id,D1,causa\n1,I10,W19XXXA\n"))
+    assert "--column text=text --column text=otro" in told
+    assert "--column codes=D1 --column codes=causa" in told
 
 
 def test_the_key_can_be_named_and_both_tables_can_share_a_workbook(tmp_path, pair):

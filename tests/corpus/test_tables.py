@@ -160,9 +160,9 @@ def test_columns_are_found_by_their_names(table, content, expected):
         ('id\ttext\n1\t"Dolor" leve\n', "row 2.*--no-quotes", {"quotes": False}),
         ("id,text,date\n1,…,12/31/2024\n", "row 2.*--month-first", {"month_first": True}),
         (
-            "NHC,episodio,text\n7,1,…\n8,1,otra\n",
+            "NHC,id,text\n7,1,…\n8,1,otra\n",
             "'1'.*--column id=",
-            {"columns": {"id": ["NHC", "episodio"]}},
+            {"columns": {"id": ["NHC", "id"]}},
         ),
     ],
 )
@@ -212,7 +212,7 @@ def test_all_that_is_left_out_is_counted_with_its_rows(table):
     ]
     for line in (
         "morphology codes: 2 (notes.csv row 2, notes.csv row 6)",
-        "rows without text: 1 (notes.csv row 3)",
+        "rows without text, and their codes: 1 (notes.csv row 3)",
         "repeats of the header: 1 (notes.csv row 4)",
         "entries that are not codes: 1 (notes.csv row 5)",
         "procedure codes: 1 (notes.csv row 5)",
@@ -311,7 +311,7 @@ def test_a_long_note_is_read_and_one_past_a_limit_is_refused(tmp_path, table):
 
 
 def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(tmp_path):
-    bomb = gzip.compress(b"id,text\n1,a\n") + 2000 * gzip.compress((b" " * 99_999 + b"\n") * 50)
+    bomb = gzip.compress(b"id,text\n1,a\n") + 2000 * gzip.compress(b"1,a\n" * 1_000_000)
     with pytest.raises(InputError, match="500 times its size"):
         read(write(tmp_path / "notes.csv.gz", bomb))
     book = write_workbook(tmp_path / "notes.xlsx", {"A": [["id", "text"], [1, TEXT]]})

@@ -26,6 +26,7 @@ _SPLITS: dict[str, SplitName] = {
 # How Excel is made to keep zeros, and how pandas writes whole numbers beside a gap.
 _WRAPPED = re.compile(r'="(.*)"|(\d+)\.0')
 _FAILED_FORMULA = re.compile(r"#N/[AD]|#[¡¿]?[A-Z/0]+[!?]")
+_RULE_OR_TOTAL = re.compile(r"[-=]{2,}|(sub)?total(es)?:?", re.I)
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+", re.I)
 
 
@@ -64,6 +65,14 @@ class Cells:
                     raise self._misaligned(*(footer or [(number, len(row))])[0])
             if header and not table.is_json and _same_names(row, header):
                 self._findings.leave_out("repeats of the header", self.place(number))
+                continue
+            if (
+                header
+                and _RULE_OR_TOTAL.fullmatch(as_text(row[0])[:200])
+                and not table.is_json
+                and sum(len(as_text(c).strip("-= ")) for c in row) < 40
+            ):
+                self._findings.leave_out("rules and totals", self.place(number))
                 continue
             yield number, row
         for number, _ in footer:
@@ -130,7 +139,7 @@ class Cells:
     def is_icd9(self, row: Sequence[Any]) -> bool:
         """By its own column, as MIMIC-IV has."""
         version = self.word(row, "version")
-        return version is not None and "10" not in version
+        return version is not None and re.search(r"(?<!\d)0?9(?!\d)", version) is not None
 
 
 def _is_missing(text: str) -> bool:

@@ -11,6 +11,7 @@ from fedicd.corpus.column_names import NAMES
 from fedicd.corpus.columns import Columns, open_table
 from fedicd.corpus.diagnoses import CodeReader, Diagnoses
 from fedicd.corpus.findings import Findings
+from fedicd.corpus.join_key import CONTEXT, KEY_FLAG, key_columns
 from fedicd.corpus.notes import Mention, Note
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
@@ -27,11 +28,13 @@ _SPANS = re.compile(r"\d{1,9} \d{1,9}(;\d{1,9} \d{1,9})*")
 class Stay(Diagnoses):
     """What the file says of one key."""
 
-    __slots__ = ("about", "joined", "mentions", "row")
+    __slots__ = ("about", "context", "joined", "mentions", "row")
 
-    def __init__(self, row: int) -> None:
+    def __init__(self, row: int, context: int) -> None:
         super().__init__()
         self.row, self.joined = row, False
+        self.context = context
+        """The hash of what all of its rows must share."""
         self.about: tuple[str | None, ...] = (None, None, None)
         """Its patient, date and service."""
         self.mentions: tuple[Mention, ...] = ()
@@ -64,25 +67,19 @@ class CodeFile:
         if table.header:
             # Here a bare `id` is as likely to number the rows as to name the note.
             columns.detect("id", [*NAMES["id"][1:], "id"])
-            for role in (
-                "stay",
-                "patient",
-                "centre",
-                "date",
-                "service",
-                "version",
-                "certainty",
-                "label",
-            ):
+            for role in ("stay", *CONTEXT, "date", "service", "version", "certainty", "label"):
                 columns.detect(role)
             columns.detect_codes()
+            if not columns["codes"] and len(only := columns.unread_codes()) == 1:
+                columns.roles["codes"] = only
         else:
             columns.guess_headerless()
+        if what == "Codes" and table.header:
+            columns.check_unread_codes(findings, needed=True)
         if not columns["codes"] or columns.width < 2:
-            likely = columns.unread_codes()
             raise InputError(
-                f"{path} has no column of codes beside an id among: {columns.listing()}. Name it "
-                f"with --column codes={columns.name(likely[0]) if likely else 'NAME'}."
+                f"{path} has no column of codes beside an id among: {columns.listing()}. "
+                "Name it with --column codes=NAME, or the delimiter with --codes-delimiter."
             )
         self._cells = Cells(columns, findings, month_first=source.month_first)
         self._reader = CodeReader(path, source.system, findings)
@@ -93,49 +90,22 @@ class CodeFile:
 
     def shared_key(self, notes: Columns | None) -> list[int]:
         """Reads the file. Returns the key's columns in `notes`, which is None for a folder."""
-        theirs, own = self._key_columns(notes)
+        theirs, own = key_columns(notes, self.columns, self._source.columns.get("key", ()))
         self.columns.roles["key"] = own
         self._read(own)
         return theirs
 
-    def _key_columns(self, notes: Columns | None) -> tuple[list[int], list[int]]:
-        codes = self.columns
-        if stated := self._source.columns.get("key"):
-            names = [name.partition(":")[0] for name in stated]
-            own = codes.named("key", [name.rpartition(":")[2] for name in stated])
-            return notes.named("key", names) if notes else [], own
-        # Beside an episode, a bare `id` numbers the rows.
-        numbered = codes["stay"] and codes.listing(codes["id"]).lower() == "id"
-        own_id = [] if numbered else codes["id"]
-        if notes is None:
-            return [], own_id or codes["stay"] or codes["patient"] or [0]
-        named = notes["id"] or notes["stay"]
-        # An episode's number may repeat between hospitals, or start again for each patient.
-        within = [role for role in ("centre", "patient") if notes[role] and codes[role]]
-        context = [notes[role][0] for role in within], [codes[role][0] for role in within]
-        for theirs, own in (
-            (notes["stay"], codes["stay"]),
-            (notes["id"], own_id),
-            (notes["date"], codes["date"] if "patient" in within else []),
-            (named, own_id or codes["stay"]),
-        ):
-            if len(theirs) == len(own) == 1:
-                return context[0] + theirs, context[1] + own
-        if not named and "patient" in within:
-            return context
-        if not named and len(notes["patient"]) == len(own_id) == 1:
-            return notes["patient"], own_id
-        raise InputError(
-            f"{notes.table.path} ({notes.listing()}) and {self._path} ({codes.listing()}) share no "
-            "column that names a note. Give --column key=NAME, or key=NAME_IN_NOTES:NAME_IN_CODES, "
-            "once for each part of the key."
-        )
-
-    def _read(self, key_columns: Sequence[int]) -> None:
+    def _read(self, in_key: Sequence[int]) -> None:
         cells, columns, unit = self._cells, self.columns, self.columns.table.unit
         headerless, coded, width = not columns.table.header, columns["codes"], columns.width
+        # Where each row is one code, a date may be that diagnosis's own.
+        of_stay = len(coded) > 1 or any(
+            re.search("alt|disch", columns.plain(c)) for c in columns["date"]
+        )
+        roles = [*CONTEXT, *(["date"] if of_stay else [])]
+        shared = [column for role in roles for column in columns[role]]
         for number, row in cells.rows():
-            key = key_of(cells, number, row, key_columns)
+            key = key_of(cells, number, row, in_key)
             if key is None:
                 self._findings.leave_out("rows of codes without a key", cells.place(number))
                 continue
@@ -143,21 +113,28 @@ class CodeFile:
                 self._findings.leave_out(ICD9, cells.place(number))
                 continue
             key = (*key[:-1], key[-1].removesuffix(".txt"))
+            context = hash(tuple(as_text(cell_at(row, column)).strip() for column in shared))
             if (stay := self._stays.get(key)) is None:
-                self._stays[key] = stay = Stay(number)
+                self._stays[key] = stay = Stay(number, context)
                 patient = cells.identifier(number, row, columns["patient"])
                 stay.about = patient, cells.date(number, row), cells.word(row, "service")
+            elif stay.context != context:
+                raise cells.error(
+                    number,
+                    f"this has the key of {unit} {stay.row}, but another "
+                    f"{columns.listing(shared)}. Export that column with the notes too, or give {KEY_FLAG}.",
+                )
             place = f"{unit} {number}"
             if headerless and len(row) == 5 and _SPANS.fullmatch(str(row[4])):
                 self._read_mention(stay, row, place)
                 continue
-            markers = cells.word(row, "certainty") or ""
+            certainty = cells.word(row, "certainty") or ""
             found = [cell_at(row, column) for column in coded]
             if headerless:
                 # A row may go on with more codes, or with the digits after a decimal comma.
                 found = [",".join(map(as_text, found + row[width:]))]
             for cell in found:
-                self._reader.add(stay, cell, place, markers)
+                self._reader.add(stay, cell, place, certainty)
         self._reader.judge()
         self._loose = {loose: key for key in self._stays if (loose := _loose(key)) != key}
 

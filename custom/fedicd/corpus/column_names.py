@@ -11,6 +11,8 @@ def _keys(things: str, *, bare: bool = True) -> list[str]:
     return [form.format(thing) for thing in things.split() for form in (*forms, *["{}"] * bare)]
 
 
+ADMISSION_DATES = ("fechaingreso", "fecing", "fecinicont", "admissiondate", "admittime")
+
 NAMES = {
     "id": [
         "id",
@@ -27,10 +29,11 @@ NAMES = {
         *["mrn", "cip", "cipa", "cipsns", "nuhsa", "sip", "pid", "patientennummer"],
     ],
     "centre": _keys("centro hospital centre center facility"),
+    "year": ["ano", "anio", "ejercicio"],
     "date": [
         *["date", "fecha", "fechaalta", "fecalt", "fecalta", "fecfincont", "dischargedate"],
         *["dischtime", "fechainforme", "fechanota", "notedate", "reportdate", "documentdate"],
-        *["chartdate", "charttime", "datum", "fechaingreso", "fecing", "admissiondate", "year"],
+        *["chartdate", "charttime", "datum", *ADMISSION_DATES, "year"],
     ],
     "service": [
         *["service", "servicio", "servicioalta", "servalt", "dischargeservice", "department"],
@@ -40,7 +43,7 @@ NAMES = {
     "label": ["label", "etiqueta"],
     "evidence": ["evidence"],
     "version": ["icdversion", "versioncie", "cieversion", "versionicd"],
-    "certainty": ["diagnosesicherheit", "diagnosensicherheit", "sicherheit", "certainty"],
+    "certainty": ["diagnosesicherheit", "diagnosensicherheit", "zusatzkennzeichen", "certainty"],
 }
 
 SURELY_TEXT = ("text", "texto")
@@ -54,13 +57,15 @@ _TEXT = re.compile(
     r"|contenido|cuerpo|arztbrief|brief|befund|texte|testo"
 )
 
-_DIAGNOSIS = "diagnos(?:is|es|e|en|tico|ticos)|diag|dx|dg"
-_EDITION = "(?:icd|cie|cim|cid)(?:10|9)?(?:cm|es|gm|mc|who)?"
-_CODE = "codes?|codigos?|cod|kodes?"
-_RANK = "principal|primary|main|ppal|secundarios?|secondary|sec|otros|other|haupt|neben|alta|gold"
+_DIAGNOSIS = "diagnos(?:is|es|e|en|tico|ticos)|diag|dx|dgns|dg"
+_EDITION = "(?:icd|cie|cim|cid|i10)(?:10|9)?(?:cm|es|gm|mc|who)?"
+_CODE = "codes?|codigos?|cod|cd|kodes?"
+_RANK = (
+    "principal|primary|main|ppal|prin|secundarios?|secondary|sec|otros|other|haupt|neben|alta|gold"
+)
 _CODES = re.compile(
-    rf"(?:{_RANK})?(?:{_DIAGNOSIS}|{_EDITION}|{_CODE}){{1,3}}(?:{_RANK}|list|lista)?\d{{0,3}}"
-    r"|[dc]\d{1,2}|dp|ds\d{0,2}|labels|etiquetas|targets?"
+    rf"(?:{_RANK})?(?:{_DIAGNOSIS}|{_EDITION}|{_CODE}){{1,3}}(?:{_RANK}|list|lista|[ps])?\d{{0,3}}"
+    rf"|[dc]\d{{1,2}}|d(?:{_RANK})\d{{0,2}}|dp|ds\d{{0,2}}|labels|etiquetas|targets?"
 )
 
 

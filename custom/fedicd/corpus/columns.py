@@ -1,21 +1,21 @@
 """Which columns of a table hold what. Names decide; content can only veto, or suggest a flag."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fedicd.corpus.column_contents import has_dots, holds_codes, is_prose, mean_words, only_words
 from fedicd.corpus.column_names import KNOWN, NAMES, SURELY_TEXT, is_codes_name, is_text_name
-from fedicd.corpus.diagnoses import entries_of
+from fedicd.corpus.findings import Findings
 from fedicd.errors import InputError
-from fedicd.icd import spellings
 from fedicd.icd.codes import parse_code
 from fedicd.tables.names import plain_name
 from fedicd.tables.opening import open_tables
-from fedicd.tables.table import Dialect, Table, as_text
+from fedicd.tables.table import Dialect, Table
 
 ROW_NUMBER = "#"
-_PROSE_WORDS = 8
 
 Stated = Mapping[Any, Sequence[str]]
 
@@ -39,7 +39,7 @@ def header_merit(names: Sequence[str], stated: Stated) -> int:
             roles.add("text" if "text" not in roles else plain)
         elif plain in KNOWN:
             roles.add(KNOWN[plain])
-        elif is_codes_name(name) and (numbered or not _holds_codes([name])):
+        elif is_codes_name(name) and (numbered or not holds_codes([name])):
             roles.add("codes")
     # CodiEsp's evidence has the word DIAGNOSTICO beside each code.
     return 0 if len(roles) == 1 and not numbered and any(map(parse_code, names)) else len(roles)
@@ -68,35 +68,6 @@ def open_table(path: Path, dialect: Dialect, stated: Stated, wanted: str, flag: 
             f"{wanted}. Name one with {flag}."
         )
     return (fitting or tables)[0]
-
-
-def _holds_codes(values: Sequence[Any], *, dotted: bool = False) -> bool:
-    """Whether most of the values hold a diagnosis. An id such as P001 has no dot."""
-    holding, dots = 0, False
-    for value in values:
-        entries = [entry for entry in entries_of(value) if len(entry) < 2000]
-        try:
-            found = [spellings.read_codes(entry, "icd10gm") for entry in entries]
-        except InputError:
-            continue
-        holding += any(cell.codes and (not dotted or not cell.notices) for cell in found)
-        dots |= any(cell.codes and "." in entry for cell, entry in zip(found, entries, strict=True))
-    return 2 * holding > len(values) and (dots or not dotted)
-
-
-def _words(values: Sequence[Any]) -> float:
-    return sum(len(as_text(value)[:2000].split()) for value in values) / max(len(values), 1)
-
-
-def _only_words(values: Sequence[Any]) -> bool:
-    """A diagnosis written out, where even an ICD-9 code or a damaged one would have digits."""
-    entries = [entry for value in values for entry in entries_of(value)]
-    wordy = sum(
-        not any(map(str.isdigit, entry.split()[0]))
-        for entry in entries
-        if entry.strip() and entry.strip().lower() not in spellings.EMPTY
-    )
-    return 2 * wordy > len(entries) and not _holds_codes(values)
 
 
 @dataclass
@@ -129,6 +100,9 @@ class Columns:
         header = self.table.header
         return header[column][:40] if column < len(header) and header[column] else f"{column + 1}"
 
+    def plain(self, column: int) -> str:
+        return self._names[column] if column < len(self._names) else ""
+
     def listing(self, columns: Sequence[int] | None = None) -> str:
         shown = range(self.width) if columns is None else columns
         return ", ".join(map(self.name, shown[:40])) + ", ..." * (len(shown) > 40)
@@ -156,7 +130,9 @@ class Columns:
         return [column for column in range(self.width) if column not in used]
 
     def _free(self) -> list[int]:
-        return [column for column in self.unused() if column < len(self._names)]
+        """A column that is part of the id may also be the patient, the date or the episode."""
+        of_id = self["id"] if "id" in self.stated else []
+        return sorted(c for c in {*self.unused(), *of_id} if c < len(self._names))
 
     def _choose(self, role: str, columns: list[int]) -> None:
         if len(columns) > 1:
@@ -173,16 +149,20 @@ class Columns:
             return
         free, values = self._free(), self.table.values
         sure = [column for column in free if self._names[column] in SURELY_TEXT]
-        likely = [c for c in free if is_text_name(self.table.header[c]) and _words(values(c)) > 1]
+        likely = [
+            c for c in free if is_text_name(self.table.header[c]) and mean_words(values(c)) > 1
+        ]
         # Beside a report, a column named `nota` or `historia` is a remark or a number.
-        prose = [column for column in likely if _words(values(column)) >= _PROSE_WORDS]
+        prose = [column for column in likely if is_prose(values(column))]
+        if prose and not self.table.is_json and not any(is_prose(values(c)) for c in sure):
+            sure += [column for column in prose if column not in sure]
         self._choose("text", sure or prose or likely)
         if "text" not in self.roles:
-            prose = [c for c in range(self.width) if _words(values(c)) >= _PROSE_WORDS]
-            name = self.name(prose[0]) if len(prose) == 1 else "NAME"
+            prose = [c for c in range(self.width) if is_prose(values(c))]
+            flag = self.flags("text", prose) if len(prose) == 1 else "--column text=NAME"
             raise InputError(
                 f"{self.table.path} has no column of text among: {self.listing()}. "
-                f"Name it with --column text={name}."
+                f"Name it with {flag}."
                 + " If the columns are run together, give --delimiter."
                 * (self.width == 1)
             )
@@ -190,11 +170,7 @@ class Columns:
     def detect(self, role: str, names: Sequence[str] = ()) -> None:
         if role in self.roles:
             return
-        free = [
-            c
-            for c in self._free()
-            if role == "evidence" or _words(self.table.values(c)) < _PROSE_WORDS
-        ]
+        free = [c for c in self._free() if role == "evidence" or not is_prose(self.table.values(c))]
         present = {self._names[column] for column in free}
         if name := next((name for name in names or NAMES[role] if name in present), None):
             self._choose(role, [column for column in free if self._names[column] == name])
@@ -205,26 +181,48 @@ class Columns:
         header, values = self.table.header, self.table.values
         named = [column for column in self._free() if is_codes_name(header[column])]
         exact = [column for column in named if self._names[column] == "codes"]
-        named = exact or [column for column in named if not _only_words(values(column))]
-        if not exact and any(_holds_codes(values(column)) for column in named):
+        named = exact or [column for column in named if not only_words(values(column))]
+        if not exact and any(holds_codes(values(column)) for column in named):
             # Beside real diagnoses, a `codigo` without any is the code of something else.
             named = [
                 column
                 for column in named
                 if self._names[column] not in ("codigo", "code", "cod")
-                or _holds_codes(values(column))
+                or holds_codes(values(column))
             ]
-        if labels := [c for c in self["label"] if not named and _holds_codes(values(c))]:
+        if labels := [c for c in self["label"] if not named and holds_codes(values(c))]:
             named = labels
         if named:
             self.roles["codes"] = named
 
+    def flags(self, role: str, columns: Sequence[int]) -> str:
+        return " ".join(f"--column {shlex.quote(f'{role}={self.name(c)}')}" for c in columns)
+
     def unread_codes(self) -> list[int]:
-        return [c for c in self.unused() if _holds_codes(self.table.values(c), dotted=True)]
+        return [column for column in self.unused() if holds_codes(self.table.values(column))]
+
+    def check_unread_codes(self, findings: Findings, *, needed: bool) -> None:
+        values, unread = self.table.values, self.unread_codes()
+        if "codes" in self.stated or not unread:
+            return
+        found = f"{self.table.path} seems to have diagnoses in {self.listing(unread)}"
+        flags = self.flags("codes", sorted([*self["codes"], *unread]))
+        if not self["codes"] and (needed or any(has_dots(values(column)) for column in unread)):
+            none = "" if needed else ", or --column codes= for none"
+            raise InputError(f"{found}. Give {flags} to read them{none}.")
+        findings.warn(f"{found}, which were not read. To read them, give {flags}.")
+
+    def check_unread_text(self, findings: Findings) -> None:
+        unread = [column for column in self.unused() if is_prose(self.table.values(column))]
+        if unread and "text" not in self.stated and not self.table.is_json:
+            findings.warn(
+                f"{self.table.path} has more text in {self.listing(unread)}, which was not read. "
+                f"To read it too, give {self.flags('text', sorted([*self['text'], *unread]))}."
+            )
 
     def guess_headerless(self) -> None:
         """A file of codes: an id first, unless the codes come first."""
-        coded = [c for c in range(self.width) if _holds_codes(self.table.values(c))]
+        coded = [c for c in range(self.width) if holds_codes(self.table.values(c))]
         key = 1 if coded == [0] and self.width > 1 else 0
         self.roles["id"] = [key]
         first = min((column for column in coded if column != key), default=self.width - 1)

@@ -39,15 +39,13 @@ class CodeReader:
         self._shared: dict[str, str] = {}
         self._unknown: set[str] = set()
 
-    def add(self, own: Diagnoses, cell: Any, place: str, markers: str = "") -> None:
-        """`markers` are ICD-10-GM's, where they have a column of their own."""
+    def add(self, own: Diagnoses, cell: Any, place: str, certainty: str = "") -> None:
+        """`certainty` is ICD-10-GM's marker, where it has a column of its own."""
         if cell in ([], "[]", "{}"):
             own.stated = True
         for entry in entries_of(cell):
             try:
-                found = spellings.read_codes(
-                    f"{entry} {markers}" if markers and entry else entry, self._system
-                )
+                found = spellings.read_codes(entry, self._system).with_certainty(certainty)
             except InputError as error:
                 raise InputError(f"{self._path}, {place}: {error}") from None
             if found.codes:

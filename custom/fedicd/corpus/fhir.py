@@ -56,7 +56,8 @@ def _status(concept: Any) -> set[str]:
     """A code in release 3, and a concept since."""
     if isinstance(concept, str):
         return {concept}
-    return {coding.get("code") for coding in (concept or {}).get("coding") or ()}
+    written = "-".join(((concept or {}).get("text") or "").lower().split())
+    return {written, *(coding.get("code") for coding in (concept or {}).get("coding") or ())}
 
 
 @contextmanager
@@ -148,9 +149,13 @@ class FhirExport:
         )
 
     def _note(self, document: Resource, place: str) -> Note | None:
-        if {document.get("status"), document.get("docStatus")} & {"entered-in-error", "superseded"}:
-            self._findings.leave_out("documents that were superseded or entered in error", place)
+        statuses = {document.get("status"), document.get("docStatus")}
+        if "entered-in-error" in statuses:
+            self._findings.leave_out("documents that were entered in error", place)
             return None
+        if "superseded" in statuses:
+            # Some systems call every note but a patient's latest so.
+            self._findings.notice("superseded documents, kept", place)
         text = self._text([part.get("attachment") or {} for part in document["content"]], place)
         if text is None:
             return None
@@ -182,7 +187,7 @@ class FhirExport:
         )
 
     def _text(self, attachments: Sequence[Resource], place: str) -> str | None:
-        """They are one document in several formats. A URL is never fetched."""
+        """Those of the best format, which may be several pages. A URL is never fetched."""
 
         def media(attachment: Resource) -> str:
             return (attachment.get("contentType") or "").partition(";")[0].strip().lower()
@@ -198,17 +203,20 @@ class FhirExport:
             )
             self._findings.leave_out(f"documents that {reason}", place)
             return None
-        attachment = readable[0]
+        best = media(readable[0])
+        pages = (self._page(each, place) for each in readable if media(each) == best)
+        return "\n\n".join(dict.fromkeys(map(html_text, pages) if "html" in best else pages))
+
+    def _page(self, attachment: Resource, place: str) -> str:
         stated = _CHARSET.search(attachment.get("contentType") or "")
         try:
             content = base64.b64decode("".join(attachment["data"].split()), validate=True)
-            text = self._decode(content, stated[1] if stated else None)
+            return self._decode(content, stated[1] if stated else None)
         except (ValueError, LookupError):
             raise InputError(
                 f"{self._source.notes}, {place}: the attachment is not base64, or not in the "
                 "encoding that it states. Export it again."
             ) from None
-        return html_text(text) if "html" in media(attachment) else text
 
     def _decode(self, content: bytes, stated: str | None) -> str:
         if stated:

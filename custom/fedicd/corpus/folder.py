@@ -60,8 +60,8 @@ def folder_notes(
     if not any(path.suffix.lower() == ".txt" for path in files):
         listed = ", ".join(path.name for path in files[:8]) or "nothing"
         raise InputError(
-            f"{folder} holds no .txt files and no FHIR export, but {listed}. Give the file of the "
-            "notes, and that of their codes with --codes."
+            f"{folder} holds no .txt files and no FHIR export in NDJSON, but {listed}. Give the "
+            "file of the notes, and that of their codes with --codes."
         )
     for codes in code_files:
         codes.shared_key(None)

@@ -3,8 +3,8 @@
 import re
 from html.parser import HTMLParser
 
-_BLOCKS = frozenset(
-    "p div li tr h1 h2 h3 h4 h5 h6 table ul ol dt dd section article header footer hr pre".split()  # noqa: SIM905
+_BLOCKS = re.compile(
+    r"p|div|li|tr|h\d|table|[uo]l|d[td]|section|article|header|footer|[bh]r|pre|center|blockquote"
 )
 _UNSEEN = ("script", "style", "title", "template")
 
@@ -26,7 +26,7 @@ class _Text(HTMLParser):
             self._unseen = opens
         if tag == "pre":
             self._preformatted = opens
-        if tag in _BLOCKS or tag == "br":
+        if _BLOCKS.fullmatch(tag):
             self.parts.append("\n")
         elif tag in ("td", "th"):
             self.parts.append(" ")

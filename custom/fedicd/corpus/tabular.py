@@ -9,14 +9,16 @@ from fedicd.corpus.code_file import CodeFile, key_of
 from fedicd.corpus.columns import ROW_NUMBER, Columns, open_table
 from fedicd.corpus.diagnoses import CodeReader, Diagnoses
 from fedicd.corpus.findings import Findings
+from fedicd.corpus.join_key import CONTEXT
 from fedicd.corpus.notes import Mention, Note, Placed
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 from fedicd.icd.spellings import ICD9, read_codes
-from fedicd.tables.table import Table, as_text
+from fedicd.tables.table import Table, as_text, is_blank
 
 # Excel holds no more in a cell, and cuts the rest without a word.
 _EXCEL_CELL = 32_767
+_SWALLOWED = "quoted texts that seem to hold other rows, which --no-quotes would part"
 _NO_TEXT = {"", "null", "nan", "none", "\\n", "<na>"}
 
 
@@ -39,17 +41,15 @@ class NoteTable:
         columns = Columns(table, self._stated)
         columns.take_stated(list(self._stated))
         columns.detect_text()
-        for role in ("id", "stay", "patient", "centre", "date", "service", "split", "label"):
+        for role in ("id", "stay", *CONTEXT, "date", "service", "split", "label"):
             columns.detect(role)
         if self._own_codes:
             for role in ("version", "certainty", "evidence"):
                 columns.detect(role)
             columns.detect_codes()
-            self._check_unread_codes(columns)
-        # A table with a row for each patient, or for each patient and day, needs no other id.
-        self._id_columns = columns["id"] or columns["stay"]
-        if not self._id_columns and columns["patient"] and not table.is_json:
-            self._id_columns = columns["patient"] + columns["date"]
+            columns.check_unread_codes(self._findings, needed=False)
+        columns.check_unread_text(self._findings)
+        self._id_columns = self._distinguishing(columns)
         if not self._id_columns and self._stated.get("id") != [ROW_NUMBER]:
             raise InputError(
                 f"{table.path} has no column that gives each note an id among: "
@@ -58,14 +58,19 @@ class NoteTable:
             )
         return columns
 
-    def _check_unread_codes(self, columns: Columns) -> None:
-        if "codes" in self._stated or not (unread := columns.unread_codes()):
-            return
-        found = f"{self.table.path}: the column {columns.name(unread[0])} seems to hold diagnoses"
-        flag = f"--column codes={columns.name(unread[0])}"
-        if not columns["codes"]:
-            raise InputError(f"{found}. Give {flag} to read them, or --column codes= for none.")
-        self._findings.warn(f"{found}, and was not read. To read it, add {flag} to the others.")
+    def _distinguishing(self, columns: Columns) -> list[int]:
+        """A table with a row for each patient, or for each patient and day, needs no other id."""
+        if columns["id"] or self.table.is_json:
+            return columns["id"] or columns["stay"]
+        base = columns["stay"] or (columns["patient"] and columns["patient"] + columns["date"])
+        options = [base, *(columns[role] + base for role in CONTEXT if columns[role] != base[:1])]
+
+        def distinct(own: Sequence[int]) -> int:
+            return len(
+                {tuple(as_text(cell_at(row, c)) for c in own) for _, row in self.table.sample}
+            )
+
+        return max(options, key=distinct) if base else []
 
     def notes(self, code_files: Sequence[CodeFile]) -> Iterator[Placed]:
         table, cells = self.table, self._cells
@@ -146,8 +151,13 @@ class NoteTable:
             if (len(t) > 100 and not t.isspace()) or t.strip().lower() not in _NO_TEXT
         ]
         if not texts:
-            self._findings.leave_out("rows without text", place)
+            coded = any(not is_blank(cell_at(row, column)) for column in self.columns["codes"])
+            self._findings.leave_out(f"rows without text{', and their codes' * coded}", place)
             return None
+        if "tabs" in self.table.kind and any(
+            "\n" in t and t.count("\t") >= len(row) - 1 > 0 for t in texts
+        ):
+            self._findings.notice(_SWALLOWED, place)
         return "\n\n".join(texts)
 
     def _mentions(self, row: Sequence[Any], place: str) -> tuple[Mention, ...]:

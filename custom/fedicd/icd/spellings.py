@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fedicd.errors import InputError
 from fedicd.icd.catalogue import is_builtin
@@ -29,7 +29,10 @@ _DAMAGED = re.compile(
 )
 _MORPHOLOGY = re.compile(r"(?<![\w.])(?:M-?)?[89]\d{3}/\d\d?(?!\w)", re.I)
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])([A-Z]\d[0-9A-Z]),(\d[0-9A-Z]{0,3})(?![\w.-])", re.I)
-_SEGMENT = re.compile(r"[;,|/\r\n]")
+# A title may hold a comma or a slash, but none of the others.
+_SEGMENT, _CLAUSE = re.compile(r"[;|\r\n]"), re.compile(r"[,/]")
+_WRAPPER = re.compile(r"np\.str_\(|[\"']code[\"']\s*:")
+_PAIR = re.compile(r"[+†][^*]*\*")
 # Daggers, asterisks and exclamation marks, and the punctuation of a JSON, Python or SQL list.
 _MARKS = str.maketrans(dict.fromkeys("†‡✝+*!\"'[]{}=:\0\u200b\ufeff", " "))
 _ICD9 = re.compile(r"\d{3}\.?\d{0,2}|\d\d\.\d\d?|E\d{3}\.\d")
@@ -53,6 +56,12 @@ class CellCodes:
     notices: frozenset[str] = frozenset()
     maybe_icd9: bool = False
     """Whether each of its codes could as well be ICD-9."""
+
+    def with_certainty(self, marker: str) -> "CellCodes":
+        if marker.upper() in ("A", "AUSGESCHLOSSEN"):
+            return replace(self, codes=(), left_out=self.left_out + (EXCLUDED,) * len(self.codes))
+        doubtful = self.codes and marker.upper() in ("V", "Z")
+        return replace(self, notices=self.notices | {UNCONFIRMED}) if doubtful else self
 
 
 @dataclass
@@ -79,8 +88,13 @@ def _read(cell: str, system: System) -> CellCodes:
     reading = _Reading()
     cell, morphologies = _MORPHOLOGY.subn(";", cell)
     reading.left_out += [MORPHOLOGY] * morphologies
-    for segment in _SEGMENT.split(_DECIMAL_COMMA.sub(_with_dot, cell)):
-        _read_segment(segment.translate(_MARKS).upper().split(), system, reading)
+    for segment in _SEGMENT.split(_DECIMAL_COMMA.sub(_with_dot, _WRAPPER.sub(" ", cell))):
+        in_title = False
+        for clause in _CLAUSE.split(segment):
+            tokens = clause.translate(_MARKS).upper().split()
+            # "B12 Anemia" starts anew, and a bare "B12" goes on with the title before it.
+            in_title &= not (len(tokens) > 1 and parse_code(tokens[0]) is not None)
+            in_title = _read_clause(tokens, system, reading, in_title, bool(_PAIR.search(clause)))
     return CellCodes(
         tuple(reading.codes),
         tuple(reading.left_out),
@@ -100,16 +114,24 @@ def _with_dot(match: re.Match[str]) -> str:
     return joined if is_builtin(joined) else match[0]
 
 
-def _read_segment(tokens: list[str], system: System, reading: _Reading) -> None:
-    """Codes, then perhaps a title, in which only a dotted or bracketed code is surely one."""
+def _read_clause(
+    tokens: list[str], system: System, reading: _Reading, in_title: bool, paired: bool
+) -> bool:
+    """Codes, then perhaps a title, in which only a dotted or bracketed code is surely one.
+
+    Returns whether it ends within a title.
+    """
     entries: list[tuple[str, str]] = []
-    others, in_title, has_words = [], False, False
+    others, has_words = [], False
     for written in tokens:
         token = written.strip("()").rstrip(".-")
         if token.lower() in EMPTY:
             continue
-        if entries and not in_title and _GM_MARKERS.fullmatch(token):
-            entries[-1] = entries[-1][0], entries[-1][1] + token
+        placed = not in_title or (system == "icd10gm" and written.startswith("("))
+        if entries and placed and _GM_MARKERS.fullmatch(token):
+            # A dagger code and its asterisk code are one diagnosis.
+            shared = 2 if paired and len(entries) > 1 and not entries[-2][1] else 1
+            entries[-shared:] = [(code, own + token) for code, own in entries[-shared:]]
             continue
         marked = _GM_MARKED.fullmatch(token) if system == "icd10gm" else None
         spelling, markers = marked.groups() if marked else (token, "")
@@ -124,11 +146,12 @@ def _read_segment(tokens: list[str], system: System, reading: _Reading) -> None:
     reading.left_out += others
     for spelling, markers in entries:
         _take(spelling, markers, system, reading, titled=in_title)
+    in_title &= bool(entries) or WORDS_BESIDE in reading.notices
     if has_words and entries:
         reading.notices.add(WORDS_BESIDE)
-    # A title goes on past its own commas.
-    elif has_words and not others and WORDS_BESIDE not in reading.notices:
+    elif has_words and not others and not in_title:
         reading.left_out.append(NOT_A_CODE)
+    return in_title
 
 
 def _other_kind(token: str) -> str | None:
@@ -136,6 +159,8 @@ def _other_kind(token: str) -> str | None:
     if _ICD9.fullmatch(token):
         return ICD9
     code = parse_code(token)
+    if re.fullmatch(r"M[89]\d{4}", token) and code and not is_builtin(code):
+        return MORPHOLOGY
     if _PROCEDURE.fullmatch(token) and not token.isalpha() and not (code and is_builtin(code)):
         return PROCEDURE
     return None if code else NOT_A_CODE

@@ -40,7 +40,9 @@ def read_delimited(path: Path, dialect: Dialect, merit: Merit) -> Table:
     every, quotes = itertools.chain(first, lines), dialect.quotes
     if not merits[delimiter]:
         # With no header to go by, the first cell is an id or a code, and holds no delimiter.
-        opening = next((line for line in first if line.strip()), "")
+        openings = [line for line in first if line.strip()][:3] or [""]
+        # The first may be a title.
+        opening = next(filter(_AFTER_FIRST_CELL.match, openings), openings[0])
         found = _AFTER_FIRST_CELL.match(opening)
         if not (stated or found):
             cut = ((number, line.split(maxsplit=1)) for number, line in enumerate(every, 1))
@@ -49,6 +51,8 @@ def read_delimited(path: Path, dialect: Dialect, merit: Merit) -> Table:
         # Corpora quote the notes' words in such files, stray quotation marks and all.
         quotes &= delimiter != "\t" or opening.startswith('"')
     header, number, rows = below_header(_parse(path, every, delimiter, quotes), merit)
+    if not dialect.quotes and header and all(name.startswith('"') for name in header):
+        raise InputError(f"{path} quotes its header. Leave out --no-quotes, or export it again.")
     kind = f"text divided by {_NAMES.get(delimiter, repr(delimiter))}"
     return Table(path, kind, header, rows, file, number, is_delimited=True)
 
@@ -82,5 +86,6 @@ def _parse(path: Path, lines: Iterable[str], delimiter: str, quotes: bool) -> It
             ) from None
         raise InputError(
             f"{place}: a quotation mark is not closed, or is not doubled inside a cell. The file "
-            "may be cut short: export it again. If it does not quote its cells, give --no-quotes."
+            "may be cut short, or escape with backslashes: export it again as standard CSV. If it "
+            "does not quote its cells, give --no-quotes."
         ) from None

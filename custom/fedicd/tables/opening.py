@@ -7,6 +7,7 @@ from pathlib import Path
 from fedicd.errors import InputError
 from fedicd.tables.delimited import read_delimited
 from fedicd.tables.json_lines import read_json_lines
+from fedicd.tables.limits import ALWAYS_UNPACKED_BYTES
 from fedicd.tables.table import Dialect, Merit, Table
 from fedicd.tables.text import GZIP, TextFile, open_bytes
 
@@ -32,6 +33,8 @@ def open_tables(path: Path, dialect: Dialect, merit: Merit) -> Iterator[Table]:
     """The file's one table, or a workbook's sheets."""
     with open_bytes(path) as file:
         head = file.read(512)
+        # Unpacking is far quicker than parsing, so a file that is all repeats is refused at once.
+        file.read(2 * ALWAYS_UNPACKED_BYTES if path.stat().st_size < ALWAYS_UNPACKED_BYTES else 0)
     other = next((name for mark, name in _OTHERS.items() if head.startswith(mark)), None)
     if head.startswith((*_WORKBOOKS, _PARQUET)):
         with path.open("rb") as raw:

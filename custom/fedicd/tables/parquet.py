@@ -55,6 +55,8 @@ def _values(column: Any) -> list[Any]:
     if pyarrow.types.is_timestamp(column.type):
         # Python's own type has no nanoseconds, and needs a database of time zones.
         column = column.cast(pyarrow.timestamp("us"), safe=False)
+    if pyarrow.types.is_duration(column.type) or pyarrow.types.is_time64(column.type):
+        column = column.cast(pyarrow.int64())
     # Some databases export text as bytes.
     return [
         c.decode(errors="surrogateescape") if isinstance(c, bytes) else c
