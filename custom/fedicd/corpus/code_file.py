@@ -122,7 +122,8 @@ class CodeFile:
                 raise cells.error(
                     number,
                     f"this has the key of {unit} {stay.row}, but another "
-                    f"{columns.listing(shared)}. Export that column with the notes too, or give {KEY_FLAG}.",
+                    f"{columns.listing(shared)}. Export that column with the notes too, or give "
+                    f"{KEY_FLAG}.",
                 )
             place = f"{unit} {number}"
             if headerless and len(row) == 5 and _SPANS.fullmatch(str(row[4])):
