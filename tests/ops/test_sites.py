@@ -6,11 +6,13 @@ from unittest import mock
 
 import pytest
 
+from fedicd.corpus.reading import read_notes
 from fedicd.flare.kit import Kit
 from fedicd.ops.kits import Federation, ServerAddress, build_kits
 from fedicd.ops.processes import free_port
 from fedicd.privacy.gate import Gate
 from tests import consortium as c
+from tests.corpus.exports import INPUTS
 from tests.privacy.ledger_child import cost
 from tests.scenes import fedicd, succeed
 
@@ -58,6 +60,20 @@ def test_nothing_from_notes_may_lie_inside_the_kit(kit, notes, tmp_path):
     for state, dataset in [(kit.folder / "state", notes["a"]), (tmp_path / "state", inside)]:
         ended = fedicd("site", "init", kit.folder, "--state", state, f"--dataset=default={dataset}")
         assert (ended.status, "inside the kit" in ended.err, state.exists()) == (2, True, False)
+
+
+def test_a_site_keeps_how_its_export_is_read(kit, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(INPUTS)
+    export = ["--dataset=cmbd=cmbd/informes.csv", "--codes=cmbd=cmbd/cmbd.csv", "--system=icd10who"]
+    succeed("site", "init", kit.folder, *export)
+    assert "cp1252" in fedicd("site", "init", kit.folder, "--dataset=altas=excel-es.csv").err
+    monkeypatch.chdir(tmp_path)
+    source = home.config().datasets["cmbd"]
+    assert (source.system, next(read_notes(source)).codes) == (
+        "icd10who",
+        ("E11.9", "I10", "J18.9"),
+    )
+    assert "The kit is inside" in fedicd("site", "init", kit.folder, "--dataset=all=.").err
 
 
 def test_members_that_do_not_hold_this_kits_key_are_not_pinned(kit, home, tmp_path):

@@ -22,7 +22,7 @@ from fedicd.flare.kit import Kit
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.store import cached_download
 from fedicd.ops.languages import language_warning, reads_titles
-from fedicd.ops.sites import check_dataset, membership_code, read_members
+from fedicd.ops.sites import check_dataset, membership_code, read_members, require_apart
 from fedicd.privacy.budget import statement
 from fedicd.settings import Settings
 
@@ -177,9 +177,7 @@ def _state_folder(kit: Kit) -> str:
 
 def _settings(home: Home, kit: Kit) -> str:
     config = home.config()
-    for path in (home.folder, home.cache_folder(), *config.dataset_paths()):
-        if path.resolve().is_relative_to(kit.folder):
-            raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
+    require_apart(kit, home.folder, config)
     return f"validation {config.split.validation:g}, test {config.split.test:g}"
 
 

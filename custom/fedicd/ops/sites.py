@@ -72,9 +72,7 @@ def init_site(
             f"The split is fixed at {_shares(before.split)}. Another would put held-out patients "
             "into training, so run this again without --validation and --test."
         )
-    for path in (home.folder, *config.dataset_paths()):
-        if path.is_relative_to(kit.folder):
-            raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
+    require_apart(kit, home.folder, config)
     splitter = (
         home.splitter()
         if before
@@ -101,6 +99,18 @@ def init_site(
     kit.harden()
     kit.point_to(Pointer(state=home.folder))
     return home
+
+
+def require_apart(kit: Kit, state: Path, config: SiteConfig) -> None:
+    for path in (state, config.cache_folder or state, *config.dataset_paths()):
+        if path.resolve().is_relative_to(kit.folder):
+            raise InputError(f"{path} is inside the kit, which a server may read. Move it outside.")
+    for path in config.dataset_paths():
+        if kit.folder.is_relative_to(path.resolve()):
+            raise InputError(
+                f"The kit is inside {path}, so files that a server writes would be read as notes. "
+                "Give the notes a folder of their own."
+            )
 
 
 def _shares(split: SplitShares) -> str:
