@@ -1,16 +1,19 @@
 import csv
 import json
 import statistics
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from fedicd.corpus.source import Source
+from fedicd.errors import InputError
 from fedicd.federation.alone import Alone
 from fedicd.ops.study.division import ONE_CORPUS, Corpus, together
-from fedicd.ops.study.plan import Design, cells_of, find_plan, with_flags
+from fedicd.ops.study.plan import Design, Plan, cells_of, find_plan, with_flags
 from fedicd.ops.study.runs import Workshop
-from fedicd.settings import LabelSettings
+from fedicd.privacy.policy import find_policy
+from fedicd.settings import DpSettings, LabelSettings
 from tests.scenes import (
     MARKER,
     fedicd,
@@ -160,7 +163,12 @@ def test_only_the_federated_arm_has_noise(tmp_path, notes):
         (["--partition=even:2", "--grid=policy=open-data,standard"], "`min_sites`"),
         (["--partition=even:3", "--grid=policy=open-data,dp"], "`dp_required`"),
         (["--partition=even:2", "--grid=labels.min_share=0,1"], "No code meets"),
-        (["--partition=even:2", "--grid=split.service=uro,nefro"], "held out for validation"),
+        (["--partition=even:2", "--grid=split.service=uro,nefro"], "to one of: cardio, uro."),
+        (["--partition=even:2", "--set=split.service=uro", "--column=service="], "service=NAME"),
+        (["--partition=even:2", "--set=split.validation=1e-9"], "held out for validation"),
+        (["--partition=column:ward"], "no column 'ward' for the partition. Give a name"),
+        (["--partition=even:2", "--column=codes="], "set `labels.classes`"),
+        (["--partition=even:2", "--grid=labels.classes=a,b"], "cannot hold `labels.classes`"),
         (["--partition=even:2", "--set=baseline.encoder=x"], "different tasks"),
         (
             ["--partition=even:2", "--set=stage=pretrain", "--set=tune=full", "--set=encoder=x"],
@@ -206,6 +214,92 @@ def test_a_test_file_takes_its_patients_out_of_training_but_not_its_ids(tmp_path
 def test_a_folder_of_other_files_is_not_written_into(tmp_path, notes):
     (tmp_path / "report.html").write_text("mine")
     assert fedicd("study", "icd-head", *site_flags(notes), *QUICK, "--out", tmp_path).status == 2
+
+
+@pytest.mark.parametrize("none", ["none", "null"])
+def test_a_cell_without_dp_drops_the_other_dp_settings_and_the_jobs_own(tmp_path, none):
+    succeed("job", "new", "icd-head-dp", "--set=dp.evaluations=2", "--out", tmp_path / "job")
+    plan = with_flags(find_plan(str(tmp_path / "job")), ["dp.clip=3"], [f"dp.epsilon={none},4"])
+    assert [cell.local.job.settings.dp for cell in cells_of(plan, tmp_path)] == [
+        DpSettings(),
+        DpSettings(epsilon=4, clip=3, evaluations=2),
+    ]
+
+
+def test_paths_start_at_the_study_file_and_those_of_flags_at_the_working_folder(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    succeed("job", "new", "icd-head", "--set=rounds=7", "--out", "plans/job")
+    files = {
+        "codes.txt": "J18.9",
+        "plans/codes.txt": "I10",
+        "plans/titles.tsv": "I10\tTensión alta",
+        "plans/own.yaml": find_policy("standard").read_text(),
+        "plans/study.yaml": """
+            job: job
+            settings:
+              labels: {list: codes.txt, descriptions: titles.tsv}
+            grid:
+              policy: [standard, own.yaml]
+              encoder: [org/name, ./folder]
+        """,
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    plan = find_plan("plans/study.yaml")
+    first, *_, last = cells_of(plan, tmp_path / "scratch")
+    job = first.local.job
+    assert (job.settings.rounds, job.label_list) == (7, ["I10"])
+    assert job.titles == {"I10": "Tensión alta"}
+    assert (first.policy, first.local.encoder) == (find_policy("standard"), "org/name")
+    assert (last.policy, Path(last.local.encoder)) == (Path("plans/own.yaml"), Path("plans/folder"))
+    flagged = next(cells_of(with_flags(plan, ["labels.list=codes.txt"], ()), tmp_path / "flagged"))
+    assert flagged.local.job.label_list == ["J18.9"]
+
+
+def test_a_study_file_may_nest_its_keys_as_a_job_does(tmp_path):
+    path = tmp_path / "study.yaml"
+    path.write_text("job: icd-head\nsettings: {labels: {classes: [a, b]}}\ngrid: {dp: {clip: [1]}}")
+    expected = Plan(job="icd-head", settings={"labels.classes": "a,b"}, grid={"dp.clip": [1]})
+    assert find_plan(str(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("settings: {head: [linear, mlp]}", "one value for `head`.*move it to `grid`"),
+        ("settings: {dp: {clip: 1}, dp.clip: 2}", "`dp.clip` twice"),
+        ("settings: [rounds=2]", "`key: value` pairs"),
+        ("grid: {labels: {level: full}}", "a list of plain values for `labels.level`"),
+    ],
+)
+def test_a_misshapen_study_file_gets_one_line_that_names_the_key(tmp_path, content, message):
+    (tmp_path / "study.yaml").write_text(f"job: icd-head\n{content}")
+    with pytest.raises(InputError, match=f"^.*{message}.*$"):
+        find_plan(str(tmp_path / "study.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "name"),
+    [([], "micro_f1", "micro-F1"), (["--set=labels.classes=a,b"], "macro_f1", "macro-F1")],
+)
+def test_the_compare_job_shows_the_scores_alone_and_the_gain(tmp_path, notes, flags, key, name):
+    sites = {
+        site: write_rows(
+            tmp_path / f"{site}.jsonl",
+            [row | {"label": "aab"[len(row["text"]) % 3]} for row in read_rows(path)],
+        )
+        for site, path in notes.items()
+    }
+    out = tmp_path / "run"
+    flags = [*site_flags(sites), *QUICK, *flags, "--engine=inprocess", "--out", out]
+    printed = succeed("simulate", "compare", *flags)
+    metrics = json.loads((out / "metrics.json").read_text())
+    (line,) = (line for line in printed.splitlines() if line.startswith("Alone"))
+    assert f"{name} {metrics['alone'][key]:.3f}" in line
+    gain = metrics["test"][key] - metrics["alone"][key]
+    assert f"the {name} by <strong>{gain:+.3f}" in (out / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("name", "cells"), [("lebena", 8), ("blanco", 24), ("cieslak", 12)])

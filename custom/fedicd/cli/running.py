@@ -6,7 +6,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -67,19 +67,24 @@ def simulate(
     summarise(out)
 
 
+def _main_scores(scores: Mapping[str, float | None]) -> str:
+    names = {"micro_f1": "micro-F1", "macro_f1": "macro-F1", "map": "MAP"}
+    return ", ".join(
+        f"{name} {scores[key]:.3f}" for key, name in names.items() if scores[key] is not None
+    )
+
+
 def summarise(out: Path) -> None:
     metrics = json.loads((out / "metrics.json").read_text("utf-8"))
     if split := metrics.get("final_split"):
-        scores, best = metrics[split], metrics["best_round"]
-        names = {"micro_f1": "micro-F1", "macro_f1": "macro-F1", "map": "MAP"}
-        shown = (
-            f"{name} {scores[key]:.3f}" for key, name in names.items() if scores[key] is not None
-        )
+        best = metrics["best_round"]
         noised = ", with noise" if metrics["settings"]["dp"]["epsilon"] else ""
         say(
             f"\nPooled {split} scores{f' of round {best}' if best else ''}{noised}: "
-            + ", ".join(shown)
+            + _main_scores(metrics[split])
         )
+        if "alone" in metrics:
+            say(f"Alone, with each site's own head: {_main_scores(metrics['alone'])}")
     if (privacy := metrics["privacy"])["epsilon"] is not None:
         say("Privacy: ε = {epsilon} for each {unit}, at δ = {delta:g}".format(**privacy))
     if "preflight" in metrics and not metrics["preflight"]["ready"]:

@@ -20,6 +20,17 @@ ROW_NUMBER = "#"
 Stated = Mapping[Any, Sequence[str]]
 
 
+class UnclearColumn(InputError):
+    """A stated name fits no column, or several."""
+
+    def __init__(self, problem: str, flag: str, columns: str) -> None:
+        super().__init__(f"{problem} for {flag}. Give a name or number from: {columns}.")
+        self._problem, self._columns = problem, columns
+
+    def stated_by(self, flag: str) -> "UnclearColumn":
+        return UnclearColumn(self._problem, flag, self._columns)
+
+
 def header_merit(names: Sequence[str], stated: Stated) -> int:
     """The roles that a row names. Export details above a table name one at most."""
     named = {
@@ -112,9 +123,9 @@ class Columns:
         for name in names:
             found = self.find(name)
             if len(found) != 1:
-                raise InputError(
-                    f"{self.table.path} has {'several columns' if found else 'no column'} "
-                    f"{name!r} for --column {role}. Give a name or number from: {self.listing()}."
+                fault = "several columns" if found else "no column"
+                raise UnclearColumn(
+                    f"{self.table.path} has {fault} {name!r}", f"--column {role}", self.listing()
                 )
             columns += found
         return columns

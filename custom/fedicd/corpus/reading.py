@@ -54,7 +54,7 @@ def require_coded(source: Source, classes: Sequence[str], findings: Findings) ->
     if not coded:
         raise InputError(
             f"{source.notes} has no coded notes. Give each note its `codes`, or name the file "
-            "that has them with --codes."
+            "that has them with --codes. To learn each note's `label`, set `labels.classes`."
         )
     return total
 

@@ -20,6 +20,12 @@ METRICS = {
 }
 
 
+def in_sentence(metric: str) -> str:
+    """Its name in running text: macro-F1, but MAP."""
+    name = METRICS[metric]
+    return name if name.isupper() else name[0].lower() + name[1:]
+
+
 def render(package: str, template: str, **values: Any) -> str:
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("fedicd.pages")]),
@@ -29,6 +35,6 @@ def render(package: str, template: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"charts": charts, "METRICS": METRICS}
+    environment.globals |= {"charts": charts, "METRICS": METRICS, "in_sentence": in_sentence}
     environment.filters |= {"score": "{:.3f}".format, "grouped": "{:,}".format}
     return environment.get_template(template).render(**values)

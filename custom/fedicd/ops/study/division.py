@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from fedicd.corpus.columns import UnclearColumn
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Note, SplitName, with_classes
 from fedicd.corpus.partitions import Partition
@@ -23,6 +24,7 @@ from fedicd.settings import LabelSettings
 BySite = Mapping[str, Sequence[Note]]
 ONE_CORPUS = ""
 """The name of the only source, where it is partitioned."""
+_SERVICES_SHOWN = 80
 
 
 def coded(notes: Iterable[Note]) -> list[Note]:
@@ -113,7 +115,7 @@ class Corpus:
         parts: dict[SplitName, dict[str, list[Note]]] = {
             part: {name: [] for name in sites} for part in ("train", "validation", "test")
         }
-        service = About.of(Note("", "", service=split.service)).service
+        service = split.service and _known_service(split.service, together(sites))
         left_out: Counter[str] = Counter()
         for name, notes in sites.items():
             for note in notes:
@@ -182,7 +184,28 @@ class Corpus:
             return {n.id: n.service if name == "service" else n.date and n.date[:4] for n in notes}
         source = self._source(ONE_CORPUS, labels)
         as_service = source.model_copy(update={"columns": source.columns | {"service": [name]}})
-        return {note.id: note.service for note in read_notes(as_service)}
+        try:
+            return {note.id: note.service for note in read_notes(as_service)}
+        except UnclearColumn as error:
+            raise error.stated_by("the partition") from None
+
+
+def _known_service(wanted: str, notes: Iterable[Note]) -> str:
+    """The error may list the services, since a study runs where the notes are."""
+    services = sorted({About.of(note).service for note in notes} - {""})
+    if not services:
+        raise InputError(
+            "`split.service` needs notes with a `service`. Name the column with "
+            "--column service=NAME."
+        )
+    if (service := About.of(Note("", "", service=wanted)).service) not in services:
+        listing = ", ".join(services[:_SERVICES_SHOWN]) + ", ..." * (
+            len(services) > _SERVICES_SHOWN
+        )
+        raise InputError(
+            f"No note is of the service {wanted!r}. Set `split.service` to one of: {listing}."
+        )
+    return service
 
 
 def _is_from(note: Note, year: int) -> bool:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fedicd.assets import asset_folder
 from fedicd.documents import Document, Whole, read_document, validate
@@ -21,6 +21,48 @@ Arm = Literal["alone", "federated", "pooled"]
 Value = bool | int | float | str | None
 
 _MOST_CELLS = 1000
+_CLASSES = "labels.classes"
+_NO_DP = ("none", "inf", "null", "")
+
+
+def _leaves(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in content.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _dotted(content: Any) -> dict[str, Any]:
+    """Keys may be nested, as they are in a job's own settings."""
+    if not isinstance(content, dict | None):
+        raise ValueError("should be `key: value` pairs")
+    flat: dict[str, Any] = {}
+    for key, value in _leaves(content or {}):
+        if key in flat:
+            raise ValueError(f"has `{key}` twice. Give each key once")
+        flat[key] = value
+    return flat
+
+
+def _as_settings(content: Any) -> dict[str, Any]:
+    settings = _dotted(content)
+    if isinstance(classes := settings.get(_CLASSES), list):
+        settings[_CLASSES] = ",".join(map(str, classes))
+    for key, value in settings.items():
+        if not isinstance(value, Value):
+            raise ValueError(f"takes one value for `{key}`. To compare several, move it to `grid`")
+    return settings
+
+
+def _as_grid(content: Any) -> dict[str, Any]:
+    grid = _dotted(content)
+    if _CLASSES in grid:
+        raise ValueError(f"cannot hold `{_CLASSES}`. Set them once, for the whole study")
+    for key, values in grid.items():
+        if not isinstance(values, list) or not all(isinstance(value, Value) for value in values):
+            raise ValueError(f"takes a list of plain values for `{key}`. Write it as [A, B]")
+    return grid
 
 
 class Plan(Document):
@@ -28,13 +70,44 @@ class Plan(Document):
 
     format: Literal[1] = 1
     job: str
-    settings: dict[str, Value] = Field(default_factory=dict)
-    grid: dict[str, list[Value]] = Field(default_factory=dict)
+    settings: Annotated[dict[str, Value], BeforeValidator(_as_settings)] = Field(
+        default_factory=dict
+    )
+    grid: Annotated[dict[str, list[Value]], BeforeValidator(_as_grid)] = Field(default_factory=dict)
     seeds: Whole = Field(3, ge=1, le=100)
     arms: list[Arm] = Field(default_factory=lambda: list(get_args(Arm)), min_length=1)
     metric: Literal["micro_f1", "macro_f1", "weighted_f1", "map", "auc", "exact_match"] | None = (
         None
     )
+
+    def resolved(self, base: Path) -> Self:
+        """With its relative paths starting at `base`."""
+        return self.model_copy(
+            update={
+                "job": _located(base, "job", self.job),
+                "settings": {key: _located(base, key, v) for key, v in self.settings.items()},
+                "grid": {k: [_located(base, k, v) for v in own] for k, own in self.grid.items()},
+            }
+        )
+
+
+def _located(base: Path, key: str, value: Value) -> Value:
+    """A job, a policy or an encoder may also be a name, which stays as it is."""
+    if not isinstance(value, str) or value in ("", "null") or value.startswith("~"):
+        return value
+    path = base / value
+    if key == "job":
+        is_path = path.is_dir() or not (asset_folder("jobs") / value).is_dir()
+    elif key == "policy":
+        is_path = not (asset_folder("policies") / f"{value}.yaml").is_file()
+    elif key == "encoder":
+        is_path = path.is_dir() or value.startswith(".")
+    else:
+        is_path = key in ("labels.list", "labels.descriptions", "init_from")
+    if not is_path:
+        return value
+    # The dot tells a folder from a name.
+    return str(path) if path.is_absolute() else f"./{path}"
 
 
 class Split(SplitShares):
@@ -77,7 +150,7 @@ def find_plan(name_or_path: str) -> Plan:
     builtin = {path.stem: path for path in asset_folder("studies").glob("*.yaml")}
     path = Path(name_or_path)
     if path.is_file():
-        return read_document(Plan, path)
+        return read_document(Plan, path).resolved(path.parent)
     if name_or_path in builtin and not path.is_dir():
         return read_document(Plan, builtin[name_or_path])
     try:
@@ -141,8 +214,10 @@ def in_cell(choices: Mapping[str, str], error: Exception) -> InputError:
 
 
 def _cell(plan: Plan, choices: Mapping[str, str], given: Mapping[str, str], folder: Path) -> Cell:
-    if given.get("dp.epsilon") in ("none", "inf"):
-        given = {**given, "dp.epsilon": "null"}
+    if given.get("dp.epsilon") in _NO_DP:
+        # The other `dp` settings are for the other cells. `dp=null` clears the job's own too.
+        others = {key: value for key, value in given.items() if not key.startswith("dp.")}
+        given = others | {"dp": "null", "dp.epsilon": "null"}
     own: list[str] = []
     of_job: list[str] = []
     for key, value in given.items():
