@@ -46,7 +46,7 @@ def assert_short_error(ended, status, message):
     ("option", "status", "message"),
     [
         ("--site=d=absent.jsonl", 2, "absent.jsonl: no such file"),
-        (f"--site=d={__file__}", 2, "line 1: this is not a JSON object"),
+        ("--site=d=prose.jsonl", 2, "line 1: this is not a JSON object"),
         ("--site=a=other.jsonl", 2, "given twice"),
         ("--site=notes.jsonl", 2, "NAME=PATH"),
         ("--site=server=notes.jsonl", 2, "not `server`"),
@@ -66,8 +66,11 @@ def assert_short_error(ended, status, message):
     ],
 )
 def test_bad_input_gets_a_short_error_and_leaves_nothing(
-    simulate, tmp_path, monkeypatch, option, status, message
+    simulate, tmp_path, tmp_path_factory, monkeypatch, option, status, message
 ):
+    folder = tmp_path_factory.mktemp("inputs")
+    (folder / "prose.jsonl").write_text("A note, but not as JSON.\n")
+    monkeypatch.chdir(folder)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert_short_error(simulate(option), status, message)
     assert list(tmp_path.iterdir()) == []

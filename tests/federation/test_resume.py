@@ -514,7 +514,7 @@ def test_a_resumed_pipeline_keeps_to_its_own_encoder(scene):
 def test_sites_that_restart_can_keep_an_encoder_from_before_the_restart(scene):
     federation, job = scene(), {"stage": "pretrain", "encoder": "tiny", "local_steps": 1}
     crash(federation, Contribute, "update", 2, **job, tune="lora", rounds=2)
-    with mock.patch("fedicd.federation.rounds._merit", side_effect=[0, 1]):
+    with mock.patch("fedicd.federation.rounds.merit", side_effect=[0, 1]):
         assert federation.run(**job, tune="lora", rounds=2)["encoder"]["round"] == 1
 
 
