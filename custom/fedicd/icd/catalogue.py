@@ -1,35 +1,65 @@
-"""Titles of codes: ICD-10-CM's own, in English, and those that a user supplies."""
+"""The words for codes: ICD-10-CM's own, those built in for Spanish, and those that a user gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from fedicd.icd.codes import LONGEST, System, dotted, is_label, lineage, undotted
 from fedicd.icd.tabular import builtin_terms as builtin_terms
+from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
+
+Terms = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    terms: Mapping[str, list[str]]
+    terms: Terms
     """Each code of the edition without a seventh character: its title, then inclusion terms."""
     titles: Mapping[str, str]
     """The user's titles, in the language of the notes."""
+    synonyms: Terms = field(default_factory=dict)
+    """The user's other words for a code."""
+    wordings: Terms = field(default_factory=dict)
+    """Built in: what notes say for a code."""
+    languages: Mapping[str, Mapping[str, Any]] = field(
+        default_factory=lambda: {name: builtin_rules(name) for name in BUILT_IN}
+    )
+    """The rules of each."""
+    note_languages: list[str] = field(default_factory=lambda: list(BUILT_IN))
+    """Those that a note may be read in. The first wins a tie."""
 
     def __post_init__(self) -> None:
-        if any(not is_label(code) for code in (*self.terms, *self.titles)):
+        lists = (self.terms, self.synonyms, self.wordings)
+        if not all(is_label(code) for codes in (self.titles, *lists) for code in codes):
             raise ValueError("a catalogue lists something that is not a code")
-        if not all(self.terms.values()):
+        if not all(all(terms.values()) for terms in lists):
             raise ValueError("a catalogue lists a code without its title")
+        if not (self.note_languages and set(self.note_languages) <= self.languages.keys()):
+            raise ValueError("a catalogue lacks the rules of a language")
+        for rules in self.languages.values():
+            Language.model_validate(rules)
 
     @classmethod
-    def of(cls, system: System, titles: Mapping[str, str]) -> Self:
+    def of(
+        cls,
+        system: System,
+        titles: Mapping[str, str],
+        synonyms: Terms | None = None,
+        languages: Sequence[str] = BUILT_IN,
+    ) -> Self:
         """Editions share their categories, but give different meanings to the codes below them."""
-        if system == "icd10cm":
-            return cls(builtin_terms(), titles)
-        own = {code: [title] for code, title in titles.items()}
-        categories = {code[:3] for code in own}
-        shared = {c: t for c, t in builtin_terms().items() if len(c) == 1 or c in categories}
-        return cls(own | shared, titles)
+        terms, depth = builtin_terms(), None
+        if system != "icd10cm":
+            categories, depth = {code[:3] for code in titles}, 3
+            shared = {c: t for c, t in terms.items() if len(c) == 1 or c in categories}
+            terms = {code: [title] for code, title in titles.items()} | shared
+        wordings: dict[str, list[str]] = defaultdict(list)
+        for language in languages:
+            for code, texts in builtin_wordings(language).items():
+                if code[:depth] in terms:
+                    wordings[code[:depth]] += texts
+        return cls(terms, titles, synonyms or {}, dict(wordings), note_languages=list(languages))
 
     def describe(self, code: str) -> str:
         """The most specific title known, the user's before the built-in one."""

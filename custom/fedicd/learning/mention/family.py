@@ -1,5 +1,6 @@
 """The codes that the head can suggest: their titles, their families, and facts about each."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import at_level, lineage, undotted
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.mention.titles import Title
+from fedicd.learning.mention.words import Reader
 
 # Each word comes before the test for its start, so that the search can skip ahead to it.
 _TITLE_WORDS = [
@@ -80,13 +82,17 @@ class Families:
         family = np.bincount(self.groups, patients)[self.groups[codes]] - own
         return np.stack([own > 0, *(np.log1p(n) / 2 for n in (own, siblings, family))], axis=1)
 
-    def titles(self, terms: Mapping[str, list[str]]) -> Iterator[Title]:
+    def titles(self, terms: Mapping[str, list[str]], reader: Reader) -> Iterator[Title]:
         """Each code's own terms, else its nearest ancestor's, and above `full` its descendants'."""
-        for position, code in enumerate(self.codes):
-            source = next((ancestor for ancestor in lineage(code) if ancestor in terms), None)
-            for text in terms[source] if source else ():
-                yield Title(position, text, (source or code)[:3], source != code)
-        for code, texts in terms.items():
+
+        @functools.cache
+        def spelt(code: str) -> dict[tuple[str, ...], None]:
+            return dict.fromkeys(map(reader.title, terms[code]))
+
+        for position, code in enumerate(self.codes if terms else ()):
+            if source := next((ancestor for ancestor in lineage(code) if ancestor in terms), None):
+                yield from (Title(position, s, source[:3], source != code) for s in spelt(source))
+        for code in terms:
             ancestor = at_level(code, self._level)
             if ancestor != code and ancestor in self.positions:
-                yield from (Title(self.positions[ancestor], text, code[:3], True) for text in texts)
+                yield from (Title(self.positions[ancestor], s, code[:3], True) for s in spelt(code))

@@ -1,30 +1,41 @@
 """The candidates of a note, and every feature of theirs that training does not change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.codes import at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.head import Span
-from fedicd.learning.mention import counts, family, titles
-from fedicd.learning.mention.phrases import OwnShare, PhraseTable, find_phrases
-from fedicd.learning.mention.words import Words, split_words
+from fedicd.learning.mention import context, counts, family, titles
+from fedicd.learning.mention.context import Mentions
+from fedicd.learning.mention.phrases import RELATIONS, PhraseTable
+from fedicd.learning.mention.site_phrases import Marks, OwnShare
+from fedicd.learning.mention.words import Readers, Words
 
-_CONTEXT_FEATURES = 5
-FEATURES = (
-    family.FREQUENCY_FEATURES
-    + family.FEATURES
-    + counts.FEATURES
-    + 2 * titles.FEATURES
-    + _CONTEXT_FEATURES
-)
+_TITLE_SOURCES = 3
+# The columns of a candidate's features, in order.
+WIDTHS = {
+    "frequencies": family.FREQUENCY_FEATURES,
+    "code": family.FEATURES,
+    "counts": len(RELATIONS) * counts.FEATURES,
+    "titles": _TITLE_SOURCES * titles.FEATURES,
+    "family": 4,
+    "rivals": context.RIVAL_FEATURES,
+    "words": context.WORD_FEATURES,
+    "cues": context.CUE_FEATURES,
+    "length": 1,
+}
+FEATURES = sum(WIDTHS.values())
 # The column that says whether a candidate reaches the support floor.
 SUPPORTED = 0
 
 _SHORTLIST = 1500
+_WEAKEST_MENTION, _LONGEST_MENTION = 0.15, 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,12 +63,15 @@ class Candidates:
 class Featuriser:
     def __init__(self, labels: LabelSet, catalogue: Catalogue) -> None:
         self.families = family.Families(labels, catalogue)
-        self._floor = labels.floor
-        codes = len(self.families.codes)
+        self.readers = Readers(catalogue.languages, catalogue.note_languages)
+        self._labels = labels
+        own_titles = {code: [title] for code, title in catalogue.titles.items()}
         self._indexes = [
-            titles.TitleIndex(self.families.titles(terms), codes)
-            for terms in (catalogue.terms, {c: [title] for c, title in catalogue.titles.items()})
+            self._index(catalogue.terms),
+            self._index(own_titles),
+            self._index(catalogue.wordings, catalogue.synonyms),
         ]
+        codes = len(self.families.codes)
         self._supported = np.array([self.families.positions[c] for c in labels.supported], np.intp)
         self._patients = np.zeros(codes, np.int64)
         self._patients[self._supported] = [labels.patients.get(c, 1) for c in labels.supported]
@@ -65,80 +79,94 @@ class Featuriser:
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))
 
-    def resembles_title(self, words: Words, codes: Sequence[str]) -> list[NDArray[np.bool_]]:
-        found = [(index, index.similarity(words)) for index in self._indexes]
-        return [
-            np.any(
-                [index.resembling_words(s, self.families.positions[code]) for index, s in found], 0
-            )
-            for code in codes
+    def _index(self, *sources: Mapping[str, list[str]]) -> titles.TitleIndex:
+        entries = (
+            title
+            for terms in sources
+            for title in self.families.titles(terms, self.readers.for_titles(terms.values()))
+        )
+        return titles.TitleIndex(entries, len(self.families.codes))
+
+    def mark(self, note: Note, codes: Sequence[str]) -> tuple[Words, Marks]:
+        """The words that a coder marked for each code, or else those that match its title best."""
+        words = self.readers.read(note.text)
+        starts, ends = words.spans.T
+        marks = [
+            (code, np.any([(starts < end) & (start < ends) for start, end in mention.spans], axis=0))
+            for mention in note.evidence
+            if mention.spans and (code := at_level(mention.code, self._labels.level)) in codes
         ]
+        if not (unmarked := sorted(set(codes) - {code for code, _ in marks})):
+            return words, marks
+        positions = np.array([self.families.positions[code] for code in unmarked])
+        matches = [index.match(words, index.similarity(words), positions) for index in self._indexes]
+        found = Mentions.best(*_side_by_side(matches))
+        for row in np.flatnonzero(found.strengths > _WEAKEST_MENTION):
+            first, last = found.first_words[row], found.last_words[row]
+            marked = np.zeros(len(starts), bool)
+            marked[slice(first, last + 1) if last - first < _LONGEST_MENTION else [first, last]] = 1
+            marks.append((unmarked[row], marked))
+        return words, marks
 
     def candidates(
         self, text: str, table: PhraseTable, limit: int, own: OwnShare | None = None
     ) -> Candidates:
-        words = split_words(text)
+        words = self.readers.read(text)
         patients = self._patients.copy()
         if own is not None:
             patients[[self.families.positions[code] for code in own.codes]] -= 1
-            patients[patients < self._floor] = 0
+            patients[patients < self._labels.floor] = 0
         counted = counts.match_counts(
-            find_phrases(words), table, patients[self._supported], own.phrases if own else None
+            words, table, patients[self._supported], own.phrases if own else None
         )
-        # One more row, of zeros, stands for every code under the floor.
-        count_features = np.pad(counted.features, ((0, 1), (0, 0)))
-        count_scores = count_features[self.rows, counts.SCORE]
+        count_scores = counted.features[..., counts.SCORE].max(axis=1)[self.rows]
         prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
 
-        similarities = [index.similarity(words) for index in self._indexes]
-        bounds = np.max(
-            [i.upper_bounds(s) for i, s in zip(self._indexes, similarities, strict=True)], 0
-        )
-        shortlist = _top(bounds / 4 + prior, _SHORTLIST)
-        matches = [i.match(s, shortlist) for i, s in zip(self._indexes, similarities, strict=True)]
+        similarities = [(index, index.similarity(words)) for index in self._indexes]
+        bounds = np.max([index.upper_bounds(found) for index, found in similarities], axis=0)
+        shortlist = _top(bounds + prior, _SHORTLIST)
+        matches = [index.match(words, found, shortlist) for index, found in similarities]
+        strengths, word_ranges = _side_by_side(matches)
         title_scores = np.zeros(len(patients), np.float32)
-        title_scores[shortlist] = np.max([m.features[:, titles.SCORE] for m in matches], axis=0)
+        title_scores[shortlist] = strengths.max(axis=1)
 
         priority = title_scores + prior
-        rows = _top(priority[shortlist], limit)
-        codes = shortlist[rows]
-        groups = self.families.groups
+        kept = _top(priority[shortlist], limit)
+        codes = shortlist[kept]
+        rows, groups = self.rows[codes], self.families.groups
         gaps = []
         for scores in (title_scores, count_scores, priority):
             best = np.zeros(groups.max() + 1)
             np.maximum.at(best, groups[shortlist], scores[shortlist])
             gaps.append(best[groups[codes]] - scores[codes])
-        length = np.full(len(codes), np.log1p(len(words.stems)) / 2 - 2.5)
-        features = np.column_stack(
-            [
-                self.families.frequencies(patients, codes),
-                self.families.features[codes],
-                count_features[self.rows[codes]],
-                *(match.features[rows] for match in matches),
-                title_scores[self.families.parents[codes]],
-                *gaps,
-                length,
-            ]
-        )
-        count_words = np.pad(
-            np.column_stack([counted.first_words, counted.last_words]), ((0, 1), (0, 0))
-        )
-        return Candidates(
-            codes.astype(np.int32),
-            features.astype(np.float16),
-            np.column_stack(
-                [
-                    np.append(counted.precisions, 0)[self.rows[codes]],
-                    *(m.features[rows, titles.SCORE] for m in matches),
-                ]
+
+        of_titles = Mentions.best(strengths[kept], word_ranges[kept])
+        strengths = np.concatenate([counted.precisions[rows], strengths[kept]], axis=1)
+        word_ranges = np.concatenate([counted.word_ranges[rows], word_ranges[kept]], axis=1)
+        mentions = Mentions.best(strengths, word_ranges)
+        precisions = counted.precisions[rows].max(axis=1)
+        parts = {
+            "frequencies": self.families.frequencies(patients, codes),
+            "code": self.families.features[codes],
+            "counts": counted.features[rows].reshape(len(codes), -1),
+            "titles": np.column_stack([match.features[kept] for match in matches]),
+            "family": np.column_stack([title_scores[self.families.parents[codes]], *gaps]),
+            "rivals": context.rival_features(
+                of_titles, mentions, precisions, patients[codes], groups[codes]
             ),
-            np.stack(
-                [count_words[self.rows[codes]]]
-                + [np.column_stack([m.first_words, m.last_words])[rows] for m in matches],
-                axis=1,
-            ),
-            words,
-        )
+            "words": context.word_features(counted, of_titles),
+            "cues": context.cue_features(words, mentions),
+            "length": np.full(len(codes), np.log1p(len(words.stems)) / 2 - 2.5),
+        }
+        features = np.column_stack([parts[name] for name in WIDTHS]).astype(np.float16)
+        return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words)
+
+
+def _side_by_side(
+    matches: Sequence[titles.TitleMatch],
+) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    strengths = np.column_stack([match.features[:, titles.SCORE] for match in matches])
+    return strengths, np.stack([match.word_ranges for match in matches], axis=1)
 
 
 def _top(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:

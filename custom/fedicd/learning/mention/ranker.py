@@ -13,7 +13,8 @@ from fedicd.learning.clipping import Gradients, clip_factors
 from fedicd.learning.encoder import Encoder
 from fedicd.learning.head import Example, Head, Span, logit_gradients, uniform_parameter
 from fedicd.learning.mention import features, meaning
-from fedicd.learning.mention.phrases import PhraseTable, SitePhrases
+from fedicd.learning.mention.phrases import PhraseTable
+from fedicd.learning.mention.site_phrases import SitePhrases
 
 _HIDDEN = 64
 _TRAINING_CANDIDATES = 300
@@ -50,7 +51,7 @@ class MentionHead(Head):
 
     def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
         """This site's part of `phrases`, with the support floor applied."""
-        self._site_phrases = SitePhrases(notes, self._labels, self._featuriser.resembles_title)
+        self._site_phrases = SitePhrases(notes, self._labels, self._featuriser.mark)
         return self._site_phrases.table
 
     def example(self, text: str) -> Example:

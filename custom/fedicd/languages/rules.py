@@ -1,0 +1,72 @@
+"""A language's rules. They hold no regular expression, because a bundle brings them to a site."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import yaml
+from pydantic import BeforeValidator, Field
+
+from fedicd.documents import Document
+
+CueKind = Literal["negation", "uncertainty", "family", "history"]
+CUE_KINDS: tuple[CueKind, ...] = get_args(CueKind)
+ENGLISH, NEUTRAL = "en", "neutral"
+# A note that gives no sign of its language is read as the first.
+BUILT_IN = ("es", ENGLISH, NEUTRAL)
+
+_FOLDER = Path(__file__).parent
+
+Text = Annotated[str, Field(min_length=1, max_length=200)]
+Texts = Annotated[
+    tuple[Text, ...], BeforeValidator(lambda text: text.split() if isinstance(text, str) else text)
+]
+
+
+class Cues(Document):
+    before: Texts = ()
+    """Those that come before the words they qualify."""
+    after: Texts = ()
+
+
+class Language(Document):
+    stop_words: Texts = ()
+    fillers: Texts = ()
+    """What titles say, and notes do not."""
+    stem_endings: Texts = ()
+    stem_length: int = Field(ge=1)
+    spellings: tuple[Annotated[str, Field(pattern=r"^\^?\w{1,9}\$? \w{1,9}$")], ...] = Field(
+        (), max_length=200
+    )
+    """Letters, and what replaces them so that cognates meet. ^ and $ mark a word's ends."""
+    endings: Texts = ()
+    """The first that fits is dropped from a spelling."""
+    cues: dict[CueKind, Cues] = Field(default_factory=dict)
+    turns: Texts = ()
+    """What ends the reach of a cue."""
+    synonyms: tuple[Texts, ...] = ()
+    abbreviations: dict[Text, Text] = Field(default_factory=dict)
+
+
+def _lines(path: Path) -> list[str]:
+    lines = path.read_text("utf-8").splitlines() if path.is_file() else []
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+@functools.cache
+def builtin_rules(name: str) -> dict[str, Any]:
+    """As a bundle stores them, for `Language` to read."""
+    folder = _FOLDER / name
+    # Every value is text, so that Spanish "no" is not read as false.
+    rules = yaml.load((folder / "rules.yaml").read_text("utf-8"), yaml.BaseLoader)  # noqa: S506
+    return rules | {
+        "synonyms": _lines(folder / "synonyms.txt"),
+        "abbreviations": dict(line.split("\t") for line in _lines(folder / "abbreviations.tsv")),
+    }
+
+
+@functools.cache
+def builtin_wordings(name: str) -> dict[str, list[str]]:
+    """How notes in the language word the codes of ICD-10-CM."""
+    rows = (line.split("\t") for line in _lines(_FOLDER / name / "terms.tsv"))
+    return {code: terms.split("; ") for code, terms in rows}
