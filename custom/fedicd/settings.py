@@ -71,6 +71,7 @@ class LabelSettings(Document):
     # The names of files in the job. Their content reaches the sites in the first task.
     list: Name | None = None
     descriptions: Name | None = None
+    synonyms: Name | None = None
     classes: Classes = ()
 
 
@@ -113,6 +114,7 @@ class Settings(Training):
     encoder: EncoderName = DEFAULT_ENCODER
     encoder_learning_rate: Number | None = Field(None, gt=0)
     clean: bool = False
+    language: Literal["auto", "es", "en", "neutral"] = "auto"
     head: Literal["mention", "attention", "linear", "mlp", "bigru"] = "mention"
     hidden_size: Whole = Field(_HIDDEN_SIZE, ge=1, le=4096)
     hierarchy: Literal["none", "hard", "fuzzy"] = "none"
@@ -170,6 +172,9 @@ class Settings(Training):
             ),
             "`hidden_size` is for `head=mlp` and `head=bigru`. Drop it, or use one of those": (
                 self.hidden_size != _HIDDEN_SIZE and self.head not in ("mlp", "bigru")
+            ),
+            "`language` and `labels.synonyms` are for `head=mention`. Drop them, or use that": (
+                self.head != "mention" and (self.language, labels.synonyms) != ("auto", None)
             ),
             "letters have no parents. Set `hierarchy=none`, or a lower `labels.level`": (
                 self.hierarchy != "none" and labels.level == "letter"

@@ -109,7 +109,8 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     with refusing("bad_settings"):
         whole = validate(Settings, start.settings, "the job")
         stages = whole.stages()
-        if any(parse_label(code) != code for code in [*(start.label_list or ()), *start.titles]):
+        listed = [*(start.label_list or ()), *start.titles, *start.synonyms]
+        if any(parse_label(code) != code for code in listed):
             raise InputError("the job lists something that is not a code")
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
@@ -159,7 +160,9 @@ def admit(start: Start, home: Home, policy: Policy) -> Admitted:
     if not needed or (last.stage == "head" and not coded["train"]):
         raise Refused("no_notes")
     encoder_digest = checkpoint.digest if checkpoint else ""
-    asked = json.dumps([start.run, whole.identity(), start.label_list, start.titles])
+    asked = json.dumps(
+        [start.run, whole.identity(), start.label_list, start.titles, start.synonyms]
+    )
     terms = digest(asked, encoder_digest, bundle.shared_digest() if bundle else b"")
     job = Admitted(start, stages, subjects, coded, read, checkpoint, bundle, terms)
     if settings.dp.epsilon and policy.dp.unit == "patient" and job.unit == "note":

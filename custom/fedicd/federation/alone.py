@@ -80,7 +80,7 @@ class Alone:
         settings = job.settings
         if not labels.patients and settings.head != "mention":
             return Trained(None, Decision(0.5), [], None)
-        catalogue = catalogue_for(settings, job.titles)
+        catalogue = catalogue_for(settings, job)
         coding = Coding(
             Model(settings, labels, catalogue, self.checkpoint, self.hardware, self.cache)
         )

@@ -113,7 +113,7 @@ class CodingSteps(Steps):
         return phrases
 
     def _build_model(self, labels: LabelSet) -> None:
-        catalogue = catalogue_for(self.settings, self._job.start.titles)
+        catalogue = catalogue_for(self.settings, self._job.start)
         checkpoint, cache = self._job.checkpoint, self._home.cache()
         model = Model(self.settings, labels, catalogue, checkpoint, self.hardware, cache)
         self._objective = Coding(model)
@@ -182,7 +182,7 @@ class CodingSteps(Steps):
         """
         job, start = self._job, self._job.start
         alone = Alone(job.checkpoint, self.hardware, self._home.cache(), self._pulse)
-        own = Job(self.settings, start.label_list, start.titles)
+        own = Job(self.settings, start.label_list, start.titles, synonyms=start.synonyms)
         labels = self._objective.model.labels
         trained = alone.train_head(own, labels, self._train, job.coded["validation"])
         return trained.decided(job.coded[self._population.final_split], self.settings.labels.level)

@@ -73,7 +73,7 @@ def estimate(job: Admitted, settings: Settings, home: Home) -> Estimate:
                 c for n in every for c in all_at_level(n.codes or (), settings.labels.level)
             )
             labels = LabelSet(settings.labels.level, sorted(counts), counts, 1, closed=False)
-            catalogue = catalogue_for(settings, job.start.titles)
+            catalogue = catalogue_for(settings, job.start)
             states = StateCache(Path(scratch), 10**10)
             objective = coding = Coding(
                 Model(settings, labels, catalogue, job.checkpoint, hardware, states)

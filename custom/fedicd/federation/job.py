@@ -17,8 +17,9 @@ from fedicd.federation.tasks import Start
 from fedicd.files import read_text
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.classes import class_labels
-from fedicd.icd.code_tables import read_label_list, read_titles
+from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
 from fedicd.icd.labels import LabelSet
+from fedicd.languages.rules import BUILT_IN
 from fedicd.learning.bundle import Bundle, read_bundle_files
 from fedicd.privacy.wire import cut
 from fedicd.settings import LabelSettings, Settings
@@ -38,6 +39,7 @@ class Job:
     model_files: dict[str, bytes] = field(default_factory=dict)
     submission: str | None = None
     """The same in each of a supervisor's attempts at one job."""
+    synonyms: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -50,11 +52,13 @@ class Job:
             read_titles(folder / labels.descriptions, labels.system) if labels.descriptions else {},
             read_bundle_files(model) if model.is_dir() else {},
             read_text(mark).strip() if mark.is_file() else None,
+            read_synonyms(folder / labels.synonyms, labels.system) if labels.synonyms else {},
         )
 
     def digest(self) -> bytes:
         files = (part for item in sorted(self.model_files.items()) for part in item)
-        return digest(self.settings.identity(), json.dumps([self.label_list, self.titles]), *files)
+        labels = json.dumps([self.label_list, self.titles, self.synonyms])
+        return digest(self.settings.identity(), labels, *files)
 
     def labels(self) -> LabelSettings:
         """An evaluation's are those of its model, if it brings one."""
@@ -83,14 +87,17 @@ class Job:
             settings=(settings or self.settings).model_dump(mode="json"),
             label_list=self.label_list,
             titles=self.titles,
+            synonyms=self.synonyms,
             arrays=cut(pack_files(self.model_files)) if self.model_files else [],
         )
 
 
-def catalogue_for(settings: Settings, titles: Mapping[str, str]) -> Catalogue:
+def catalogue_for(settings: Settings, job: Job | Start) -> Catalogue:
+    languages = BUILT_IN if settings.language == "auto" else [settings.language]
     if classes := settings.labels.classes:
-        return Catalogue({label: [name] for label, name in class_labels(classes).items()}, {})
-    return Catalogue.of(settings.labels.system, titles)
+        names = {label: [name] for label, name in class_labels(classes).items()}
+        return Catalogue(names, {}, note_languages=list(languages))
+    return Catalogue.of(settings.labels.system, job.titles, job.synonyms, languages)
 
 
 def listed_labels(settings: Settings, label_list: list[str] | None) -> list[str] | None:

@@ -172,7 +172,7 @@ class Server:
             return Catalogue({}, {})
         if self._settings.stage == "evaluate" and self._job.model_files:
             return Bundle.from_files(self._job.model_files, "the job's model").catalogue
-        return catalogue_for(self._settings, self._job.titles)
+        return catalogue_for(self._settings, self._job)
 
     def _accepted(self, answers: dict[str, Reply]) -> None:
         """Their policies may differ, but not their encoders."""
@@ -297,7 +297,7 @@ class Server:
         from fedicd.learning.model import Model
         from fedicd.learning.weights import shift
 
-        catalogue = catalogue_for(self._settings, self._job.titles)
+        catalogue = catalogue_for(self._settings, self._job)
         model = Model(
             self._settings, labels, catalogue, checkpoint, Hardware.choose("cpu"), self._cache
         )

@@ -42,6 +42,7 @@ class Start(Request):
     settings: dict[str, Any]
     label_list: list[str] | None
     titles: dict[str, str]
+    synonyms: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     attempt: int = Field(1, ge=1)
     step: Step | None = None
     """Where a resumed job goes on. A `Regroup` follows."""

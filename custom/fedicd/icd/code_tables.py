@@ -1,6 +1,7 @@
 """Codes with their titles, and lists of codes, from any table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _CODE = re.compile(
 )
 _TITLE = re.compile(
     r"(long|es)?(title|titulo|titel|descri\w+|desc|literal|nombre|name|display|term\w*"
-    r"|bezeichnung|libelle|diagnos\w+|label|texto?)\w{0,8}"
+    r"|s[yi]non\w+|bezeichnung|libelle|diagnos\w+|label|texto?)\w{0,8}"
 )
 # Catalogues list their chapters and blocks among the codes.
 _HEADING = re.compile(
@@ -97,6 +98,16 @@ def read_titles(path: Path, system: System = "icd10cm") -> dict[str, str]:
         if titles.setdefault(code, title) != title:
             raise InputError(f"{place}: {code} already has a title. Keep one.")
     return titles
+
+
+def read_synonyms(path: Path, system: System = "icd10cm") -> dict[str, list[str]]:
+    """A code has a row for each synonym."""
+    synonyms: dict[str, dict[str, None]] = defaultdict(dict)
+    for place, code, synonym in _largest(path, system):
+        if not synonym:
+            raise InputError(f"{place}: {code} has no synonym. Write it after the code.")
+        synonyms[code][synonym] = None
+    return {code: list(own) for code, own in synonyms.items()}
 
 
 def read_label_list(path: Path, system: System = "icd10cm") -> list[str]:

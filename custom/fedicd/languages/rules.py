@@ -44,7 +44,8 @@ class Language(Document):
     cues: dict[CueKind, Cues] = Field(default_factory=dict)
     turns: Texts = ()
     """What ends the reach of a cue."""
-    synonyms: tuple[Texts, ...] = ()
+    synonyms: tuple[Annotated[Texts, Field(max_length=100)], ...] = ()
+    """Each group holds words of one meaning, and may hold English ones."""
     abbreviations: dict[Text, Text] = Field(default_factory=dict)
 
 
@@ -58,7 +59,7 @@ def builtin_rules(name: str) -> dict[str, Any]:
     """As a bundle stores them, for `Language` to read."""
     folder = _FOLDER / name
     # Every value is text, so that Spanish "no" is not read as false.
-    rules = yaml.load((folder / "rules.yaml").read_text("utf-8"), yaml.BaseLoader)  # noqa: S506
+    rules = yaml.load((folder / "rules.yaml").read_text("utf-8"), yaml.BaseLoader)
     return rules | {
         "synonyms": _lines(folder / "synonyms.txt"),
         "abbreviations": dict(line.split("\t") for line in _lines(folder / "abbreviations.tsv")),

@@ -112,7 +112,8 @@ class Bundle:
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
         of_encoder = {"encoder", "tune", "lora_rank", "chunk_tokens", "clean"}
-        kept = self.settings.model_dump(include={*of_encoder, "head", "hidden_size", "hierarchy"})
+        of_head = {"head", "hidden_size", "hierarchy", "language"}
+        kept = self.settings.model_dump(include=of_encoder | of_head)
         return kept | {
             "labels.level": self.labels.level,
             "labels.system": self.settings.labels.system,

@@ -11,7 +11,7 @@ from fedicd.documents import read_mapping, validate, write_document
 from fedicd.errors import InputError
 from fedicd.federation.job import MODEL_FOLDER, SETTINGS_FILE, Job
 from fedicd.files import atomic_folder, write_file
-from fedicd.icd.code_tables import read_label_list, read_titles
+from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
 from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.settings import Settings, with_overrides
 
@@ -68,6 +68,8 @@ def _label_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, st
         )
     if isinstance(path := labels.get("descriptions"), str):
         files |= _titles_file(read_titles(Path(path).expanduser(), system), content)
+    if isinstance(path := labels.get("synonyms"), str):
+        files |= _synonyms_file(read_synonyms(Path(path).expanduser(), system), content)
     return files
 
 
@@ -81,15 +83,19 @@ def _model_files(given: dict[str, Any], content: dict[str, Any]) -> dict[str, st
     content["init_from" if given.get("init_from") else "model"] = bundle.settings.name
     kept: dict[str, str | bytes] = {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}
     labels = content.get("labels")
-    # The inherited weights were trained against these titles.
-    if (
-        given.get("init_from")
-        and isinstance(labels, dict)
-        and bundle.catalogue.titles
-        and not labels.get("descriptions")
-    ):
-        kept |= _titles_file(bundle.catalogue.titles, content)
+    # The inherited weights were trained against these words.
+    if given.get("init_from") and isinstance(labels, dict):
+        if bundle.catalogue.titles and not labels.get("descriptions"):
+            kept |= _titles_file(bundle.catalogue.titles, content)
+        if bundle.catalogue.synonyms and not labels.get("synonyms"):
+            kept |= _synonyms_file(bundle.catalogue.synonyms, content)
     return kept
+
+
+def _synonyms_file(synonyms: Mapping[str, list[str]], content: dict[str, Any]) -> dict[str, str]:
+    content["labels"]["synonyms"] = "synonyms.tsv"
+    rows = (f"{code}\t{synonym}\n" for code, own in synonyms.items() for synonym in own)
+    return {"synonyms.tsv": "".join(rows)}
 
 
 def _titles_file(titles: Mapping[str, str], content: dict[str, Any]) -> dict[str, str]:

@@ -81,10 +81,14 @@ def rival_features(
     )
     close = by_any & (mentions.strengths[:_RIVALS] > 0.8 * mentions.strengths[:, None])
 
-    def highest(values: Floats, among: NDArray[np.bool_]) -> Floats:
+    def highest(values: NDArray[np.floating], among: NDArray[np.bool_]) -> Floats:
         return (among * values[:_RIVALS]).max(axis=1, initial=0)
 
-    features = [scores, mentions.strengths, highest(np.log1p(patients, dtype=np.float32) / 3, close)]
+    features = [
+        scores,
+        mentions.strengths,
+        highest(np.log1p(patients).astype(np.float32) / 3, close),
+    ]
     for side in (kin, ~kin):
         features += [
             highest(scores, by_title & side) - scores,

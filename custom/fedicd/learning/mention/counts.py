@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from fedicd.learning.mention.phrases import (
     CODE_MASK,
+    IN_NOTE,
     RELATIONS,
+    WHOLE_MENTION,
     Integers,
     PhraseTable,
     find_phrases,
@@ -16,7 +18,11 @@ from fedicd.learning.mention.words import Words
 
 FEATURES = 10
 SCORE = 0
-_TELLING = 2
+
+# The precision from which a longer mention takes its words away from a shorter one.
+_CONVINCING = 0.25
+
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,45 +58,55 @@ def match_counts(
     phrase, cell, together = phrase[kept], cell[kept], together[kept]
     relation = cell % relations
 
-    precision = together / (alone[phrase] + 2)
+    # A coder's mark needs less support than a phrase that merely shares a note with the code.
+    precision = together / (alone[phrase] + 1 + (relation == IN_NOTE))
     recall = together / (patients[cell // relations] + 1)
     balanced = np.sqrt(precision * recall)
-    first, last = (w[order[places]][phrase] for w in (phrases.first_words, phrases.last_words))
+    occurrence = order[places][phrase]
+    first, last = phrases.first_words[occurrence], phrases.last_words[occurrence]
+    size, cells = phrases.sizes[occurrence], (len(patients) + 1) * relations
+    distinct = np.searchsorted(keys, phrases.keys)
+    known = np.flatnonzero(lengths[distinct])
 
-    def best_by_word(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        by_phrase, by_word = np.zeros((len(keys), relations)), np.zeros((len(words.stems), relations))
+    def best_by_word(values: Doubles) -> Doubles:
+        by_phrase, by_word = (np.zeros((len(n), relations)) for n in (keys, words.stems))
         np.maximum.at(by_phrase.ravel(), phrase * relations + relation, values)
         for ends in (phrases.first_words, phrases.last_words):
-            np.maximum.at(by_word, ends, by_phrase[np.searchsorted(keys, phrases.keys)])
+            np.maximum.at(by_word, ends[known], by_phrase[distinct[known]])
         return by_word
 
-    rivals = best_by_word(balanced)
+    def rival(by_word: Doubles, column: NDArray[np.intp] | int = relation) -> Doubles:
+        return np.maximum(by_word[first, column], by_word[last, column])
+
+    def highest(values: Doubles) -> Doubles:
+        best = np.zeros(cells)
+        np.maximum.at(best, cell, values)
+        return best
+
+    precisions, longest = best_by_word(precision), best_by_word(size * (precision > _CONVINCING))
+    most_precise = precision == highest(precision)[cell]
     measures = [
-        balanced,
-        precision,
-        np.cbrt(precision**2 * recall),
-        np.cbrt(precision * recall**2),
-        balanced * (last > first),
-        balanced * np.log1p(repeats[phrase]).clip(max=3) / 2,
-        balanced * (balanced / np.maximum(rivals[first, relation], rivals[last, relation])) ** 2,
-        balanced * np.log1p(together) / 3,
+        2 * balanced,
+        2 * precision,
+        2 * balanced * np.log2(size),
+        balanced * np.log1p(repeats[phrase]).clip(max=3),
+        2 * balanced * (balanced / rival(best_by_word(balanced))) ** 2,
+        most_precise * np.log1p(together) / 2,
+        most_precise * size / 2,
+        most_precise * precision / rival(precisions),
+        most_precise * (rival(longest, WHOLE_MENTION) > size) * 1.0,
     ]
-    cells = (len(patients) + 1) * relations
-    features = np.zeros((FEATURES, cells))
-    for row, measure in zip(features, measures, strict=False):
-        np.maximum.at(row, cell, measure)
-    features[-2] = np.bincount(cell, balanced**4, cells) ** 0.25
-    best = balanced == features[SCORE, cell]
-    features[-1, cell[best]] = np.log1p(together[best]) / 6
+    features = [*map(highest, measures), 2 * np.bincount(cell, balanced**4, cells) ** 0.25]
     # As evidence, a phrase that points to the code beats one that merely occurs in all its notes.
-    telling = measures[_TELLING] == features[_TELLING, cell]
-    word_ranges, precisions = np.zeros((cells, 2), np.intp), np.zeros(cells, np.float32)
-    word_ranges[cell[telling]] = np.column_stack([first, last])[telling]
-    precisions[cell[telling]] = precision[telling]
+    telling = precision**2 * recall
+    shown = telling == highest(telling)[cell]
+    word_ranges, of_shown = np.zeros((cells, 2), np.intp), np.zeros(cells, np.float32)
+    word_ranges[cell[shown]] = np.column_stack([first, last])[shown]
+    of_shown[cell[shown]] = precision[shown]
     return CountMatch(
-        (2 * features.T).astype(np.float32).reshape(-1, relations, FEATURES),
+        np.column_stack(features).astype(np.float32).reshape(-1, relations, FEATURES),
         word_ranges.reshape(-1, relations, 2),
-        precisions.reshape(-1, relations),
-        alone[np.searchsorted(keys, phrases.keys[: len(words.stems)])],
-        best_by_word(precision).astype(np.float32),
+        of_shown.reshape(-1, relations),
+        alone[distinct[: len(words.stems)]],
+        precisions.astype(np.float32),
     )

@@ -44,7 +44,10 @@ class CueFinder:
         cues = list(self._cues(list(tokens)))
         turns = {start for start, _, _, direction in cues if not direction}
         for start, end, column, direction in cues:
-            forward, backward = range(end, end + _FORWARD), range(start - 1, start - 1 - _BACKWARD, -1)
+            forward, backward = (
+                range(end, end + _FORWARD),
+                range(start - 1, start - 1 - _BACKWARD, -1),
+            )
             weight = 1.0
             for place in {1: forward, 0: range(0), -1: backward}[direction]:
                 if not 0 <= place < len(tokens) or place in turns:

@@ -14,6 +14,7 @@ from fedicd.learning.head import Span
 from fedicd.learning.mention import context, counts, family, titles
 from fedicd.learning.mention.context import Mentions
 from fedicd.learning.mention.phrases import RELATIONS, PhraseTable
+from fedicd.learning.mention.resemblance import Resemblance
 from fedicd.learning.mention.site_phrases import Marks, OwnShare
 from fedicd.learning.mention.words import Readers, Words
 
@@ -66,12 +67,16 @@ class Featuriser:
         self.readers = Readers(catalogue.languages, catalogue.note_languages)
         self._labels = labels
         own_titles = {code: [title] for code, title in catalogue.titles.items()}
-        self._indexes = [
-            self._index(catalogue.terms),
-            self._index(own_titles),
-            self._index(catalogue.wordings, catalogue.synonyms),
+        sources = [
+            self._titles(catalogue.terms),
+            self._titles(own_titles),
+            self._titles(catalogue.wordings) + self._titles(catalogue.synonyms),
         ]
         codes = len(self.families.codes)
+        self._resemblance = Resemblance(s for own in sources for t in own for s in t.spellings)
+        self._indexes = [
+            titles.TitleIndex(own, codes, self._resemblance.columns) for own in sources
+        ]
         self._supported = np.array([self.families.positions[c] for c in labels.supported], np.intp)
         self._patients = np.zeros(codes, np.int64)
         self._patients[self._supported] = [labels.patients.get(c, 1) for c in labels.supported]
@@ -79,34 +84,32 @@ class Featuriser:
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))
 
-    def _index(self, *sources: Mapping[str, list[str]]) -> titles.TitleIndex:
-        entries = (
-            title
-            for terms in sources
-            for title in self.families.titles(terms, self.readers.for_titles(terms.values()))
-        )
-        return titles.TitleIndex(entries, len(self.families.codes))
+    def _titles(self, terms: Mapping[str, list[str]]) -> list[titles.Title]:
+        return list(self.families.titles(terms, self.readers.for_titles(terms.values())))
 
-    def mark(self, note: Note, codes: Sequence[str]) -> tuple[Words, Marks]:
+    def mark(self, note: Note, words: Words, codes: Sequence[str]) -> Marks:
         """The words that a coder marked for each code, or else those that match its title best."""
-        words = self.readers.read(note.text)
         starts, ends = words.spans.T
         marks = [
-            (code, np.any([(starts < end) & (start < ends) for start, end in mention.spans], axis=0))
+            (
+                code,
+                np.any([(starts < end) & (start < ends) for start, end in mention.spans], axis=0),
+            )
             for mention in note.evidence
             if mention.spans and (code := at_level(mention.code, self._labels.level)) in codes
         ]
         if not (unmarked := sorted(set(codes) - {code for code, _ in marks})):
-            return words, marks
+            return marks
         positions = np.array([self.families.positions[code] for code in unmarked])
-        matches = [index.match(words, index.similarity(words), positions) for index in self._indexes]
+        likeness = self._resemblance.of(words)
+        matches = [index.match(words, likeness, positions) for index in self._indexes]
         found = Mentions.best(*_side_by_side(matches))
         for row in np.flatnonzero(found.strengths > _WEAKEST_MENTION):
             first, last = found.first_words[row], found.last_words[row]
             marked = np.zeros(len(starts), bool)
             marked[slice(first, last + 1) if last - first < _LONGEST_MENTION else [first, last]] = 1
             marks.append((unmarked[row], marked))
-        return words, marks
+        return marks
 
     def candidates(
         self, text: str, table: PhraseTable, limit: int, own: OwnShare | None = None
@@ -122,10 +125,10 @@ class Featuriser:
         count_scores = counted.features[..., counts.SCORE].max(axis=1)[self.rows]
         prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
 
-        similarities = [(index, index.similarity(words)) for index in self._indexes]
-        bounds = np.max([index.upper_bounds(found) for index, found in similarities], axis=0)
+        likeness = self._resemblance.of(words)
+        bounds = np.max([index.upper_bounds(likeness) for index in self._indexes], axis=0)
         shortlist = _top(bounds + prior, _SHORTLIST)
-        matches = [index.match(words, found, shortlist) for index, found in similarities]
+        matches = [index.match(words, likeness, shortlist) for index in self._indexes]
         strengths, word_ranges = _side_by_side(matches)
         title_scores = np.zeros(len(patients), np.float32)
         title_scores[shortlist] = strengths.max(axis=1)

@@ -1,8 +1,8 @@
 """Phrases, and the table of how many patients have each, alone or with a code.
 
-A phrase is one stem, or two neighbours in a sentence in either order. A key holds the phrase's
-hash in its upper bits and, in its lower bits, 0 for the phrase alone or else a `suffix`. Hashing is
-not secrecy, since anyone can test a guess: the support floor is the protection.
+A phrase is up to four neighbouring stems of a sentence, or two within five words, in any order. A
+key holds the phrase's hash in its upper bits and, in its lower bits, 0 for the phrase alone or else
+a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is the protection.
 """
 
 import functools
@@ -21,6 +21,8 @@ CODE_MASK = np.uint64((1 << 20) - 1)
 # of that mention.
 IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
 
+_LONGEST, _FARTHEST = 4, 4
+
 Integers = NDArray[np.int64]
 
 
@@ -31,14 +33,24 @@ def suffix(row: int, relation: int) -> np.uint64:
 
 @dataclass(frozen=True, repr=False)
 class Phrases:
-    """Every occurrence of a phrase in a note: each word in order, and then the pairs."""
+    """Every occurrence of a phrase in a note. Single words come first, in order."""
 
     keys: Keys
     first_words: NDArray[np.intp]
     last_words: NDArray[np.intp]
+    sizes: NDArray[np.intp]
+    """Two words that stand apart are a phrase of two."""
+    short: int
+    """How many come first that are one word, or two neighbours."""
+
+    def within(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which have only marked words."""
+        before = np.append(0, np.cumsum(marked))
+        enough = before[self.last_words + 1] - before[self.first_words] >= self.sizes
+        return enough & marked[self.first_words] & marked[self.last_words]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class PhraseTable:
     keys: Keys
     counts: Integers
@@ -70,9 +82,25 @@ def _stem_hash(stem: str) -> int:
 
 def find_phrases(words: Words) -> Phrases:
     stems = np.array([_stem_hash(stem) for stem in words.stems], np.uint64)
-    singles = np.arange(len(stems))
-    pairs = np.flatnonzero(words.sentences[:-1] == words.sentences[1:])
-    hashes = np.concatenate([stems, mix(stems[pairs] + stems[pairs + 1], 0)])
+    sums = np.append(np.uint64(0), np.cumsum(stems))
+
+    def starts(distance: int) -> NDArray[np.intp]:
+        ends = words.sentences[distance:]
+        return np.flatnonzero(words.sentences[: len(ends)] == ends)
+
+    parts = []
+    for size in range(1, _LONGEST + 1):
+        first = starts(size - 1)
+        parts.append((mix(sums[first + size] - sums[first], 0), first, first + size - 1, size))
+    for distance in range(1, _FARTHEST + 1):
+        first = starts(distance)
+        parts.append((mix(stems[first] + stems[first + distance], 1), first, first + distance, 2))
+    hashes, firsts, lasts, sizes = zip(*parts, strict=True)
+    lengths = [len(part) for part in hashes]
     return Phrases(
-        hashes & ~CODE_MASK, np.concatenate([singles, pairs]), np.concatenate([singles, pairs + 1])
+        np.concatenate(hashes) & ~CODE_MASK,
+        np.concatenate(firsts),
+        np.concatenate(lasts),
+        np.repeat(sizes, lengths),
+        sum(lengths[:2]),
     )

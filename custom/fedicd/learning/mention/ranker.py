@@ -1,5 +1,6 @@
 """The mention head itself: one small ranker, shared by all codes, over every channel."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,10 @@ class MentionHead(Head):
         super().__init__()
         self._labels = labels
         self._featuriser = features.Featuriser(labels, catalogue)
+        # Scoring a note and then showing its evidence need the same candidates.
+        self._candidates_of = functools.lru_cache(maxsize=1)(
+            functools.partial(self._featuriser.candidates, limit=_SCORED_CANDIDATES)
+        )
         self._site_phrases: SitePhrases | None = None
         self.codes = self._featuriser.families.codes
         self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
@@ -51,11 +56,14 @@ class MentionHead(Head):
 
     def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
         """This site's part of `phrases`, with the support floor applied."""
-        self._site_phrases = SitePhrases(notes, self._labels, self._featuriser.mark)
+        featuriser = self._featuriser
+        self._site_phrases = SitePhrases(
+            notes, self._labels, featuriser.readers.read, featuriser.mark
+        )
         return self._site_phrases.table
 
     def example(self, text: str) -> Example:
-        found = self._featuriser.candidates(text, self.phrases, _SCORED_CANDIDATES)
+        found = self._candidates_of(text, self.phrases)
         return Example(text, found.codes, found.features)
 
     def training_example(self, note: Note) -> Example:
@@ -137,7 +145,7 @@ class MentionHead(Head):
         return groups
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
-        found = self._featuriser.candidates(example.text, self.phrases, _SCORED_CANDIDATES)
+        found = self._candidates_of(example.text, self.phrases)
         evidence = [found.evidence(row) for row in chosen]
         if self.meaning is not None:
             rows = self._featuriser.rows[found.codes[list(chosen)]]

@@ -1,7 +1,8 @@
 """Which words of the titles a note's words resemble, in spelling or in meaning."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -28,17 +29,25 @@ def _trigrams(spelling: str) -> set[str]:
     return {padded[start : start + 3] for start in range(len(spelling))}
 
 
+@dataclass(frozen=True, repr=False)
+class Likeness:
+    """From 0 to 1, with a column for each spelling of the titles."""
+
+    by_word: sparse.csr_array
+    anywhere: Floats
+    """The highest in the note."""
+
+
 class Resemblance:
-    def __init__(self, columns: Mapping[str, int]) -> None:
-        """`columns` numbers the spellings of the titles' words, in order."""
-        self._columns = columns
+    def __init__(self, spellings: Iterable[str]) -> None:
+        self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
         self._trigram_ids: dict[str, int] = {}
         trigrams = [
             [
                 self._trigram_ids.setdefault(t, len(self._trigram_ids))
                 for t in sorted(_trigrams(word))
             ]
-            for word in columns
+            for word in self.columns
         ]
         self._trigram_counts = np.array([len(row) for row in trigrams], np.float32)
         self._by_trigram = rows_to_matrix(trigrams, len(self._trigram_ids)).T.tocsr()
@@ -57,18 +66,20 @@ class Resemblance:
     def _find_resembling(self, spellings: tuple[str, ...]) -> tuple[NDArray[np.intp], Floats]:
         columns, values = self._spelt_like(spellings[0])
         found = dict(zip(columns.tolist(), values.tolist(), strict=True))
-        for column in (self._columns[s] for s in spellings[1:] if s in self._columns):
+        for column in (self.columns[s] for s in spellings[1:] if s in self.columns):
             found[column] = max(found.get(column, 0), _SYNONYM)
         return np.array(list(found), np.intp), np.array(list(found.values()), np.float32)
 
-    def of(self, words: Words) -> sparse.csr_array:
-        """From 0 to 1, for each word of the note and each word of the titles."""
+    def of(self, words: Words) -> Likeness:
         found = [self._resembling(spellings) for spellings in words.spellings]
-        return sparse.csr_array(
+        by_word = sparse.csr_array(
             (
                 np.concatenate([np.zeros(0, np.float32), *(values for _, values in found)]),
                 np.concatenate([np.zeros(0, np.intp), *(columns for columns, _ in found)]),
                 np.cumsum([0, *(len(columns) for columns, _ in found)]),
             ),
-            (len(found), len(self._columns)),
+            (len(found), len(self.columns)),
         )
+        anywhere = np.zeros(len(self.columns), np.float32)
+        np.maximum.at(anywhere, by_word.indices, by_word.data)
+        return Likeness(by_word, anywhere)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.mention.phrases import (
+    CODE_MASK,
     IN_MENTION,
     IN_NOTE,
     WHOLE_MENTION,
@@ -45,33 +47,51 @@ class OwnShare:
     codes: frozenset[str]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class _Counted:
-    phrases: Keys
+    """A note's distinct keys."""
+
     codes: frozenset[str]
+    short: Keys
     mentions: Keys
+    long: Keys
 
 
 class SitePhrases:
-    """What one site adds to the pooled table, and what each of its patients is worth in it."""
+    """What one site adds to the pooled table, and what each of its patients is worth in it.
+
+    Long phrases are too many to count. A site counts just those that it shares as mentions.
+    """
 
     def __init__(
         self,
         notes: Sequence[Note],
         labels: LabelSet,
-        mark: Callable[[Note, Sequence[str]], tuple[Words, Marks]],
+        read: Callable[[str], Words],
+        mark: Callable[[Note, Words, Sequence[str]], Marks],
     ) -> None:
         self._rows: Mapping[str, int] = {code: row for row, code in enumerate(labels.supported)}
         self._patients: dict[str, list[_Counted]] = defaultdict(list)
+        in_order = []
         for note in notes:
             codes = sorted(all_at_level(note.codes or (), labels.level) & self._rows.keys())
-            self._patients[note.subject].append(self._read(codes, *mark(note, codes)))
+            words = read(note.text)
+            in_order.append(self._keys(words, codes, mark(note, words, codes)))
+            self._patients[note.subject].append(in_order[-1])
+        mentions = self._by_patient(lambda note: note.mentions)
+        self._mentioned = _count([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
+        self._fragile = mentions.keys[mentions.counts == labels.floor]
+        for note, counted in zip(notes, in_order, strict=True):
+            phrases = find_phrases(read(note.text))
+            keys = np.unique(phrases.keys[phrases.short :])
+            counted.long = keys[self._mentioned.lookup(keys) > 0]
 
-        patients = self._patients.values()
-        alone = _count([_union([note.phrases for note in own]) for own in patients])
-        mentions = _count([_union([note.mentions for note in own]) for own in patients])
-        parts = [(t.keys, t.counts, np.full(len(t.keys), labels.floor)) for t in (alone, mentions)]
-        parts.append(self._in_notes(alone, max(labels.floor, _FEWEST_IN_NOTES)))
+        short, long = (self._by_patient(attrgetter(kind)) for kind in ("short", "long"))
+        self._long = long
+        parts = [
+            (t.keys, t.counts, np.full(len(t.keys), labels.floor)) for t in (short, long, mentions)
+        ]
+        parts.append(self._in_notes(short, max(labels.floor, _FEWEST_IN_NOTES)))
         keys, counts, least = (np.concatenate(column) for column in zip(*parts, strict=True))
         order = np.argsort(keys)
         order = order[counts[order] >= least[order]]
@@ -79,21 +99,24 @@ class SitePhrases:
         # Without one patient, a count that just reaches its floor would not be shared at all.
         self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
 
-    def _read(self, codes: Sequence[str], words: Words, marks: Marks) -> _Counted:
+    def _keys(self, words: Words, codes: Sequence[str], marks: Marks) -> _Counted:
         phrases, mentions = find_phrases(words), [_NO_KEYS]
-        sizes = phrases.last_words - phrases.first_words + 1
         for code, marked in marks:
-            inside = marked[phrases.first_words] & marked[phrases.last_words]
-            whole = inside & (sizes == marked.sum())
+            inside = phrases.within(marked)
+            whole = inside & (phrases.sizes == marked.sum())
             mentions.append(phrases.keys[inside] | suffix(self._rows[code], IN_MENTION))
             mentions.append(phrases.keys[whole] | suffix(self._rows[code], WHOLE_MENTION))
-        return _Counted(np.unique(phrases.keys), frozenset(codes), np.unique(np.concatenate(mentions)))
+        short = np.unique(phrases.keys[: phrases.short])
+        return _Counted(frozenset(codes), short, np.unique(np.concatenate(mentions)), _NO_KEYS)
+
+    def _by_patient(self, keys: Callable[[_Counted], Keys]) -> PhraseTable:
+        return _count([_union([*map(keys, own)]) for own in self._patients.values()])
 
     def _in_notes(self, alone: PhraseTable, least: int) -> tuple[Keys, Integers, Integers]:
         holders: dict[str, list[list[Keys]]] = defaultdict(list)
         for own in self._patients.values():
             for code in frozenset().union(*(note.codes for note in own)):
-                holders[code].append([note.phrases for note in own if code in note.codes])
+                holders[code].append([note.short for note in own if code in note.codes])
         parts = [(_NO_KEYS, np.zeros(0, np.int64), np.zeros(0))]
         for code, patients in sorted(holders.items()):
             together = _count([_union(notes) for notes in patients])
@@ -107,12 +130,16 @@ class SitePhrases:
 
     def own_share(self, subject: str) -> OwnShare:
         own = self._patients[subject]
+        mentions = _union([note.mentions for note in own])
         keys = _union(
-            [keys for note in own for keys in (note.phrases, note.mentions)]
-            + [n.phrases | suffix(self._rows[code], IN_NOTE) for n in own for code in n.codes]
+            [mentions, *(keys for note in own for keys in (note.short, note.long))]
+            + [n.short | suffix(self._rows[code], IN_NOTE) for n in own for code in n.codes]
         )
-        codes = frozenset().union(*(note.codes for note in own))
-        return OwnShare(PhraseTable(keys, self._worth.lookup(keys)), codes)
+        # A long phrase goes altogether if each of its shared mentions would fall under the floor.
+        falling = _count([np.intersect1d(mentions, self._fragile, assume_unique=True) & ~CODE_MASK])
+        gone = falling.lookup(keys) == self._mentioned.lookup(keys)
+        worth = np.maximum(self._worth.lookup(keys), gone * self._long.lookup(keys))
+        return OwnShare(PhraseTable(keys, worth), frozenset().union(*(note.codes for note in own)))
 
 
 def _union(sets: Sequence[Keys]) -> Keys:

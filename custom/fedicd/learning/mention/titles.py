@@ -1,16 +1,15 @@
 """The title channel: how much of a code's title occurs close together in a note."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fedicd.learning.mention.resemblance import Resemblance, rows_to_matrix
+from fedicd.learning.mention.resemblance import Likeness, rows_to_matrix
 from fedicd.learning.mention.words import Words
 
 FEATURES = 17
@@ -20,6 +19,8 @@ _WINDOW, _NARROW_WINDOW = 6, 3
 _RAREST_WEIGHT = 7.0
 # A whole title with one or two rare words then scores about 1.
 _SCORE_SCALE = 4
+# Under this score for the whole note, a title is not worth looking for in windows.
+_FAINTEST = 0.03
 # Just enough that the tighter of two mentions wins, and one that no cue qualifies.
 _FADING, _QUALIFIED = 0.02, 0.02
 _PAST_A_COMMA = 0.85
@@ -45,128 +46,117 @@ class TitleMatch:
 
 
 class TitleIndex:
-    def __init__(self, titles: Iterable[Title], codes: int) -> None:
-        vocabulary: dict[str, int] = defaultdict(count().__next__)
-        kept = sorted((title for title in titles if title.spellings), key=lambda title: title.code)
-        rows = [list(map(vocabulary.__getitem__, title.spellings)) for title in kept]
-        self.similarity = Resemblance(dict(vocabulary)).of
+    def __init__(self, titles: Sequence[Title], codes: int, columns: Mapping[str, int]) -> None:
+        """`columns` numbers the spellings, as `Resemblance` does."""
+        kept = sorted((title for title in titles if title.spellings), key=attrgetter("code"))
+        rows = [list(map(columns.__getitem__, title.spellings)) for title in kept]
         self._codes = codes
         self._owners = np.array([title.code for title in kept], np.intp)
         self._inherited = np.array([title.inherited for title in kept], bool)
 
-        presence = rows_to_matrix(rows, len(vocabulary))
+        presence = rows_to_matrix(rows, len(columns))
         names, categories = np.unique([title.category for title in kept], return_inverse=True)
-        by_category = rows_to_matrix([[c] for c in categories], len(names)).T @ presence
+        by_category = sparse.csr_array(
+            (np.ones(len(kept), np.float32), (categories, np.arange(len(kept)))),
+            (len(names), len(kept)),
+        )
         # Scaled so that a word of one category weighs the same however many titles there are.
         spread = max(len(names), 1) + 2
-        rarity = np.log(spread / (1 + (by_category > 0).sum(axis=0))) / np.log(spread / 2)
-        self._idf = (_RAREST_WEIGHT * rarity).astype(np.float32)
-        self._weights = sparse.csr_array(presence * self._idf)
+        used = (by_category @ presence > 0).sum(axis=0)
+        idf = _RAREST_WEIGHT * np.log(spread / (1 + used)) / np.log(spread / 2)
+        self._weights = sparse.csr_array(presence * idf.astype(np.float32))
         self._totals = self._weights.sum(axis=1)
-        idf = self._idf.tolist()
+        self._sizes = np.diff(self._weights.indptr)
         self._first = np.array([row[0] for row in rows], np.intp)
-        self._rarest = np.array([max(row, key=idf.__getitem__) for row in rows], np.intp)
+        rarity = idf.tolist().__getitem__
+        self._rarest = np.array([max(row, key=rarity) for row in rows], np.intp)
 
-    def _anywhere(self, similarity: sparse.csr_array) -> Floats:
-        best = np.zeros(len(self._idf), np.float32)
-        np.maximum.at(best, similarity.indices, similarity.data)
-        return best
-
-    def upper_bounds(self, similarity: sparse.csr_array) -> Floats:
+    def upper_bounds(self, likeness: Likeness) -> Floats:
         """Each code's score if the whole note were one window: cheap for the whole catalogue."""
-        amounts = self._weights @ self._anywhere(similarity)
         bounds = np.zeros(self._codes, np.float32)
-        np.maximum.at(bounds, self._owners, _score(amounts, self._totals))
+        np.maximum.at(bounds, self._owners, _score(self._weights @ likeness.anywhere, self._totals))
         return bounds
 
-    def match(self, words: Words, similarity: sparse.csr_array, codes: NDArray[np.intp]) -> TitleMatch:
+    def match(self, words: Words, likeness: Likeness, codes: NDArray[np.intp]) -> TitleMatch:
         """Features of each code's best title in its best window."""
         features = np.zeros((len(codes), FEATURES), np.float32)
         match = TitleMatch(features, np.zeros((len(codes), 2), np.intp))
         slots = np.full(self._codes, -1)
         slots[codes] = np.arange(len(codes))
-        anywhere = self._anywhere(similarity)
-        in_note = self._weights @ anywhere
-        titles = np.flatnonzero((slots[self._owners] >= 0) & (in_note > 0))
-        if not len(titles):
-            return match
-        # At the upper levels a code has the titles of all its descendants: keep the likeliest.
-        titles = _best_per_group(
-            titles, self._owners[titles], _score(in_note[titles], self._totals[titles]), keep=12
-        )
-        for start in range(0, similarity.shape[0], _STRETCH - _WINDOW):
-            self._match_stretch(words, similarity, start, titles, slots, match)
-        best = features[:, SCORE] > 0
+        titles = np.flatnonzero(slots[self._owners] >= 0)
+        in_note, totals = self._weights[titles] @ likeness.anywhere, self._totals[titles]
+        bounds, owners = _score(in_note, totals), self._owners[titles]
         whole = np.zeros(len(codes), np.float32)
-        np.maximum.at(whole, slots[self._owners[titles]], in_note[titles] / self._totals[titles])
-        features[best, -1] = whole[best]
+        np.maximum.at(whole, slots[owners], in_note / totals)
+        # At the upper levels a code has the titles of all its descendants: keep the likeliest.
+        likeliest = _best_per_group(owners, bounds, keep=12)
+        titles = titles[likeliest[bounds[likeliest] > _FAINTEST]]
+        for start in range(0, len(words.stems) if len(titles) else 0, _STRETCH - _WINDOW):
+            self._match_stretch(words, likeness, start, titles, slots, match)
+        features[:, -1] = whole * (features[:, SCORE] > 0)
         return match
 
     def _match_stretch(
         self,
         words: Words,
-        similarity: sparse.csr_array,
+        likeness: Likeness,
         start: int,
         titles: NDArray[np.intp],
         slots: NDArray[np.intp],
         match: TitleMatch,
     ) -> None:
         """Keep in `match` whatever this stretch of the note matches better than earlier ones."""
-        stretch = similarity[start : start + _STRETCH]
+        stretch = likeness.by_word[start : start + _STRETCH]
         weights = self._weights[titles]
         vocabulary = np.intersect1d(stretch.indices, weights.indices)
         weights, found = weights[:, vocabulary], stretch[:, vocabulary].T.toarray(order="C")
         found *= 1 - _QUALIFIED * words.cues[start : start + _STRETCH].max(axis=1)
         reach = _reach(words, start)
         amounts = weights @ _window_maxima(found, reach)
-        scores = _score(amounts, self._totals[titles, None])
-        places, top = scores.argmax(axis=1), scores.max(axis=1)
+        places = amounts.argmax(axis=1)
+        top = _score(amounts[np.arange(len(titles)), places], self._totals[titles])
 
         # A code's own title wins a tie with an inherited one.
         merit = top * np.where(self._inherited[titles], 0.999, 1)
-        rows = _best_per_group(np.arange(len(titles)), self._owners[titles], merit, keep=1)
+        rows = _best_per_group(self._owners[titles], merit, keep=1)
         rows = rows[top[rows] > match.features[slots[self._owners[titles[rows]]], SCORE]]
-        chosen, place, score = titles[rows], places[rows], top[rows]
+        chosen, place, score, weights = titles[rows], places[rows], top[rows], weights[rows]
         amount, total = amounts[rows, place], self._totals[chosen]
 
-        touched = (weights[rows] @ found) > 0
-        offsets = np.arange(_WINDOW)
-        inside = np.pad(touched, ((0, 0), (0, _WINDOW)))[
-            np.arange(len(rows))[:, None], place[:, None] + offsets
-        ] & (reach[:, place].T > 0)
+        touched = (weights @ found) > 0
+        window = np.minimum(place[:, None] + np.arange(_WINDOW), found.shape[1] - 1)
+        inside = np.take_along_axis(touched, window, axis=1) & (reach[:, place].T > 0)
         first = place + inside.argmax(axis=1)
         last = place + _WINDOW - 1 - inside[:, ::-1].argmax(axis=1)
         # The strongest title of any code that is found at about the same words.
-        rivals = np.zeros(found.shape[1] + 1, np.float32)
+        rivals = np.zeros(found.shape[1], np.float32)
         np.maximum.at(rivals, first, score)
         np.maximum.at(rivals, last, score)
-        anywhere = self._anywhere(stretch)
-        narrow = (weights[rows] @ _window_maxima(found, reach[:_NARROW_WINDOW])).max(axis=1, initial=0)
-        repeats = ((scores[rows] >= 0.9 * score[:, None]) & touched).sum(axis=1)
-        sizes = np.diff(self._weights.indptr)[chosen]
+        in_window = _score(amounts[rows], total[:, None]).max(axis=0, initial=0)
+        narrow = (weights @ _window_maxima(found, reach[:_NARROW_WINDOW])).max(axis=1, initial=0)
+        repeats = ((amounts[rows] >= 0.95 * amount[:, None]) & touched).sum(axis=1)
 
         slot = slots[self._owners[chosen]]
         match.word_ranges[slot] = start + np.column_stack([first, last])
-        match.features[slot, :-1] = np.stack(
+        match.features[slot, :-1] = np.column_stack(
             [
                 score,
                 amount / total,
                 amount / 10,
                 np.minimum(total - amount, 30) / 10,
-                score / scores.max(axis=0)[place],
                 score / np.maximum(rivals[first], rivals[last]),
+                score / in_window[place],
                 narrow / total,
-                anywhere[self._first[chosen]],
-                anywhere[self._rarest[chosen]],
+                likeness.anywhere[self._first[chosen]],
+                likeness.anywhere[self._rarest[chosen]],
                 np.log1p(repeats),
-                (start + place) / similarity.shape[0],
+                (start + place) / len(words.stems),
                 self._inherited[chosen],
                 amount > 0.9 * total,
-                np.log(sizes),
-                np.log(inside.sum(axis=1).clip(1)),
+                np.log(self._sizes[chosen]),
+                np.log(inside.sum(axis=1)),
                 (last - first + 1 - inside.sum(axis=1)) / 2,
-            ],
-            axis=1,
+            ]
         )
 
 
@@ -194,9 +184,7 @@ def _window_maxima(found: Floats, reach: Floats) -> Floats:
     return maxima
 
 
-def _best_per_group(
-    items: NDArray[np.intp], groups: NDArray[np.intp], merit: Floats, keep: int
-) -> NDArray[np.intp]:
+def _best_per_group(groups: NDArray[np.intp], merit: Floats, keep: int) -> NDArray[np.intp]:
     order = np.lexsort((-merit, groups))
     ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return items[order[ranks < keep]]
+    return order[ranks < keep]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, language_of
+from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, is_stop_word, language_of
 from fedicd.languages.rules import NEUTRAL, Language
 from fedicd.learning.mention.cues import CueFinder
 
@@ -53,15 +53,15 @@ class Reader:
             (old, "^" * old.startswith("^") + new + "$" * old.endswith("$"))
             for old, new in map(str.split, language.spellings)
         ]
-        self._fillers = [f" {fold(filler)} " for filler in language.fillers]
+        fillers = "|".join(map(re.escape, language.fillers))
+        self._fillers = re.compile(rf"\b(?:{fillers})\b", re.IGNORECASE)
         self._forms = functools.lru_cache(maxsize=1 << 17)(self._find_forms)
         self._meanings = functools.lru_cache(maxsize=1 << 17)(self._find_meanings)
         self._pieces = functools.lru_cache(maxsize=1 << 17)(self._find_pieces)
 
     def _find_forms(self, word: str) -> _Forms | None:
         rules, folded = self._language, _fold(word[:_LONGEST_WORD])
-        # A capital on its own is a name, as in "hepatitis E".
-        if folded in self.stop_words and not (len(word) == 1 and word.isupper()):
+        if is_stop_word(word, self.stop_words):
             return None
         spelling = stem = folded
         if len(folded) > _SHORTEST_ROOT:
@@ -77,7 +77,7 @@ class Reader:
 
     @functools.cached_property
     def _synonyms(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         for group in self._language.synonyms:
             spellings = self.title(" ".join(group))
             for spelling in spellings:
@@ -91,16 +91,16 @@ class Reader:
     def _find_pieces(self, piece: str) -> tuple[str, ...]:
         return tuple(f.spelling for f in map(self._forms, WORD.findall(piece)) if f)
 
+    def _without_fillers(self, text: str) -> str:
+        # Most titles have none, and this test is far quicker than the search.
+        has_one = any(map(text.lower().__contains__, self._language.fillers))
+        return self._fillers.sub(" ", text) if has_one else text
+
     def title(self, text: str) -> tuple[str, ...]:
         """Its distinct spellings."""
-        text = _BRACKETS.sub(" ", text)
-        plain = f" {' '.join(map(_fold, text.replace(',', ' ').split()))} "
-        if any(filler in plain for filler in self._fillers):
-            for filler in self._fillers:
-                plain = plain.replace(filler, " ")
-            text = plain
+        pieces = _BRACKETS.sub(" ", self._without_fillers(text)).split()
         # Titles differ, but the pieces between their spaces recur.
-        return tuple(dict.fromkeys(chain.from_iterable(map(self._pieces, text.split()))))
+        return tuple(dict.fromkeys(chain.from_iterable(map(self._pieces, pieces))))
 
     def read(self, text: str) -> Words:
         tokens = list(_TOKEN.finditer(text))

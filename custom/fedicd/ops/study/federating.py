@@ -102,4 +102,4 @@ def without_model(job: Job) -> Job:
     bare = type(settings)(
         encoder=NO_ENCODER, preflight=True, labels=settings.labels, dp=settings.dp
     )
-    return Job(bare, job.label_list, job.titles)
+    return Job(bare, job.label_list, job.titles, synonyms=job.synonyms)

@@ -103,7 +103,7 @@ def _located(base: Path, key: str, value: Value) -> Value:
     elif key == "encoder":
         is_path = path.is_dir() or value.startswith(".")
     else:
-        is_path = key in ("labels.list", "labels.descriptions", "init_from")
+        is_path = key in ("labels.list", "labels.descriptions", "labels.synonyms", "init_from")
     if not is_path:
         return value
     # The dot tells a folder from a name.

@@ -100,7 +100,7 @@ def _by_code(
     run: Run, arms: Mapping[str, list[list[Result]]], counts: Counter[str]
 ) -> list[dict[str, Any]]:
     settings = run.job.settings
-    catalogue, rows = catalogue_for(settings, run.job.titles), {}
+    catalogue, rows = catalogue_for(settings, run.job), {}
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     for arm, seeds in arms.items():
         for row in (CodeRow(**row) for (result,) in seeds for row in result["codes"]):
