@@ -11,7 +11,7 @@ from fedicd.learning.mention.counts import CountMatch
 from fedicd.learning.mention.phrases import RELATIONS
 from fedicd.learning.mention.words import Words
 
-CUE_FEATURES = len(CUE_KINDS)
+CUE_FEATURES = 2 * len(CUE_KINDS)
 WORD_FEATURES = 2 + len(RELATIONS)
 RIVAL_FEATURES = 9
 
@@ -49,7 +49,8 @@ class Mentions:
 
 
 def cue_features(words: Words, mentions: Mentions) -> Floats:
-    return mentions.ends(words.cues).max(axis=0)
+    """At both ends, since a cue can be part of the title, as in "diabetes sin complicaciones"."""
+    return np.column_stack(list(mentions.ends(words.cues)))
 
 
 def word_features(counted: CountMatch, of_titles: Mentions) -> Floats:
