@@ -171,10 +171,10 @@ def targets(bench: Bench) -> bool:
 
 
 def parts(bench: Bench) -> bool:
-    first, _, last = (run.setting("seed=0", "encoder=none") for run in TARGETS)
-    show("Left out", "First row: micro-F1, MAP", "Last row")
+    runs = [run.setting("seed=0", "encoder=none") for run in TARGETS]
+    show("Left out: micro-F1, MAP", *(f"{run.sites}, {run.policy}" for run in runs))
     for part in PARTS:
-        show(part, *(both(bench.scores(replace(run, without=part))) for run in (first, last)))
+        show(part, *(both(bench.scores(replace(run, without=part))) for run in runs))
     return True
 
 

@@ -88,7 +88,7 @@ class Featuriser:
         return list(self.families.titles(terms, self.readers.for_titles(terms.values())))
 
     def mark(self, note: Note, words: Words, codes: Sequence[str]) -> Marks:
-        """The words that a coder marked for each code, or else those that match its title best."""
+        """The words that a coder marked for each code, or with no floor its title's best match."""
         starts, ends = words.spans.T
         marks = [
             (
@@ -98,7 +98,10 @@ class Featuriser:
             for mention in note.evidence
             if mention.spans and (code := at_level(mention.code, self._labels.level)) in codes
         ]
-        if not (unmarked := sorted(set(codes) - {code for code, _ in marks})):
+        unmarked = sorted(set(codes) - {code for code, _ in marks})
+        # A job chooses the titles. With one that names a surname it could move one patient's
+        # mention, and see a count above the floor fall by one.
+        if self._labels.floor > 1 or not unmarked:
             return marks
         positions = np.array([self.families.positions[code] for code in unmarked])
         likeness = self._resemblance.of(words)
