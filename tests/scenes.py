@@ -16,9 +16,10 @@ from fedicd.documents import read_mapping
 from fedicd.federation.job import Job
 from fedicd.federation.server import Server
 from fedicd.federation.tasks import TASKS
-from fedicd.icd.catalogue import builtin_terms
+from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.code_tables import read_titles
 from fedicd.learning.checkpoint import Checkpoint
+from fedicd.learning.mention.words import Readers
 from fedicd.learning.store import EncoderStore
 from fedicd.ops.demo import TITLES_FILE, write_synthetic_notes
 from fedicd.ops.rehearsal import Rehearsal
@@ -32,6 +33,8 @@ REPOSITORY = asset_folder("jobs").parent
 BIN = Path(sys.executable).parent
 MARKER = "zqxmarcador"
 SHARES = SplitShares(validation=0.2, test=0.2)
+_RULES = Catalogue({}, {})
+READERS = Readers(_RULES.languages, _RULES.note_languages)
 
 
 def read_rows(path):
@@ -154,8 +157,9 @@ class Scene:
                 yield site, self.ask(site, changed).pack()
 
     def job(self, label_list=None, titles=None, model_files=None, submission=None, **settings):
+        synonyms = settings.pop("synonyms", {})
         settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
-        return Job(settings, label_list, titles or {}, model_files or {}, submission)
+        return Job(settings, label_list, titles or {}, model_files or {}, submission, synonyms)
 
     def run(self, **settings):
         store = EncoderStore(self.rehearsal.server_state)

@@ -14,13 +14,12 @@ from fedicd.federation.sums import SiteRefusal
 from fedicd.federation.tasks import Contribute
 from fedicd.icd.codes import all_at_level
 from fedicd.learning.bundle import Bundle, read_bundle_files
-from fedicd.learning.mention.phrases import CODE_MASK, find_phrases
-from fedicd.learning.mention.words import split_words
+from fedicd.learning.mention.phrases import CODE_MASK, RELATIONS, find_phrases
 from fedicd.learning.weights import Weights
 from fedicd.privacy.replies import FinalScores, LabelList
 from fedicd.privacy.wire import join
 from fedicd.settings import SplitShares
-from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_rows
+from tests.scenes import MARKER, READERS, files_with_marker, read_rows, titles_of, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -176,11 +175,11 @@ def test_under_standard_nothing_shared_is_specific_to_fewer_than_five_patients(
 
     holders = {}
     for note in train:
-        for key in find_phrases(split_words(note.text)).keys.tolist():
+        for key in find_phrases(READERS.read(note.text)).keys.tolist():
             for code in (None, *note.codes):
                 holders.setdefault((key, code), set()).add(note.subject)
     keys, counts = bundle.tensors["phrases.keys"], bundle.tensors["phrases.counts"]
-    codes = [None, *bundle.labels.supported]
+    codes = [None, *(code for code in bundle.labels.supported for _ in RELATIONS)]
     assert (keys & CODE_MASK > 0).any()
     for key, count in zip(keys, counts, strict=True):
         assert 5 <= count <= len(holders[int(key & ~CODE_MASK), codes[key & CODE_MASK]])

@@ -2,7 +2,7 @@ import pytest
 
 from fedicd import InputError
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.code_tables import read_label_list, read_titles
+from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
 from tests.corpus.exports import write_workbook
 
 TITLES = {"E11.9": "Diabetes, sin más", "I10": 'HTA "esencial", código'}
@@ -68,3 +68,12 @@ def test_another_edition_takes_no_more_than_its_categories_from_icd10cm():
     assert {code for code in catalogue.terms if len(code) > 1} == {"E11", "E11.6", "E14"}
     assert catalogue.terms["E11.6"] == ["Con otras complicaciones"]
     assert catalogue.describe("E11.65") == "Con otras complicaciones"
+
+
+def test_a_code_has_a_row_for_each_synonym(tmp_path):
+    path = tmp_path / "synonyms.csv"
+    path.write_text("Código;Sinónimo\nI10;HTA\nE119;DM2\nI10;tensión alta\nI10;HTA\n", "utf-8")
+    assert read_synonyms(path) == {"I10": ["HTA", "tensión alta"], "E11.9": ["DM2"]}
+    path.write_text("code,synonym\nI10,HTA\nE11.9,\n", "utf-8")
+    with pytest.raises(InputError, match=r"E11\.9 has no synonym"):
+        read_synonyms(path)

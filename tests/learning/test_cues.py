@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 
 from fedicd import Coder
-from fedicd.icd.catalogue import Catalogue
 from fedicd.languages.rules import CUE_KINDS
-from fedicd.learning.mention.words import Readers
-from tests.scenes import write_rows
-
-CATALOGUE = Catalogue({}, {})
-READERS = Readers(CATALOGUE.languages, CATALOGUE.note_languages)
+from tests.scenes import READERS, write_rows
 
 CONDITIONS = {
     "I10": "hipertensión arterial",

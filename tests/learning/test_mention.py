@@ -1,72 +1,117 @@
 import unicodedata
-from collections import Counter
 
 import numpy as np
 import pytest
 
-from fedicd.corpus.notes import Note
-from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
-from fedicd.learning.mention.features import Featuriser
-from fedicd.learning.mention.phrases import CODE_MASK, PhraseTable, SitePhrases, find_phrases
-from fedicd.learning.mention.words import split_words
-from tests.scenes import small_terms
+from fedicd.learning.mention.features import WIDTHS, Featuriser
+from fedicd.learning.mention.phrases import PhraseTable
+from tests.scenes import READERS, small_catalogue, small_terms
 
 NO_TABLE = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+LABELS = LabelSet("full", ["I10"], {"I10": 5}, 5, False)
 
 
-def labels_of(notes, floor):
-    patients = Counter(code for code, _ in {(c, n.subject) for n in notes for c in n.codes})
-    kept = {code: count for code, count in patients.items() if count >= floor}
-    return LabelSet("full", sorted(kept), kept, floor, False)
+@pytest.fixture(scope="module")
+def english_titles():
+    return Featuriser(LABELS, Catalogue(small_terms(), {}))
 
 
-def featuriser_of(labels):
-    return Featuriser(labels, Catalogue(small_terms(), {}))
+def featuriser_with(**given):
+    with small_catalogue():
+        return Featuriser(LABELS, Catalogue.of("icd10cm", {}, **given))
+
+
+def best_match(featuriser, text):
+    found = featuriser.candidates(text, NO_TABLE, 50)
+    row = found.strengths.max(axis=1).argmax()
+    return featuriser.families.codes[found.codes[row]], text[slice(*found.evidence(row)[0])]
+
+
+def strength(featuriser, text, code):
+    found = featuriser.candidates(text, NO_TABLE, 1000)
+    return found.strengths[found.codes == featuriser.families.positions[code]].max(initial=0)
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_words_are_folded_and_keep_their_place_in_the_text_as_given(form):
     text = unicodedata.normalize(form, "🙂 NEUMONÍAS de la base. Hepatitis E")
-    words = split_words(text)
+    words = READERS.read(text)
     assert words.stems == ["neumoni", "base", "hepatiti", "e"]
     assert unicodedata.normalize("NFC", text[slice(*words.spans[0])]) == "NEUMONÍAS"
     assert words.sentences.tolist() == [0, 0, 1, 1]
 
 
-def test_an_english_title_finds_its_spanish_mention_far_into_a_note():
-    featuriser = featuriser_of(LabelSet("full", ["I10"], {"I10": 5}, 5, False))
+@pytest.mark.parametrize(
+    ("text", "stems"),
+    [
+        ("Dolores de la rodilla", ["dolor", "rodill"]),
+        ("Her son has a rash on the ankles", ["her", "son", "a", "rash", "ankl"]),
+        (
+            "Schmerzen und Fieber, die nicht mit der Zeit",
+            "schmer und fieber die nicht mit der zeit",
+        ),
+    ],
+)
+def test_each_note_is_read_by_the_rules_of_its_language_or_else_by_neutral_ones(text, stems):
+    assert READERS.read(text).stems == (stems.split() if isinstance(stems, str) else stems)
+
+
+def test_a_job_can_fix_the_language():
+    neutral = featuriser_with(languages=["neutral"])
+    assert neutral.readers.read("Dolor de la rodilla").stems == ["dolor", "de", "la", "rodill"]
+    assert strength(neutral, "Acude por dislipemia", "E78.5") < 0.3
+
+
+def test_an_english_title_finds_its_spanish_mention_far_into_a_note(english_titles):
     text = "Control rutinario semanal. " * 700 + "Presenta hipotiroidismo congénito. Alta."
-    found = featuriser.candidates(text, NO_TABLE, 5)
-    assert featuriser.families.codes[found.codes[0]].startswith("E03")
-    assert text[slice(*found.evidence(0)[0])] == "hipotiroidismo congénito"
+    code, words = best_match(english_titles, text)
+    assert (code[:3], words) == ("E03", "hipotiroidismo congénito")
 
 
-def test_the_floor_counts_patients_and_not_notes():
-    notes = [Note(f"{p}", "fiebre", ("R50.9",), f"p{p}") for p in range(5)]
-    notes += [Note(f"{p}-{n}", "apellido", ("R50.9",), f"p{p}") for p in range(4) for n in range(9)]
-    notes += [Note(f"x{p}", "fiebre" if p else "tos", ("I10",), f"q{p}") for p in range(5)]
-    labels = labels_of(notes, 5)
-    table = SitePhrases(notes, labels, featuriser_of(labels).resembles_title).table
-    (fever,) = find_phrases(split_words("fiebre")).keys.tolist()
-    with_its_code = fever | (1 + labels.supported.index("R50.9"))
-    assert dict(zip(table.keys.tolist(), table.counts.tolist(), strict=True)) == {
-        fever: 9,
-        with_its_code: 5,
-    }
+@pytest.mark.parametrize(
+    ("text", "category", "words"),
+    [
+        ("Acude por dolor en el pecho", "R07", "dolor en el pecho"),
+        ("Acude por IAM", "I21", "IAM"),
+        ("He was admitted with COPD", "J44", "COPD"),
+    ],
+)
+def test_synonyms_and_abbreviations_reach_an_english_title(english_titles, text, category, words):
+    code, found = best_match(english_titles, text)
+    assert (code[:3], found) == (category, words)
 
 
-@pytest.mark.parametrize("floor", [1, 2, 5])
-def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, floor, monkeypatch):
-    monkeypatch.setattr("fedicd.learning.mention.phrases._WEAKEST_PAIR", 0)
-    own = list(read_notes(notes["a"]))
-    labels = labels_of(own, floor)
-    resembles = featuriser_of(labels).resembles_title
-    counted = SitePhrases(own, labels, resembles)
-    for subject in sorted({note.subject for note in own})[:8]:
-        without = SitePhrases([note for note in own if note.subject != subject], labels, resembles)
-        keys = counted.table.keys
-        remaining = counted.table.counts - counted.own_share(subject).phrases.lookup(keys)
-        assert (remaining < counted.table.counts)[keys & CODE_MASK > 0].any()
-        assert np.array_equal(remaining, without.table.lookup(keys))
+def test_built_in_terms_and_a_users_synonyms_find_what_no_title_names(english_titles):
+    featuriser = featuriser_with(synonyms={"E11.9": ["azúcar alta", "mal dulce"]})
+    assert best_match(featuriser, "Tiene el mal dulce") == ("E11.9", "mal dulce")
+    assert best_match(featuriser, "Tiene colelitiasis") == ("K80.20", "colelitiasis")
+    assert strength(english_titles, "Tiene el mal dulce", "E11.9") == 0
+
+
+def test_a_title_is_not_pieced_together_across_sentences(english_titles):
+    together, apart = (
+        strength(english_titles, f"Apendicitis{mark} aguda", "K35.80") for mark in ("", ".")
+    )
+    assert apart < 0.7 * together
+
+
+def test_a_longer_mention_is_the_rival_of_one_within_it():
+    featuriser = featuriser_with(synonyms={"R42": ["zorp"], "R55": ["zorp quux"]})
+    columns = np.repeat(list(WIDTHS), list(WIDTHS.values())) == "rivals"
+
+    def longer_outside_family(text, code):
+        found = featuriser.candidates(text, NO_TABLE, 50)
+        return found.features[found.codes == featuriser.families.positions[code]][0, columns][-2]
+
+    assert longer_outside_family("zorp quux", "R42") > 0.5
+    assert longer_outside_family("zorp quux", "R55") == 0
+    assert longer_outside_family("zorp", "R42") == 0
+
+
+@pytest.mark.parametrize("text", ["", "...", "de la", "sin", "\uff9e", "x" * 5000, "HTA, " * 3000])
+def test_any_text_has_finite_features(english_titles, text):
+    found = english_titles.candidates(text, NO_TABLE, 20)
+    assert found.features.shape == (20, sum(WIDTHS.values()))
+    assert np.isfinite(found.features).all()
