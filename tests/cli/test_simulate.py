@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 from transformers import AutoModel
 
+from fedicd import Coder
 from fedicd.learning.checkpoint import Checkpoint
 from tests import consortium as c
 from tests.scenes import (
@@ -58,6 +59,8 @@ def assert_short_error(ended, status, message):
         ("--set=rounds", 2, "KEY=VALUE"),
         ("--set=head=linear", 2, "needs an encoder"),
         ("--set=labels.list=absent.txt", 2, "absent.txt: no such file"),
+        ("--set=labels.synonyms=absent.csv", 2, "absent.csv: no such file"),
+        ("--set=language=spanish", 2, "`language` should be"),
         ("--set=labels.min_share=1", 2, "relax `labels.min_share`"),
         ("--set=encoder=./absent", 2, "does not exist"),
         ("--set=encoder=nobody/nothing", 2, "fedicd encoder import"),
@@ -119,6 +122,24 @@ def test_init_from_and_evaluate_take_a_runs_folder(simulate, tmp_path, notes, en
     )
     assert second["test"]["loss"] < first["test"]["loss"]
     assert scores["test"] == second["test"]
+
+
+def test_synonyms_reach_the_model_and_stay_when_it_is_continued(simulate, tmp_path, notes):
+    def evidence_for_cholera(run):
+        (found,) = Coder.load(tmp_path / run / "model").predict(["Presenta zorp."], top=1000)
+        return [(e.start, e.end) for each in found if each.code == "A00.9" for e in each.evidence]
+
+    synonyms = tmp_path / "sinónimos.csv"
+    synonyms.write_text('Código;Sinónimo\nA009;zorp\nA00.9;"mal ""azul"", agudo"\n', "utf-8")
+    assert simulate(f"--set=labels.synonyms={synonyms}", "--set=language=es").status == 0
+    synonyms.unlink()
+    flags = ["--engine=inprocess", "--set=rounds=1", f"--set=init_from={tmp_path / 'out'}"]
+    with small_catalogue():
+        succeed("simulate", "icd-head", "--out", tmp_path / "next", *flags, *site_flags(notes))
+    assert evidence_for_cholera("out") == evidence_for_cholera("next") == [(9, 13)]
+    catalogue = json.loads((tmp_path / "next/model/catalogue.json").read_text())
+    assert catalogue["synonyms"] == {"A00.9": ["zorp", 'mal "azul", agudo']}
+    assert catalogue["note_languages"] == ["es"]
 
 
 def test_predict_and_evaluate_agree(trained, notes, tmp_path):

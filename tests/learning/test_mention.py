@@ -86,8 +86,9 @@ def test_synonyms_and_abbreviations_reach_an_english_title(english_titles, text,
 def test_built_in_terms_and_a_users_synonyms_find_what_no_title_names(english_titles):
     featuriser = featuriser_with(synonyms={"E11.9": ["azúcar alta", "mal dulce"]})
     assert best_match(featuriser, "Tiene el mal dulce") == ("E11.9", "mal dulce")
-    assert best_match(featuriser, "Tiene colelitiasis") == ("K80.20", "colelitiasis")
+    assert best_match(featuriser, "Es fumador de pipa") == ("F17.290", "fumador de pipa")
     assert strength(english_titles, "Tiene el mal dulce", "E11.9") == 0
+    assert strength(english_titles, "fumador de pipa", "F17.290") < 0.3
 
 
 def test_a_title_is_not_pieced_together_across_sentences(english_titles):

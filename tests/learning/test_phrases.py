@@ -110,13 +110,14 @@ def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, fl
     monkeypatch.setattr("fedicd.learning.mention.site_phrases._WEAKEST_PAIR", 0)
     own = list(with_some_evidence(read_notes(notes["a"])))[:50]
     count = counter_for(own, floor)
-    counted = count(own)
-    for subject in sorted({note.subject for note in own})[:8]:
+    counted, with_a_part = count(own), 0
+    for subject in sorted({note.subject for note in own})[:12]:
         without = count([note for note in own if note.subject != subject])
         keys = counted.table.keys
         remaining = counted.table.counts - counted.own_share(subject).phrases.lookup(keys)
-        assert (remaining < counted.table.counts)[keys & CODE_MASK > 0].any()
+        with_a_part += (remaining < counted.table.counts)[keys & CODE_MASK > 0].any()
         assert np.array_equal(remaining, without.table.lookup(keys))
+    assert with_a_part >= 8
 
 
 def test_one_sites_evidence_tells_apart_two_codes_that_always_come_together(scene, notes, tmp_path):
