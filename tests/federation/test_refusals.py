@@ -1,5 +1,6 @@
 """Whole jobs with a dishonest server, or a request that a site's policy forbids."""
 
+import json
 from dataclasses import replace
 from unittest import mock
 
@@ -7,9 +8,13 @@ import numpy as np
 import pytest
 
 from fedicd import FedicdError
+from fedicd.digest import digest
+from fedicd.federation.job import pack_files
 from fedicd.federation.sums import SiteRefusal, Sums
 from fedicd.federation.tasks import Contribute, Open, Reveal, Start, Upload
+from fedicd.learning.bundle import CATALOGUE, MANIFEST, Bundle, is_derived, read_bundle_files
 from fedicd.privacy.replies import Census, Masked, Offered, Seed
+from fedicd.privacy.wire import cut
 from fedicd.settings import SplitShares
 from tests.scenes import read_rows, write_encoder, write_rows
 
@@ -152,6 +157,31 @@ def test_a_second_reveal_and_a_new_attempt_after_it_are_refused(scene):
     federation.tamper = ask_again
     federation.run()
     assert answers == ["out_of_order"] * 6
+
+
+def test_no_site_can_be_given_a_model_of_its_own_to_evaluate(scene):
+    federation = scene()
+    job = {"encoder": "tiny", "head": "attention", "tune": "lora", "labels": {"level": "letter"}}
+    scores = federation.run(**job, local_steps=2)["test"]
+    files = read_bundle_files(federation.result / "model")
+    bundle = Bundle.from_files(files, "the model")
+
+    def evaluating(at_a):
+        other = scene()
+        other.tamper = changing(Start, lambda _: {"arrays": cut(pack_files(at_a))}, "a")
+        return other
+
+    evaluate = {"stage": "evaluate", "model": "coder", "model_files": files}
+    muted = {name: t * (not is_derived(name)) for name, t in bundle.tensors.items()}
+    assert not muted["space.anchors"].any()
+    assert evaluating(replace(bundle, tensors=muted).to_files()).run(**evaluate)["test"] == scores
+
+    catalogue = json.loads(files[CATALOGUE])
+    catalogue["terms"] = dict(reversed(catalogue["terms"].items()))
+    reordered, manifest = json.dumps(catalogue).encode(), json.loads(files[MANIFEST])
+    manifest["digests"][CATALOGUE] = digest(reordered).hex()
+    at_a = files | {CATALOGUE: reordered, MANIFEST: json.dumps(manifest).encode()}
+    assert refused(evaluating(at_a), **evaluate) == {"context_mismatch"}
 
 
 def test_sites_with_different_copies_of_the_encoder_do_not_train(tmp_path, scene, notes):

@@ -77,3 +77,10 @@ def test_a_code_has_a_row_for_each_synonym(tmp_path):
     path.write_text("code,synonym\nI10,HTA\nE11.9,\n", "utf-8")
     with pytest.raises(InputError, match=r"E11\.9 has no synonym"):
         read_synonyms(path)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_table_may_hold_titles_and_synonyms(tmp_path, order):
+    path, rows = tmp_path / "both.csv", [("code", "title", "synonym"), ("I10", "Tensión", "HTA")]
+    path.write_text("\n".join(",".join([code, *rest[::order]]) for code, *rest in rows), "utf-8")
+    assert (read_titles(path), read_synonyms(path)) == ({"I10": "Tensión"}, {"I10": ["HTA"]})

@@ -23,7 +23,13 @@ def test_spanish_no_is_a_word_and_not_a_truth_value():
 
 @pytest.mark.parametrize(
     "damage",
-    [{"spellings": ["(a+)+ b"]}, {"stem_length": 0}, {"synonyms": [["a"] * 101]}, {"x": 1}],
+    [
+        {"spellings": ["(a+)+ b"]},
+        {"stem_length": 0},
+        {"synonyms": [["a"] * 101]},
+        {"endings": "a " * 1001},
+        {"x": 1},
+    ],
 )
 def test_a_bundles_rules_are_checked_before_any_note_is_read(damage):
     languages = {name: builtin_rules(name) | damage for name in BUILT_IN}

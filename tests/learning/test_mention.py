@@ -1,3 +1,4 @@
+import itertools
 import unicodedata
 
 import numpy as np
@@ -5,8 +6,11 @@ import pytest
 
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.languages.rules import Language
 from fedicd.learning.mention.features import WIDTHS, Featuriser
 from fedicd.learning.mention.phrases import PhraseTable
+from fedicd.learning.mention.resemblance import Resemblance
+from fedicd.learning.mention.words import Reader
 from tests.scenes import READERS, small_catalogue, small_terms
 
 NO_TABLE = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
@@ -116,3 +120,12 @@ def test_any_text_has_finite_features(english_titles, text):
     found = english_titles.candidates(text, NO_TABLE, 20)
     assert found.features.shape == (20, sum(WIDTHS.values()))
     assert np.isfinite(found.features).all()
+
+
+def test_no_word_of_a_note_sets_off_more_work_however_many_words_a_job_gives():
+    lookalikes = ["quintanilla" + "".join(end) for end in itertools.product("bdfgjmnpr", repeat=4)]
+    groups = [["quintanilla", word] for word in lookalikes]
+    words = Reader(Language(stem_length=8, synonyms=groups)).read("Quintanilla")
+    assert 1 < len(words.spellings[0]) <= 100
+    spelt_alike = Resemblance(word.replace("ll", "l") for word in lookalikes)
+    assert 100 < spelt_alike.of(words).by_word.nnz <= 356

@@ -55,7 +55,7 @@ class CodingSteps(Steps):
         if job.bundle and self._evaluating:
             with refusing("model"):
                 model = Model.from_bundle(
-                    job.bundle, job.checkpoint, self.hardware, self._home.cache()
+                    job.bundle, job.checkpoint, self.hardware, self._home.cache(), derive=True
                 )
             self._objective = Coding(model)
 

@@ -17,34 +17,39 @@ _CODE = re.compile(
 )
 _TITLE = re.compile(
     r"(long|es)?(title|titulo|titel|descri\w+|desc|literal|nombre|name|display|term\w*"
-    r"|s[yi]non\w+|bezeichnung|libelle|diagnos\w+|label|texto?)\w{0,8}"
+    r"|bezeichnung|libelle|diagnos\w+|label|texto?)\w{0,8}"
 )
+_SYNONYM = re.compile(r"(s[yi]non|abb?revia|sigla|alias)\w{0,8}")
 # Catalogues list their chapters and blocks among the codes.
 _HEADING = re.compile(
     r"\(?[A-Z]\w\w ?[-\u2013] ?[A-Z]\w\w\)?|(CAP|CHAP|KAP)\D*[\dIVX]+|\d\d?|[IVX]{2,5}", re.I
 )
 
 
-def _columns(header: Sequence[str]) -> tuple[int | None, int | None]:
-    names = [plain_name(name) for name in header]
+Wanted = Sequence[re.Pattern[str]]
+"""The names that the column beside the codes may have, the preferred first."""
+
+
+def _columns(header: Sequence[str], wanted: Wanted) -> tuple[int | None, int | None]:
+    names = list(enumerate(map(plain_name, header)))
     code, title = (
-        next((n for n, name in enumerate(names) if pattern.fullmatch(name)), None)
-        for pattern in (_CODE, _TITLE)
+        next((n for pattern in patterns for n, name in names if pattern.fullmatch(name)), None)
+        for patterns in ([_CODE], wanted)
     )
     return code, title
 
 
-def _merit(header: Sequence[str]) -> int:
-    code, title = _columns(header)
+def _merit(header: Sequence[str], wanted: Wanted) -> int:
+    code, title = _columns(header, wanted)
     # A title can be a word such as "Código", but no header holds a code.
     if code is None or parse_label(re.split(r"[\s;,|]", header[0])[0]):
         return 0
     return 1 + (title is not None)
 
 
-def _entries(table: Table, system: System) -> Iterator[tuple[str, str, str]]:
+def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str, str, str]]:
     """The place, code and title of each row. The title may be empty."""
-    code_column, title_column = _columns(table.header) if table.header else (0, 1)
+    code_column, title_column = _columns(table.header, wanted) if table.header else (0, 1)
     names = [plain_name(name) for name in table.header]
     version = names.index("icdversion") if "icdversion" in names else None
     if version is not None:
@@ -80,11 +85,11 @@ def _entries(table: Table, system: System) -> Iterator[tuple[str, str, str]]:
         yield place, codes[0], title
 
 
-def _largest(path: Path, system: System) -> list[tuple[str, str, str]]:
+def _largest(path: Path, system: System, wanted: Wanted = (_TITLE,)) -> list[tuple[str, str, str]]:
     """Of a workbook's sheets: a ministry's also has an introduction, and lists of changes."""
-    tables = list(open_tables(path, Dialect(), _merit))
-    headed = [table for table in tables if _merit(table.header) == 2] or tables[:1]
-    entries = max((list(_entries(table, system)) for table in headed), key=len, default=[])
+    tables = list(open_tables(path, Dialect(), lambda header: _merit(header, wanted)))
+    headed = [table for table in tables if _merit(table.header, wanted) == 2] or tables[:1]
+    entries = max((list(_entries(table, system, wanted)) for table in headed), key=len, default=[])
     if not entries:
         raise InputError(f"{path} holds no codes. Give each row a code, and then its title.")
     return entries
@@ -103,7 +108,7 @@ def read_titles(path: Path, system: System = "icd10cm") -> dict[str, str]:
 def read_synonyms(path: Path, system: System = "icd10cm") -> dict[str, list[str]]:
     """A code has a row for each synonym."""
     synonyms: dict[str, dict[str, None]] = defaultdict(dict)
-    for place, code, synonym in _largest(path, system):
+    for place, code, synonym in _largest(path, system, (_SYNONYM, _TITLE)):
         if not synonym:
             raise InputError(f"{place}: {code} has no synonym. Write it after the code.")
         synonyms[code][synonym] = None

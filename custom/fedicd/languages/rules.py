@@ -19,7 +19,9 @@ _FOLDER = Path(__file__).parent
 
 Text = Annotated[str, Field(min_length=1, max_length=200)]
 Texts = Annotated[
-    tuple[Text, ...], BeforeValidator(lambda text: text.split() if isinstance(text, str) else text)
+    tuple[Text, ...],
+    Field(max_length=1000),
+    BeforeValidator(lambda text: text.split() if isinstance(text, str) else text),
 ]
 
 

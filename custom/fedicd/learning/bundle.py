@@ -102,12 +102,12 @@ class Bundle:
             write_file(folder / name, content)
 
     def shared_digest(self) -> bytes:
-        """The same for every site's own copy, whose title embeddings differ in their rounding."""
+        """The same for every site's own copy. It covers the order of keys, which settles ties."""
         described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
         described.append(self.guarantee.model_dump())
-        trained = {name: tensor for name, tensor in self.tensors.items() if "space." not in name}
+        trained = {name: tensor for name, tensor in self.tensors.items() if not is_derived(name)}
         parts = (part for name in sorted(trained) for part in (name, trained[name].data))
-        return digest(json.dumps([*described, vars(self.decision)], sort_keys=True), *parts)
+        return digest(json.dumps([*described, vars(self.decision)]), *parts)
 
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
@@ -132,6 +132,14 @@ class Bundle:
         if checkpoint.digest != self.encoder_digest:
             raise InputError(f"{checkpoint.folder} is not this model's encoder. {_REMEDY}")
         return checkpoint
+
+
+def is_derived(tensor: str) -> bool:
+    """Title embeddings differ between sites in their rounding, so sites cannot compare them.
+
+    A site makes its own: with a job's, a server could give each site another model.
+    """
+    return "space." in tensor
 
 
 def find_bundle(path: Path) -> Path:

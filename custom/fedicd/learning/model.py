@@ -18,7 +18,7 @@ from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.learning.attention import AttentionHead
 from fedicd.learning.bigru import BiGruHead
-from fedicd.learning.bundle import Bundle
+from fedicd.learning.bundle import Bundle, is_derived
 from fedicd.learning.cache import StateCache
 from fedicd.learning.checkpoint import Checkpoint
 from fedicd.learning.encoder import Encoder
@@ -91,8 +91,14 @@ class Model:
         checkpoint: Checkpoint | None,
         hardware: Hardware,
         cache: StateCache | None = None,
+        *,
+        derive: bool = False,
     ) -> Self:
+        """`derive` embeds the titles anew, and ignores the bundle's embeddings."""
         model = cls(bundle.settings, bundle.labels, bundle.catalogue, checkpoint, hardware, cache)
+        if derive:
+            # As in training, before the encoder has its tuned weights.
+            model.head.embed_titles(bundle.catalogue)
         if model.mention:
             try:
                 table = PhraseTable(bundle.tensors[_PHRASE_KEYS], bundle.tensors[_PHRASE_COUNTS])
@@ -101,7 +107,8 @@ class Model:
                 raise InputError(_MISFIT) from None
             model.mention.phrases = table
         for name, tensor in model._tensors().items():
-            tensor.detach().copy_(_stored(bundle, name, tensor.shape))
+            if not (derive and is_derived(name)):
+                tensor.detach().copy_(_stored(bundle, name, tensor.shape))
         return model
 
     def continue_from(self, bundle: Bundle) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.language import fold
-from fedicd.languages.rules import CUE_KINDS, Language
+from fedicd.languages.rules import CUE_KINDS, Cues, Language
 
 _FORWARD, _BACKWARD = 24, 5
 _ENDS = frozenset(".;:!?\n")
@@ -21,16 +21,17 @@ _PAST_A_COMMA = 0.5
 class CueFinder:
     def __init__(self, language: Language) -> None:
         entries = [(turn, 0, 0) for turn in language.turns]
-        for kind, cues in language.cues.items():
-            entries += [(cue, CUE_KINDS.index(kind), 1) for cue in cues.before]
-            entries += [(cue, CUE_KINDS.index(kind), -1) for cue in cues.after]
+        for column, kind in enumerate(CUE_KINDS):
+            cues = language.cues.get(kind, Cues())
+            entries += [(cue, column, 1) for cue in cues.before]
+            entries += [(cue, column, -1) for cue in cues.after]
         self._by_first_word = defaultdict(list)
         for text, column, direction in sorted(entries, key=lambda entry: -len(entry[0])):
             if words := fold(text).split():
                 self._by_first_word[words[0]].append((words, column, direction))
 
     def _cues(self, tokens: list[str]) -> Iterator[tuple[int, int, int, int]]:
-        """The start, end, column and direction of each. Of two that overlap, the longer counts."""
+        """The start, end, column and direction of each. The first counts, and then the longest."""
         end = 0
         for start, token in enumerate(tokens):
             for words, column, direction in self._by_first_word.get(token, ()):

@@ -21,7 +21,7 @@ _TITLE_WORDS = [
         r"unspecified(?<!\wunspecified)\b",
         r"other(?<!\wother)\b",
         r"without(?<!\wwithout)\b",
-        r"left(?<!\wleft)|right|bilateral\b",
+        r"left(?<!\wleft)|right(?<!\wright)|bilateral\b",
     )
 ]
 # Symptoms, injuries, external causes, contacts with health services, pregnancy and birth, tumours.

@@ -85,6 +85,8 @@ class Featuriser:
         self.rows[self._supported] = np.arange(len(self._supported))
 
     def _titles(self, terms: Mapping[str, list[str]]) -> list[titles.Title]:
+        # In a bundle's order, so that prediction reads them as training did.
+        terms = dict(sorted(terms.items()))
         return list(self.families.titles(terms, self.readers.for_titles(terms.values())))
 
     def mark(self, note: Note, words: Words, codes: Sequence[str]) -> Marks:

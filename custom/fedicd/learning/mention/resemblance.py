@@ -12,6 +12,8 @@ from scipy import sparse
 from fedicd.learning.mention.words import Words
 
 _SYNONYM = 0.95
+# Or a job's titles could exhaust a site's memory only if its notes have some chosen word.
+_MOST_LIKE = 256
 
 Floats = NDArray[np.float32]
 
@@ -60,7 +62,8 @@ class Resemblance:
         sharing = np.concatenate([words[:0], *(words[starts[t] : starts[t + 1]] for t in known)])
         others, shared = np.unique(sharing, return_counts=True)
         cosine = shared / np.sqrt(len(trigrams) * self._trigram_counts[others])
-        close = cosine > 0.5
+        close = np.flatnonzero(cosine > 0.5)
+        close = close[np.argsort(-cosine[close], kind="stable")[:_MOST_LIKE]]
         return others[close], np.minimum((cosine[close] - 0.5) / 0.4, 1).astype(np.float32)
 
     def _find_resembling(self, spellings: tuple[str, ...]) -> tuple[NDArray[np.intp], Floats]:

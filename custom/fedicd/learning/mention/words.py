@@ -21,6 +21,7 @@ _BRACKETS = re.compile(r"\([^)]*\)|\[[^]]*\]")
 _LONGEST_WORD = 40
 _SAMPLE_LETTERS = 2000
 _SHORTEST_ROOT = 4
+_MOST_SYNONYMS = 100
 _fold = functools.lru_cache(maxsize=1 << 17)(fold)
 
 
@@ -58,6 +59,13 @@ class Reader:
         self._forms = functools.lru_cache(maxsize=1 << 17)(self._find_forms)
         self._meanings = functools.lru_cache(maxsize=1 << 17)(self._find_meanings)
         self._pieces = functools.lru_cache(maxsize=1 << 17)(self._find_pieces)
+        # Built now and bounded, so that no word of a note can set off work that a bundle chose.
+        self._synonyms: dict[str, list[str]] = defaultdict(list)
+        for group in language.synonyms:
+            spellings = self.title(" ".join(group))
+            for spelling in spellings:
+                own = self._synonyms[spelling]
+                own += spellings[: _MOST_SYNONYMS - len(own)]
 
     def _find_forms(self, word: str) -> _Forms | None:
         rules, folded = self._language, _fold(word[:_LONGEST_WORD])
@@ -74,15 +82,6 @@ class Reader:
             spelling = _DOUBLED.sub(r"\1", spelling.strip("^$"))
             spelling = _without_ending(spelling, rules.endings, _SHORTEST_ROOT)
         return _Forms(stem, spelling)
-
-    @functools.cached_property
-    def _synonyms(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = defaultdict(list)
-        for group in self._language.synonyms:
-            spellings = self.title(" ".join(group))
-            for spelling in spellings:
-                found[spelling] += spellings
-        return found
 
     def _find_meanings(self, word: str, spelling: str) -> tuple[str, ...]:
         own = (spelling, *self.title(self._language.abbreviations.get(word, "")))
