@@ -1,12 +1,9 @@
 """Words, and how to tell languages apart."""
 
-import functools
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-
-from fedicd.languages.rules import BUILT_IN, Language, builtin_rules
 
 WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f])*")
 
@@ -15,23 +12,6 @@ def fold(text: str) -> str:
     """Without case and accents."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
-
-
-@functools.cache
-def _every_stop_word() -> frozenset[str]:
-    languages = (Language.model_validate(builtin_rules(name)) for name in BUILT_IN)
-    return frozenset(word for language in languages for word in language.stop_words)
-
-
-def is_stop_word(word: str, stop_words: frozenset[str]) -> bool:
-    # A capital on its own is a name, as in "hepatitis E".
-    return fold(word) in stop_words and not (len(word) == 1 and word.isupper())
-
-
-def clean(text: str) -> tuple[str, list[tuple[int, int]]]:
-    """The text without stop words and special characters, and where each of its words was."""
-    kept = [word for word in WORD.finditer(text) if not is_stop_word(word[0], _every_stop_word())]
-    return " ".join(word[0] for word in kept), [word.span() for word in kept]
 
 
 # Frequent words that each language shares with few others.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import clean
+from fedicd.corpus.stop_words import clean
 from fedicd.digest import digest
 from fedicd.learning.cache import Arrays, StateCache
 from fedicd.learning.checkpoint import Checkpoint

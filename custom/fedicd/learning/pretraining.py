@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from fedicd.corpus.language import clean
 from fedicd.corpus.notes import Note, SplitName
+from fedicd.corpus.stop_words import clean
 from fedicd.documents import write_document
 from fedicd.learning.checkpoint import GUARANTEE, WEIGHTS, Checkpoint
 from fedicd.learning.chunk_file import ChunkFile

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, is_stop_word, language_of
+from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, language_of
+from fedicd.corpus.stop_words import is_stop_word
 from fedicd.languages.rules import NEUTRAL, Language
 from fedicd.learning.mention.cues import CueFinder
 
