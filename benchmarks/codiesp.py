@@ -4,7 +4,8 @@
     python benchmarks/codiesp.py FOLDER OUT --job icd-head-dp --policy dp --list --set dp.epsilon=8
 
 FOLDER holds sites/{a,b,c}.jsonl, dev.jsonl, code-descriptions.tsv and score.py, a scorer that
-is independent of fedicd. The encoder cache starts empty, so the time includes every note.
+is independent of fedicd. The encoder cache starts empty, so the time includes every note. It
+fails if the run takes more than 15 minutes.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from fedicd.corpus.reading import read_notes
 from fedicd.files import write_file
 
 FEDICD = Path(sys.executable).with_name("fedicd")
+MOST_SECONDS = 15 * 60
 
 
 def output_of(*command: object) -> dict[str, float]:
@@ -63,12 +65,14 @@ def main() -> None:
     scorer = output_of(sys.executable, data / "score.py", dev, predictions)
     own = output_of(FEDICD, "evaluate", run / "model", dev)
 
-    print(f"run: {seconds:.0f} s")
+    print(f"run: {seconds:.0f} s, {seconds / MOST_SECONDS:.2f} of the limit")
     print(f"masking and unmasking, all parties: {masking:.1f} CPU s, {masking / seconds:.1%}")
     for name in ("micro_f1", "map"):
         print(f"{name}: scorer {scorer[name]}, fedicd evaluate {own[name]}")
     if any(abs(scorer[name] - own[name]) > 1e-4 for name in ("micro_f1", "map")):
         sys.exit("fedicd evaluate and the scorer disagree")
+    if seconds > MOST_SECONDS:
+        sys.exit("the run took longer than the limit")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`predict` and `evaluate`: using a trained model on one machine."""
 
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -26,9 +27,14 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
 def _load(model: Path, device: str) -> "Coder":
-    from fedicd.learning.coder import Coder
+    # Looking for garbage among the objects that loading makes would take a quarter of its time.
+    gc.disable()
+    try:
+        from fedicd.learning.coder import Coder
 
-    return Coder.load(model, device)
+        return Coder.load(model, device)
+    finally:
+        gc.enable()
 
 
 @with_source_flags(codes=False)

@@ -43,10 +43,16 @@ class Ranking:
     probabilities: NDArray[np.float64]
     merits: NDArray[np.float64]
     """What a threshold is held against: the probabilities or, once it is decided, 1 and 0."""
-    best_below: NDArray[np.float64]
-    """The best merit among each code's descendants, or -1 if none of them is ranked."""
-
     is_decided: bool = False
+
+    @functools.cached_property
+    def best_below(self) -> NDArray[np.float64]:
+        """The best merit among each code's descendants, or -1 if none of them is ranked."""
+        # From worst to best, so that the best descendant is the last to write.
+        order = np.argsort(self.merits, kind="stable")
+        rows = zip(order.tolist(), self.merits[order].tolist(), strict=True)
+        below = {above: merit for row, merit in rows for above in ancestors(self.codes[row])}
+        return np.array([below.get(code, -1.0) for code in self.codes], np.float64)
 
     @classmethod
     def of(
@@ -61,14 +67,13 @@ class Ranking:
         ranked = [codes[position] for position in order.tolist()]
         if single:
             return cls.deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
-        return cls(ranked, probabilities, probabilities, _best_below(ranked, probabilities)), order
+        return cls(ranked, probabilities, probabilities), order
 
     @classmethod
     def deciding(
         cls, codes: Sequence[str], probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
     ) -> Self:
-        merits = passes.astype(np.float64)
-        return cls(codes, probabilities, merits, _best_below(codes, merits), is_decided=True)
+        return cls(codes, probabilities, passes.astype(np.float64), is_decided=True)
 
     def decided(self, decision: Decision) -> Self:
         if self.is_decided:
@@ -97,11 +102,3 @@ class Ranking:
     @property
     def most_suggestions(self) -> int:
         return int((self.best_below < 0).sum())
-
-
-def _best_below(codes: Sequence[str], merits: NDArray[np.float64]) -> NDArray[np.float64]:
-    # From worst to best, so that the best descendant is the last to write.
-    order = np.argsort(merits, kind="stable")
-    rows = zip(order.tolist(), merits[order].tolist(), strict=True)
-    below = {ancestor: merit for row, merit in rows for ancestor in ancestors(codes[row])}
-    return np.array([below.get(code, -1.0) for code in codes], np.float64)
