@@ -71,7 +71,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.site }} refused a request by the rule {{ $labels.rule }}."
-          description: "`fedicd site audit --refusals` shows the job and explains the rule."
+          description: "`fedicd site audit KIT --refusals` shows the job and explains the rule."
 
       # With no limit both sides are +Inf, and this is false.
       - alert: FedicdBudgetNearlySpent
@@ -79,7 +79,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Some patients of {{ $labels.site }} have ε = {{ printf "%.2f" $value }} left.'
-          description: "`fedicd site budget` shows how many, and on which jobs they spent it."
+          description: "`fedicd site budget KIT` shows how many, and on which jobs they spent it."
 
   - name: fedicd-installation
     rules:

@@ -157,6 +157,15 @@ def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
         assert np.allclose(load_file(kept)[name], tensor, atol=1e-3)
 
 
+def test_a_job_may_bring_a_model_that_is_too_large_for_one_message(deployment, result, tmp_path):
+    job = tmp_path / "job"
+    succeed("job", "new", "evaluate", "--out", job, f"--set=model={result / 'model'}")
+    assert sum(path.stat().st_size for path in job.glob("app/config/model/*")) > 4 << 20
+    succeed("job", "run", job, "--kit", deployment.admin, "--out", tmp_path / "run")
+    scores = [json.loads((run / "metrics.json").read_text()) for run in (tmp_path / "run", result)]
+    assert scores[0]["test"] == pytest.approx(scores[1]["test"], abs=1e-3)
+
+
 def test_each_site_refuses_by_its_own_policy_and_preflight_says_why(deployment, tmp_path):
     homes = {name: Kit(kit).home() for name, kit in deployment.sites.items()}
     with (
@@ -269,7 +278,7 @@ SITE_CONFIGS = {
 def test_a_job_with_its_own_site_configuration_never_starts(deployment, job, tmp_path, change):
     c.edit_json(job / "app/config/config_fed_client.json", SITE_CONFIGS[change])
     before = len(c.audit(deployment.sites["a"]))
-    assert "`fedicd site audit`" in deployment.submit_raw(job, tmp_path / "out")
+    assert "`fedicd site audit KIT`" in deployment.submit_raw(job, tmp_path / "out")
     assert [entry["rule"] for entry in c.audit(deployment.sites["a"])[before:]] == ["job_config"]
 
 

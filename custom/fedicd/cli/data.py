@@ -175,5 +175,6 @@ def sample(out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
     from fedicd.ops.demo import write_synthetic_notes
 
     with atomic_folder(out) as draft:
-        names = [path.name for path in write_synthetic_notes(draft).values()]
-    say(f"Wrote synthetic notes to {out}: {', '.join(names)}")
+        write_synthetic_notes(draft)
+        names = sorted(path.name for path in draft.iterdir())
+    say(f"Wrote synthetic notes and their codes' titles to {out}: {', '.join(names)}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
+from fedicd.flare.deploying import deploy_only_configuration
 from fedicd.flare.housekeeping import start_housekeeping
 
 
@@ -17,3 +18,4 @@ class KitStorage(FilesystemStorage):
         super().__init__(root_dir=str(Path.cwd()))
         # This is fedicd's only class in the server's long-lived process.
         start_housekeeping()
+        deploy_only_configuration()

@@ -130,7 +130,7 @@ class FlareTransport:
         if self._abort_signal.triggered:
             raise JobStopped(
                 "The job was aborted, from the console or because a site's job process ended. "
-                "A site that refused it says why in `fedicd site audit`."
+                "A site that refused it says why in `fedicd site audit KIT`."
             )
 
     def send(

@@ -51,6 +51,7 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str
     """The place, code and title of each row. The title may be empty."""
     code_column, title_column = _columns(table.header, wanted) if table.header else (0, 1)
     names = [plain_name(name) for name in table.header]
+    second = "synonym" if _SYNONYM in wanted else "title"
     version = names.index("icdversion") if "icdversion" in names else None
     if version is not None:
         code_column = names.index("icdcode") if "icdcode" in names else code_column
@@ -65,7 +66,9 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str
             continue
         place = table.place(number)
         if table.is_delimited and any(cells[width:]):
-            raise InputError(f"{place}: the title holds the delimiter. Put it in quotation marks.")
+            raise InputError(
+                f"{place}: the {second} holds the delimiter. Put it in quotation marks."
+            )
         try:
             codes = [letter] if (letter := parse_label(written)) and len(letter) == 1 else None
             codes = codes or list(read_codes(written, system).codes)
@@ -74,7 +77,7 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str
         if len(codes) != 1 or title.isdigit() or parse_code(title):
             raise InputError(
                 f"{place}: this does not start with one ICD-10 code. Give each row a code and "
-                "then its title, or name those columns `code` and `title`."
+                f"then its {second}, or name those columns `code` and `{second}`."
             )
         if (
             title.startswith('"')

@@ -161,7 +161,7 @@ class Console:
         details = [d for d in meta.get("job_deploy_detail") or () if not d.endswith(": OK")]
         run.require_success(
             f"The job ended as {meta['status']} without a word from fedicd. {' '.join(details)} "
-            "A site that refused it says why in `fedicd site audit`."
+            "A site that refused it says why in `fedicd site audit KIT`."
         )
         return run
 

@@ -59,7 +59,7 @@ POLICY_RULES = {
     ),
     "budget": (
         "the job would take some patients past their privacy budget. Lower `dp.epsilon`, or set "
-        "`dp.only_with_budget`. Its staff can run `fedicd site budget`."
+        "`dp.only_with_budget`. Its staff can run `fedicd site budget KIT`."
     ),
     "job_budget": (
         "the job has spent its own ε on a sum that was lost. Submit it again with "
