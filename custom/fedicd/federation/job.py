@@ -57,7 +57,9 @@ class Job:
 
     def digest(self) -> bytes:
         files = (part for item in sorted(self.model_files.items()) for part in item)
-        labels = json.dumps([self.label_list, self.titles, self.synonyms])
+        # Only if given, so that a job without synonyms keeps its checkpoint's name.
+        synonyms = [self.synonyms] if self.synonyms else []
+        labels = json.dumps([self.label_list, self.titles, *synonyms])
         return digest(self.settings.identity(), labels, *files)
 
     def labels(self) -> LabelSettings:
