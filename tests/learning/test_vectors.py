@@ -151,8 +151,12 @@ def model_over(checkpoint, **options):
     return Model(Settings(**options), labels, catalogue, checkpoint, Hardware.choose("cpu"))
 
 
-@pytest.mark.parametrize("head", ["mention", "attention", "linear", "mlp", "bigru"])
-def test_each_head_learns_the_word_behind_a_code_and_shows_it(imported, head):
+@pytest.mark.parametrize(
+    ("head", "seed"),
+    [("mention", seed) for seed in range(3)]
+    + [(head, 0) for head in ("attention", "linear", "mlp", "bigru")],
+)
+def test_each_head_learns_the_word_behind_a_code_and_shows_it(imported, head, seed):
     """The vectors know no word of the catalogue's titles."""
     signs, fillers = {"I10": "hta", "J45.909": "pitos"}, [f"w{n}" for n in range(12)]
     checkpoint = imported({"a": random_vectors([*signs.values(), *fillers])})
@@ -161,7 +165,9 @@ def test_each_head_learns_the_word_behind_a_code_and_shows_it(imported, head):
         codes = tuple(code for code in signs if random.rand() < 0.5)
         words = random.permutation([*random.choice(fillers, 4), *map(signs.get, codes)])
         notes.append(Note(id=str(number), text=" ".join(words), codes=codes))
-    model = model_over(checkpoint, head=head, hierarchy="hard", rounds=1, local_epochs=14)
+    model = model_over(
+        checkpoint, head=head, hierarchy="hard", rounds=1, local_epochs=14, seed=seed
+    )
     coding = Coding(model)
     coding.read(notes, lambda *_: None)
     coding.start(None)

@@ -57,9 +57,9 @@ class Encoder:
         cache: StateCache | None = None,
     ) -> None:
         self.checkpoint = checkpoint
-        self._static = checkpoint.is_static
+        self.is_static = checkpoint.is_static
         # Looking words up is no slower than reading their vectors back from a disk.
-        self.cache = None if self._static else cache
+        self.cache = None if self.is_static else cache
         self.tuned: Transformer | None = None
         self._hardware = hardware or Hardware.choose()
         self._max_tokens = max_tokens
@@ -101,7 +101,7 @@ class Encoder:
 
     def load(self) -> None:
         """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
-        _ = self._vectors if self._static else self._transformer
+        _ = self._vectors if self.is_static else self._transformer
 
     def tune(self, settings: Settings) -> None:
         """From now on states depend on the weights, so `read` no longer uses the cache."""
@@ -146,7 +146,7 @@ class Encoder:
         return [_moved_back(r, *origin) for r, origin in zip(readings, cleaned, strict=True)]
 
     def _read_as_given(self, texts: Sequence[str]) -> list[Reading]:
-        if self._static:
+        if self.is_static:
             found = (self._vectors.look_up(text, self._max_tokens) for text in texts)
             return [
                 Reading(torch.from_numpy(vectors), spans, np.ones(len(spans), np.int32))

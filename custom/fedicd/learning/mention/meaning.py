@@ -9,9 +9,12 @@ from fedicd.learning.encoder import Encoder, Reading
 from fedicd.learning.title_space import TitleSpace
 
 FEATURES = 2
+# The column of the trained query's closeness. The other is the title's.
+QUERY = 0
 
 # Trained on fewer patients, a query memorises their notes and the ranker comes to trust it.
 _FEWEST_TO_TRAIN = 5
+_SHARPNESS = 20
 
 
 def trained_codes(labels: LabelSet) -> list[str]:
@@ -56,5 +59,11 @@ class MeaningChannel(torch.nn.Module):
         if not len(reading.spans):
             return torch.zeros_like(queries), np.zeros((len(queries), 2), np.int32)
         states = self.space(reading.states)
-        best = (queries.detach() @ states.detach().T).argmax(dim=1)
-        return states.index_select(0, best), reading.spans[best.cpu().numpy()]
+        closeness = queries.detach() @ states.detach().T
+        best = closeness.argmax(dim=1)
+        spans = reading.spans[best.cpu().numpy()]
+        # Word vectors may know no word of a title. Its query then starts at zero, and would
+        # settle on whichever word it met first. This way it learns from all until it has grown.
+        if self._encoder.is_static:
+            return (_SHARPNESS * closeness).softmax(dim=1) @ states, spans
+        return states.index_select(0, best), spans

@@ -49,6 +49,9 @@ class MentionHead(Head):
         self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
         self.output_weight = uniform_parameter(random, _HIDDEN)
         self.direct_weight = torch.nn.Parameter(torch.zeros(width))
+        if encoder and encoder.is_static:
+            # A query without a title to start from could as well learn to point away from its word.
+            self.direct_weight.data[features.FEATURES + meaning.QUERY] = 1
         self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
         # Under differential privacy these stand in for the counts that say how common a code is.
         biased = labels.private and labels.closed
