@@ -58,6 +58,9 @@ def counting_runs():
 def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, notes):
     command = ["study", "icd-head", *site_flags(notes), *QUICK, "--seeds=2", "--out", tmp_path]
     command += [
+        # Trained further, every seed reaches the same F1, and a wrong deviation would not show.
+        "--set=rounds=1",
+        "--set=learning_rate=0.001",
         "--grid=fedprox_mu=0,0.5",
         f"--set=labels.descriptions={notes['a'].with_name('titles.tsv')}",
     ]
@@ -130,6 +133,7 @@ def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
 ):
     flags = [f"--set=encoder={encoder.folder}", "--set=rounds=1", "--set=pretrain.rounds=1"]
     flags += ["--set=pretrain.local_steps=2", "--set=labels.min_share=0.15", "--seeds=1"]
+    flags += ["--set=pretrain.learning_rate=0.05"]
     succeed("study", "lebena", *site_flags(notes)[:2], *flags, "--out", tmp_path)
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert len(list((tmp_path / "encoders").iterdir())) == 4
