@@ -96,8 +96,11 @@ class Ranking:
         return np.searchsorted(thresholds, scores, side="right")
 
     def suggested(self, threshold: float) -> NDArray[np.bool_]:
-        first, end = self.reach([threshold])
-        return first < end
+        passes = self.merits >= threshold
+        rows = np.flatnonzero(passes).tolist()
+        displaced = {above for row in rows for above in ancestors(self.codes[row])}
+        passes[rows] = [self.codes[row] not in displaced for row in rows]
+        return passes
 
     @property
     def most_suggestions(self) -> int:

@@ -83,7 +83,11 @@ def rival_features(
     close = by_any & (mentions.strengths[:_RIVALS] > 0.8 * mentions.strengths[:, None])
 
     def highest(values: NDArray[np.floating], among: NDArray[np.bool_]) -> Floats:
-        return (among * values[:_RIVALS]).max(axis=1, initial=0)
+        # Few candidates share words, so most of `among` is false.
+        rows, rivals = np.divmod(np.flatnonzero(among), max(1, among.shape[1]))
+        best = np.zeros(len(among), values.dtype)
+        np.maximum.at(best, rows, values[rivals])
+        return best
 
     features = [
         scores,

@@ -60,8 +60,10 @@ class Resemblance:
         starts, words = self._by_trigram.indptr, self._by_trigram.indices
         known = [self._trigram_ids[t] for t in trigrams if t in self._trigram_ids]
         sharing = np.concatenate([words[:0], *(words[starts[t] : starts[t + 1]] for t in known)])
-        others, shared = np.unique(sharing, return_counts=True)
-        cosine = shared / np.sqrt(len(trigrams) * self._trigram_counts[others])
+        shared = np.bincount(sharing)
+        # With no more than a quarter of these trigrams, a word's cosine cannot pass a half.
+        others = np.flatnonzero(shared > len(trigrams) // 4)
+        cosine = shared[others] / np.sqrt(len(trigrams) * self._trigram_counts[others])
         close = np.flatnonzero(cosine > 0.5)
         close = close[np.argsort(-cosine[close], kind="stable")[:_MOST_LIKE]]
         return others[close], np.minimum((cosine[close] - 0.5) / 0.4, 1).astype(np.float32)

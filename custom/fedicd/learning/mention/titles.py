@@ -121,7 +121,7 @@ class TitleIndex:
         rows = _best_per_group(self._owners[titles], merit, keep=1)
         rows = rows[top[rows] > match.features[slots[self._owners[titles[rows]]], SCORE]]
         chosen, place, score, weights = titles[rows], places[rows], top[rows], weights[rows]
-        amount, total = amounts[rows, place], self._totals[chosen]
+        amount, total, amounts = amounts[rows, place], self._totals[chosen], amounts[rows]
 
         touched = (weights @ found) > 0
         window = np.minimum(place[:, None] + np.arange(_WINDOW), found.shape[1] - 1)
@@ -132,9 +132,9 @@ class TitleIndex:
         rivals = np.zeros(found.shape[1], np.float32)
         np.maximum.at(rivals, first, score)
         np.maximum.at(rivals, last, score)
-        in_window = _score(amounts[rows], total[:, None]).max(axis=0, initial=0)
+        in_window = _score(amounts, total[:, None]).max(axis=0, initial=0)
         narrow = (weights @ _window_maxima(found, reach[:_NARROW_WINDOW])).max(axis=1, initial=0)
-        repeats = ((amounts[rows] >= 0.95 * amount[:, None]) & touched).sum(axis=1)
+        repeats = ((amounts >= 0.95 * amount[:, None]) & touched).sum(axis=1)
 
         slot = slots[self._owners[chosen]]
         match.word_ranges[slot] = start + np.column_stack([first, last])

@@ -78,8 +78,9 @@ class Reader:
         if len(folded) >= _SHORTEST_ROOT and folded.isalpha():
             spelling = f"^{folded}$"
             for old, new in self._replacements:
-                # Cut, so that a bundle's rules cannot make one chosen word fill the memory.
-                spelling = spelling.replace(old, new)[: 2 * _LONGEST_WORD]
+                if old in spelling:
+                    # Cut, so that a bundle's rules cannot make one chosen word fill the memory.
+                    spelling = spelling.replace(old, new)[: 2 * _LONGEST_WORD]
             spelling = _DOUBLED.sub(r"\1", spelling.strip("^$"))
             spelling = _without_ending(spelling, rules.endings, _SHORTEST_ROOT)
         return _Forms(stem, spelling)
