@@ -1,5 +1,6 @@
 """Templates, in which whatever a user named stays text."""
 
+import functools
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -26,7 +27,8 @@ def in_sentence(metric: str) -> str:
     return name if name.isupper() else name[0].lower() + name[1:]
 
 
-def render(package: str, template: str, **values: Any) -> str:
+@functools.cache
+def _environment(package: str) -> Environment:
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("fedicd.pages")]),
         autoescape=select_autoescape(["html"]),
@@ -37,4 +39,8 @@ def render(package: str, template: str, **values: Any) -> str:
     )
     environment.globals |= {"charts": charts, "METRICS": METRICS, "in_sentence": in_sentence}
     environment.filters |= {"score": "{:.3f}".format, "grouped": "{:,}".format}
-    return environment.get_template(template).render(**values)
+    return environment
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    return _environment(package).get_template(template).render(**values)
