@@ -82,7 +82,8 @@ def test_a_job_runs_in_poc_mode(tmp_path, notes, encoder):
     )
     admin = workspace / "example_project/prod_00/admin@nvidia.com"
     try:
-        poc("start", "-ex", admin.name)
+        # NVFlare waits 30 seconds by default, too few for four processes on a busy machine.
+        poc("start", "-ex", admin.name, "--timeout=150")
         succeed(
             "job", "run", "icd-head", "--kit", admin, "--sites=3", "--out", tmp_path / "run", *QUICK
         )
