@@ -62,6 +62,17 @@ def titles_of(notes):
     return read_titles(notes["a"].with_name(TITLES_FILE))
 
 
+def trained_tokenizer(blank, texts):
+    train = functools.partial(blank.train_new_from_iterator, texts, 700, show_progress=False)
+    if type(blank.backend_tokenizer.model).__name__ != "WordPiece":
+        return train()
+    # WordPiece numbers its ## letters at random, and breaks ties by those numbers. Naming them
+    # first gives the same vocabulary, and so the same encoder, in every run.
+    letters = sorted(set(blank.backend_tokenizer.normalizer.normalize_str("".join(texts))))
+    inner = [f"##{letter}" for letter in letters if letter.isalnum()]
+    return type(blank)(vocab=train(new_special_tokens=inner).get_vocab())
+
+
 def write_encoder(folder, family, notes, *, positions=66, seed=0):
     """A small random checkpoint with the family's own kind of tokenizer."""
     import torch
@@ -75,7 +86,7 @@ def write_encoder(folder, family, notes, *, positions=66, seed=0):
         "roberta": transformers.RobertaTokenizer,
         "xlm-roberta": transformers.XLMRobertaTokenizer,
     }[family]()
-    tokenizer = blank.train_new_from_iterator(texts, 700, show_progress=False)
+    tokenizer = trained_tokenizer(blank, texts)
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}

@@ -135,7 +135,9 @@ def test_with_hard_masking_no_code_is_suggested_without_its_parents(scene, notes
 def test_classes_are_learnt_with_a_softmax_and_chosen_by_macro_f1(scene, detailed, head):
     federation = scene(notes=detailed)
     options = {"head": head, "encoder": "none" if head == "mention" else "tiny"}
-    metrics = federation.run(labels={"classes": CLASSES}, rounds=3, local_epochs=4, **options)
+    # Over a random encoder, attention stays near chance until it has found the telling word.
+    options["local_epochs"] = 16 if head == "attention" else 4
+    metrics = federation.run(labels={"classes": CLASSES}, rounds=3, **options)
     rounds = [entry["validation"] for entry in metrics["rounds"]]
     assert rounds[-1]["loss"] < rounds[0]["loss"]
     assert rounds[metrics["best_round"] - 1]["macro_f1"] == max(r["macro_f1"] for r in rounds)
