@@ -20,11 +20,11 @@ import numpy as np
 from scipy import special, stats
 
 from fedicd.icd.catalogue import builtin_terms
-from fedicd.learning.bundle import Bundle, read_bundle_files
-from fedicd.learning.hardware import Hardware
-from fedicd.learning.model import Model
-from fedicd.learning.noise import SecretRandom
-from fedicd.ops.simulate import simulate
+from fedicd.models.bundle import Bundle, read_bundle_files
+from fedicd.models.hardware import Hardware
+from fedicd.models.model import Model
+from fedicd.models.training.noise import SecretRandom
+from fedicd.simulation.simulate import simulate
 
 DELTA, CONFIDENCE = 1e-6, 0.95
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"

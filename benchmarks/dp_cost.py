@@ -27,17 +27,17 @@ from fedicd.corpus.notes import Note
 from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.labels import LabelSet
-from fedicd.learning.cache import StateCache
-from fedicd.learning.checkpoint import Checkpoint
-from fedicd.learning.coding import Coding
-from fedicd.learning.dp_sgd import clipped_sum
-from fedicd.learning.hardware import Hardware
-from fedicd.learning.mention.features import FEATURES
-from fedicd.learning.model import Model
-from fedicd.learning.noise import SecretRandom
-from fedicd.learning.pretraining import Pretraining
-from fedicd.learning.store import find_checkpoint
-from fedicd.learning.training import Objective
+from fedicd.models.encoders.cache import StateCache
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.encoders.store import find_encoder_files
+from fedicd.models.hardware import Hardware
+from fedicd.models.heads.mention.features import FEATURES
+from fedicd.models.model import Model
+from fedicd.models.training.coding import Coding
+from fedicd.models.training.dp_sgd import clipped_sum
+from fedicd.models.training.loop import Objective
+from fedicd.models.training.noise import SecretRandom
+from fedicd.models.training.pretraining import Pretraining
 from fedicd.settings import Settings
 
 LIMIT = 1.3
@@ -76,7 +76,7 @@ def build(
     settings: Settings,
     notes: Sequence[Note],
     codes: list[str],
-    encoder: Checkpoint,
+    encoder: EncoderFiles,
     folder: Path,
     hardware: Hardware,
 ) -> Objective:
@@ -86,8 +86,8 @@ def build(
         return pretraining
     labels = LabelSet("full", codes, {}, 5, closed=True, private=True)
     catalogue, cache = Catalogue(builtin_terms(), {}), StateCache(folder, 10**9)
-    checkpoint = None if settings.encoder == "none" else encoder
-    coding = Coding(Model(settings, labels, catalogue, checkpoint, hardware, cache))
+    encoder_files = None if settings.encoder == "none" else encoder
+    coding = Coding(Model(settings, labels, catalogue, encoder_files, hardware, cache))
     coding.read(notes, lambda *_: None)
     coding.start(None)
     return coding
@@ -164,7 +164,7 @@ def main() -> None:
     on_cpu = hardware.device.type == "cpu"
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Full backward hook")
-    encoder, every = find_checkpoint(args.encoder), list(read_notes(args.notes))
+    encoder, every = find_encoder_files(args.encoder), list(read_notes(args.notes))
     codes = sorted({code for note in every for code in note.codes or ()})
     chosen = set(itertools.islice(dict.fromkeys(note.subject for note in every), args.patients))
     notes = [note for note in every if note.subject in chosen]

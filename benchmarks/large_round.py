@@ -16,14 +16,14 @@ from safetensors.numpy import load_file
 from watching import peak_memory, write_notes
 
 from fedicd.corpus.reading import read_notes
-from fedicd.learning.hardware import Hardware, limit_threads
-from fedicd.learning.pretraining import Pretraining
-from fedicd.learning.store import find_checkpoint
-from fedicd.learning.training import train_round
-from fedicd.learning.weights import Weights
-from fedicd.ops.simulate import simulate
+from fedicd.models.encoders.store import find_encoder_files
+from fedicd.models.hardware import Hardware, limit_threads
+from fedicd.models.training.loop import train_round
+from fedicd.models.training.pretraining import Pretraining
+from fedicd.models.training.weights import Weights
 from fedicd.secagg.masks import available_cores
 from fedicd.settings import Settings
+from fedicd.simulation.simulate import simulate
 
 ROUND = {"tune": "full", "rounds": 1, "local_steps": 2, "batch_size": 2}
 
@@ -32,7 +32,7 @@ def largest_error(encoder: str, notes: dict[str, Path], run: Path) -> tuple[floa
     """Between the run's encoder and the float64 average, and the largest step in that average."""
     limit_threads(max(1, available_cores() // len(notes)))
     settings = Settings(stage="pretrain", **ROUND)
-    objective = Pretraining(settings, find_checkpoint(encoder), Hardware.choose("cpu"))
+    objective = Pretraining(settings, find_encoder_files(encoder), Hardware.choose("cpu"))
     weights = Weights(objective.parameters())
     training = [[n for n in read_notes(path) if n.split == "train"] for path in notes.values()]
     average = {name: np.zeros(tuple(p.shape)) for name, p in objective.parameters().items()}

@@ -21,7 +21,7 @@ import psutil
 from watching import write_notes
 
 from fedicd.flare.kit import Kit
-from fedicd.ops.simulate import simulate
+from fedicd.simulation.simulate import simulate
 
 JOB = [
     "encoder=google/bert_uncased_L-2_H-128_A-2",
@@ -47,7 +47,7 @@ def usage(kit: Kit) -> dict[str, float]:
                 found["memory, MB"] += (memory.rss - memory.shared) / 1e6
                 found["open files"] += process.num_fds()
                 found["threads"] += process.num_threads()
-    state = kit.server_state() if kit.role == "server" else kit.home().folder
+    state = kit.server_state() if kit.role == "server" else kit.site_state().folder
     for path in (*kit.folder.rglob("*"), *state.rglob("*")):
         with contextlib.suppress(OSError):
             if path.is_file() and not MAY_GROW.fullmatch(path.name):

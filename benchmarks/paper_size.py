@@ -13,7 +13,7 @@ from pathlib import Path
 
 from watching import peak_memory, write_notes
 
-from fedicd.ops.simulate import simulate
+from fedicd.simulation.simulate import simulate
 
 LIMIT_GB = 4
 

@@ -14,12 +14,12 @@ from pathlib import Path
 from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import Splitter
 from fedicd.digest import digest
-from fedicd.learning.hardware import Hardware
-from fedicd.learning.pretraining import Pretraining
-from fedicd.learning.store import find_checkpoint
-from fedicd.learning.training import train_round
-from fedicd.ops.simulate import simulate
+from fedicd.models.encoders.store import find_encoder_files
+from fedicd.models.hardware import Hardware
+from fedicd.models.training.loop import train_round
+from fedicd.models.training.pretraining import Pretraining
 from fedicd.settings import Settings
+from fedicd.simulation.simulate import simulate
 
 BATCH, VALIDATION = 16, 0.03
 
@@ -47,7 +47,7 @@ def main() -> None:
     settings = Settings(stage="pretrain", rounds=1, local_steps=steps, **common)
 
     def loaded(encoder: str, splits: set[str]) -> Pretraining:
-        objective = Pretraining(settings, find_checkpoint(encoder), Hardware.choose())
+        objective = Pretraining(settings, find_encoder_files(encoder), Hardware.choose())
         objective.read((p for p in placed if p[0] in splits), 0, args.out, lambda *_: None)
         return objective
 

@@ -30,12 +30,12 @@ from fedicd.corpus.reading import read_notes
 from fedicd.digest import digest
 from fedicd.files import write_file
 from fedicd.languages.rules import builtin_rules
-from fedicd.learning.bundle import Bundle, read_bundle_files
-from fedicd.learning.cache import StateCache
-from fedicd.learning.hardware import Hardware
-from fedicd.learning.mention.features import WIDTHS, Candidates, Featuriser
-from fedicd.learning.model import Model
-from fedicd.ops.simulate import simulate
+from fedicd.models.bundle import Bundle, read_bundle_files
+from fedicd.models.encoders.cache import StateCache
+from fedicd.models.hardware import Hardware
+from fedicd.models.heads.mention.features import WIDTHS, Candidates, Featuriser
+from fedicd.models.model import Model
+from fedicd.simulation.simulate import simulate
 
 SEEDS = 3
 METRICS = ("micro_f1", "map")

@@ -18,11 +18,11 @@ import torch
 import transformers
 
 from fedicd.corpus.reading import read_notes
-from fedicd.learning.hardware import Hardware
-from fedicd.learning.pretraining import Pretraining
-from fedicd.learning.store import find_checkpoint
-from fedicd.learning.training import train_round
-from fedicd.learning.transformer import even_chunks
+from fedicd.models.encoders.store import find_encoder_files
+from fedicd.models.encoders.transformer import even_chunks
+from fedicd.models.hardware import Hardware
+from fedicd.models.training.loop import train_round
+from fedicd.models.training.pretraining import Pretraining
 from fedicd.settings import Settings
 
 GPU_LIMIT_GB = 8
@@ -46,14 +46,14 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--steps", type=int, default=20)
     args = parser.parse_args()
-    hardware, checkpoint = Hardware.choose(args.device), find_checkpoint(args.encoder)
+    hardware, encoder_files = Hardware.choose(args.device), find_encoder_files(args.encoder)
     settings = Settings(
         stage="pretrain", tune="full", rounds=1, local_epochs=1000, local_steps=args.steps
     )
     notes = list(itertools.islice(read_notes(args.notes), 400))
 
     with tempfile.TemporaryDirectory() as scratch:
-        own = Pretraining(settings, checkpoint, hardware)
+        own = Pretraining(settings, encoder_files, hardware)
         own.read([("train", note) for note in notes], len(notes), Path(scratch), lambda *_: None)
         ours = best_seconds(lambda: train_round(own, settings, 1, lambda *_: None), hardware)
         on_gpu = hardware.device.type == "cuda"
@@ -66,7 +66,7 @@ def main() -> None:
             for chunk in even_chunks(tokens, settings.chunk_tokens)
         ]
         trainer = transformers.Trainer(
-            transformers.AutoModelForMaskedLM.from_pretrained(checkpoint.folder),
+            transformers.AutoModelForMaskedLM.from_pretrained(encoder_files.folder),
             transformers.TrainingArguments(
                 scratch,
                 per_device_train_batch_size=settings.batch_size,

@@ -2,7 +2,7 @@
 
 import dp_accounting as dp
 
-from fedicd.privacy.renyi import ORDERS
+from fedicd.dp.renyi import ORDERS
 
 
 def independent_epsilon(mechanisms, delta=1e-6, orders=ORDERS):

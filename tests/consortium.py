@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import yaml
 
+from fedicd.deploy.console import Console
+from fedicd.deploy.processes import environment, free_port
 from fedicd.flare.kit import Kit
-from fedicd.ops.console import Console
-from fedicd.ops.processes import environment, free_port
 from tests.scenes import BIN, REPOSITORY, succeed
 
 ADMIN = "coordinator@example.org"

@@ -13,21 +13,21 @@ from unittest import mock
 from fedicd.assets import asset_folder
 from fedicd.corpus.splits import stated_splits
 from fedicd.documents import read_mapping
-from fedicd.federation.job import Job
-from fedicd.federation.server import Server
-from fedicd.federation.tasks import TASKS
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.code_tables import read_titles
-from fedicd.learning.checkpoint import Checkpoint
-from fedicd.learning.mention.words import Readers
-from fedicd.learning.store import EncoderStore
-from fedicd.ops.demo import TITLES_FILE, write_synthetic_notes
-from fedicd.ops.rehearsal import Rehearsal
-from fedicd.privacy.policy import find_policy
-from fedicd.privacy.replies import REPLIES
-from fedicd.privacy.wire import unpack
+from fedicd.job import Job
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.encoders.store import EncoderStore
+from fedicd.models.heads.mention.words import Readers
+from fedicd.protocol.replies import REPLIES
+from fedicd.protocol.tasks import TASKS
+from fedicd.protocol.wire import unpack
 from fedicd.secagg.identity import ThrowawayAuthority
+from fedicd.server.stages import Server
 from fedicd.settings import Settings, SplitShares
+from fedicd.simulation.demo import TITLES_FILE, write_synthetic_notes
+from fedicd.simulation.scratch_sites import ScratchSites
+from fedicd.site.policy import find_policy
 
 REPOSITORY = asset_folder("jobs").parent
 BIN = Path(sys.executable).parent
@@ -107,12 +107,14 @@ def write_encoder(folder, family, notes, *, positions=66, seed=0, **options):
     )
     torch.manual_seed(seed)
     transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
-    return Checkpoint(folder)
+    return EncoderFiles(folder)
 
 
 @functools.cache
 def small_terms():
-    used = read_mapping(Path(sys.modules["fedicd.ops.demo"].__file__).with_name("synthetic.yaml"))
+    used = read_mapping(
+        Path(sys.modules["fedicd.simulation.demo"].__file__).with_name("synthetic.yaml")
+    )
     categories = {code[:3] for code in used["conditions"]} | {"A00", "S72"}
     return {c: terms for c, terms in builtin_terms().items() if c[:3] in categories or len(c) == 1}
 
@@ -128,21 +130,21 @@ class Scene:
 
     def __init__(self, folder, notes, encoder, policy="standard", split=SHARES):
         self.folder = folder
-        self.rehearsal = Rehearsal(
+        self.scratch_sites = ScratchSites(
             notes, find_policy(policy), folder / "state", split, encoders={"tiny": encoder}
         )
         self.authority = ThrowawayAuthority()
         self.identities = {name: self.authority.issue(name) for name in notes}
-        self.rehearsal.create_homes(self.identities, share_cores=False)
-        self.home = self.rehearsal.home
+        self.scratch_sites.create_states(self.identities, share_cores=False)
+        self.site_state = self.scratch_sites.site_state
         self.result = folder / "result"
         self.restart()
 
     def restart(self):
-        from fedicd.federation.site import Site
+        from fedicd.site.session import Site
 
         self.members = {
-            name: Site(self.home(name), identity, self.authority.root, "job")
+            name: Site(self.site_state(name), identity, self.authority.root, "job")
             for name, identity in self.identities.items()
         }
         # A site that is gone, like a process that has ended, no longer holds its reservation.
@@ -181,7 +183,7 @@ class Scene:
         return Job(settings, label_list, titles or {}, model_files or {}, submission, synonyms)
 
     def run(self, **settings):
-        store = EncoderStore(self.rehearsal.server_state)
+        store = EncoderStore(self.scratch_sites.server_state)
         transcript = self.folder / "received.jsonl"
         Server(self.job(**settings), self, store, transcript, self.lines.append).run(self.result)
         return self.metrics
@@ -191,17 +193,17 @@ class Scene:
         return json.loads((self.result / "metrics.json").read_text())
 
     def split(self, name, sites=None):
-        homes = map(self.home, sites or self.members)
+        site_states = map(self.site_state, sites or self.members)
         return [
             note
-            for home in homes
-            for note in home.splitter().coded_notes(
-                home.config().datasets["default"], self.stated(home)
+            for site_state in site_states
+            for note in site_state.splitter().coded_notes(
+                site_state.config().datasets["default"], self.stated(site_state)
             )[name]
         ]
 
-    def stated(self, home):
-        return stated_splits(home.config().datasets.values())
+    def stated(self, site_state):
+        return stated_splits(site_state.config().datasets.values())
 
     def replies(self, kind):
         return [reply for _, reply in self.received if isinstance(reply, kind)]

@@ -6,7 +6,7 @@ from fedicd.errors import FedicdError, InputError, SecureSumError
 from fedicd.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from fedicd.learning.coder import Coder
+    from fedicd.models.coder import Coder
 
 __all__ = ["Coder", "FedicdError", "InputError", "SecureSumError", "__version__"]
 
@@ -14,7 +14,7 @@ __all__ = ["Coder", "FedicdError", "InputError", "SecureSumError", "__version__"
 def __getattr__(name: str) -> Any:
     # Coder brings torch, which the server and most commands never need.
     if name == "Coder":
-        from fedicd.learning.coder import Coder
+        from fedicd.models.coder import Coder
 
         return Coder
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,7 +12,7 @@ import pytest
 from fedicd import Coder
 from fedicd.cli.pasted import LARGEST_NOTE_BYTES
 from fedicd.corpus.notes import Note
-from fedicd.learning.model import Model
+from fedicd.models.model import Model
 from tests.corpus.exports import INPUTS, write
 from tests.scenes import fedicd, read_rows, succeed, write_rows
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from transformers import AutoModel
 
 from fedicd import Coder
-from fedicd.learning.checkpoint import Checkpoint
+from fedicd.models.encoders.files import EncoderFiles
 from tests import consortium as c
 from tests.scenes import (
     BIN,
@@ -214,7 +214,9 @@ def test_real_nvflare_and_the_in_process_engine_train_the_same_pipeline(tmp_path
     assert [entry["stage"] for entry in metrics["rounds"]] == ["pretrain"] * 2 + ["head"] * 3
     for folder in ("encoder", "model/encoder"):
         assert AutoModel.from_pretrained(tmp_path / "provisioned" / folder).config.hidden_size == 32
-        assert Checkpoint(tmp_path / "provisioned" / folder).digest == metrics["encoder"]["digest"]
+        assert (
+            EncoderFiles(tmp_path / "provisioned" / folder).digest == metrics["encoder"]["digest"]
+        )
     server = tmp_path / "provisioned/server"
     assert (server / "log.txt").is_file()
     assert (server / "job/workspace/received.jsonl").is_file()

@@ -8,12 +8,12 @@ import pytest
 
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
-from fedicd.federation.alone import Alone
-from fedicd.ops.study.division import ONE_CORPUS, Corpus, together
-from fedicd.ops.study.plan import Design, Plan, cells_of, find_plan, with_flags
-from fedicd.ops.study.runs import Workshop
-from fedicd.privacy.policy import find_policy
 from fedicd.settings import DpSettings, LabelSettings
+from fedicd.site.alone import Alone
+from fedicd.site.policy import find_policy
+from fedicd.study.division import ONE_CORPUS, Corpus, together
+from fedicd.study.plan import Design, Plan, cells_of, find_plan, with_flags
+from fedicd.study.runs import Workshop
 from tests.scenes import (
     MARKER,
     fedicd,

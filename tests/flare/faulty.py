@@ -8,9 +8,9 @@ import subprocess
 
 import psutil
 
+from fedicd.deploy.processes import environment, free_port
 from fedicd.flare.kit import Kit
-from fedicd.ops.processes import environment, free_port
-from fedicd.privacy.policy import find_policy
+from fedicd.site.policy import find_policy
 from tests import consortium as c
 from tests.scenes import BIN, succeed
 
@@ -47,12 +47,12 @@ class Faulty:
             stderr=subprocess.DEVNULL,
         )
 
-    def home(self, site):
-        return Kit(self.kits[site]).home()
+    def site_state(self, site):
+        return Kit(self.kits[site]).site_state()
 
     def use_policy(self, name):
         for site in self.sites:
-            shutil.copyfile(find_policy(name), self.home(site).policy_file)
+            shutil.copyfile(find_policy(name), self.site_state(site).policy_file)
 
     def processes(self, name):
         parent = psutil.Process(self._running[name].pid)

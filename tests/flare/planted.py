@@ -9,7 +9,7 @@ from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.shareable import Shareable
 
 from fedicd.flare.executor import SiteExecutor
-from fedicd.privacy.replies import Masked, RoundScores
+from fedicd.protocol.replies import Masked, RoundScores
 
 
 class RogueExecutor(FLComponent):

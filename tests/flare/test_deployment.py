@@ -14,8 +14,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedicd import FedicdError
+from fedicd.deploy.console import Console
 from fedicd.flare.kit import Kit
-from fedicd.ops.console import Console
 from tests import consortium as c
 from tests.scenes import MARKER, REPOSITORY, fedicd, files_with_marker, read_rows, succeed
 
@@ -152,7 +152,7 @@ def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
         json.loads((folder / "metrics.json").read_text())["test"] for folder in (run.result, result)
     ]
     assert scores[0] == scores[1]
-    kept = Kit(deployment.sites["a"]).home().newest_model("coder") / "head.safetensors"
+    kept = Kit(deployment.sites["a"]).site_state().newest_model("coder") / "head.safetensors"
     for name, tensor in load_file(result / "model" / "head.safetensors").items():
         assert np.allclose(load_file(kept)[name], tensor, atol=1e-3)
 
@@ -167,9 +167,9 @@ def test_a_job_may_bring_a_model_that_is_too_large_for_one_message(deployment, r
 
 
 def test_each_site_refuses_by_its_own_policy_and_preflight_says_why(deployment, tmp_path):
-    homes = {name: Kit(kit).home() for name, kit in deployment.sites.items()}
+    site_states = {name: Kit(kit).site_state() for name, kit in deployment.sites.items()}
     with (
-        edited(homes["a"].policy_file, lambda text: text.replace(" head,", "")),
+        edited(site_states["a"].policy_file, lambda text: text.replace(" head,", "")),
         edited(
             deployment.sites["c"] / "local/privacy.json",
             lambda _: '{"scopes": [{"name": "fedicd"}], "default_scope": "fedicd"}',
@@ -372,5 +372,5 @@ def test_a_certificate_from_the_right_root_that_is_not_pinned_is_refused(deploym
     assert "is not the pinned one" in "".join(
         log.read_text()
         for site in deployment.sites.values()
-        if (log := Kit(site).home().log_file).exists()
+        if (log := Kit(site).site_state().log_file).exists()
     )

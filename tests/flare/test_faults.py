@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from fedicd.federation.inprocess import InProcessTransport
-from fedicd.federation.run import RunFolder, run_job
-from fedicd.federation.site import Site
+from fedicd.deploy.jobs import CONFIG
 from fedicd.flare.kit import Kit
-from fedicd.ops.demo import TITLES_FILE
-from fedicd.ops.jobs import CONFIG
+from fedicd.server.run import RunFolder, run_job
+from fedicd.simulation.demo import TITLES_FILE
+from fedicd.simulation.inprocess import InProcessTransport
+from fedicd.site.session import Site
 from fedicd.telemetry.status import SiteStatus, read_statuses
 from tests import consortium as c
 from tests.flare.faulty import EDITION, SERVER, Faulty
@@ -45,7 +45,9 @@ def uninterrupted(federation, settings, folder):
     """The same job on the same sites' notes and splits, in this process."""
     succeed("job", "new", "icd-head", "--out", folder / "job", *settings)
     kits = {site: Kit(federation.kits[site]) for site in federation.sites}
-    sites = {s: Site(kit.home(), kit.identity(), kit.root(), "plain") for s, kit in kits.items()}
+    sites = {
+        s: Site(kit.site_state(), kit.identity(), kit.root(), "plain") for s, kit in kits.items()
+    }
     run = RunFolder(folder)
     run_job(folder / "job" / CONFIG, InProcessTransport(sites), folder / "state", run, print)
     return run.result
@@ -154,7 +156,7 @@ def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation, 
         return [
             status
             for site in federation.sites
-            for status, alive in read_statuses(federation.home(site).folder, SiteStatus)
+            for status, alive in read_statuses(federation.site_state(site).folder, SiteStatus)
             if alive and status.activity == "training"
         ]
 
@@ -168,4 +170,4 @@ def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation, 
     assert "aborted from a console" in job.text
     assert job.text.count("Submitted") == 1
     for site in federation.sites:
-        assert "the job was aborted" in federation.home(site).log_file.read_text()
+        assert "the job was aborted" in federation.site_state(site).log_file.read_text()

@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from fedicd.ops.processes import Processes, environment, free_port
+from fedicd.deploy.processes import Processes, environment, free_port
 from tests import consortium as c
 from tests.scenes import BIN, fedicd, site_flags, succeed
 from tests.telemetry.prometheus import needs_prometheus
@@ -154,7 +154,7 @@ def test_kill_9_of_monitor_ends_prometheus(tmp_path):
 def with_a_job(folder):
     """A parent that does nothing but keep a program, which has started a job."""
     script = (
-        "import pathlib, sys, time; from fedicd.ops.processes import Processes\n"
+        "import pathlib, sys, time; from fedicd.deploy.processes import Processes\n"
         "processes = Processes()\n"
         "processes.start('site', sys.argv[1:], pathlib.Path(), None); time.sleep(600)"
     )

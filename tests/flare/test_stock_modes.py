@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from nvflare.apis.fl_constant import FLContextKey
 
+from fedicd.deploy.processes import environment, free_port
 from fedicd.flare.launcher import is_fedicd_job
 from fedicd.flare.simulator import in_simulator
-from fedicd.ops.processes import environment, free_port
 from tests import consortium as c
 from tests.scenes import BIN, REPOSITORY, site_flags, succeed
 

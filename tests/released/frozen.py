@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from fedicd.ops.processes import free_port
+from fedicd.deploy.processes import free_port
 from tests.scenes import read_rows, small_catalogue, succeed
 
 RELEASED = Path(__file__).with_name("1")

@@ -43,5 +43,5 @@ def test_a_state_folder_shows_its_log_and_its_budget_as_before(kits, policy):
 def test_a_policy_binds_as_before(kits, name):
     policy = kits.parent / "policies" / f"{name}.yaml"
     succeed("site", "init", kits / "a", "--policy", policy)
-    in_force = Kit(kits / "a").home().policy().model_dump(mode="json")
+    in_force = Kit(kits / "a").site_state().policy().model_dump(mode="json")
     assert_holds(in_force, yaml.safe_load(policy.read_text()), 0)

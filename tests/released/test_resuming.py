@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from fedicd import Coder
-from fedicd.federation.sums import SiteRefusal
 from fedicd.icd.code_tables import read_titles
-from fedicd.learning.checkpoint import Checkpoint
-from tests.federation.test_private_jobs import recomputed, spent
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.server.aggregator import SiteRefusal
+from tests.protocol.test_private_jobs import recomputed, spent
 from tests.released.frozen import assert_holds, assert_predicts, copy
 from tests.scenes import Scene, read_rows, succeed, write_rows
 
@@ -21,10 +21,10 @@ def upgraded(released, policy):
     """The frozen server and sites, running today's code with keys made now."""
     frozen = released / "federations" / policy
     notes = {site: released / f"notes/{site}.jsonl" for site in "abc"}
-    scene = Scene(released.parent / "scene", notes, Checkpoint(released / "encoder"), policy)
-    copy(frozen / "server", scene.rehearsal.server_state)
+    scene = Scene(released.parent / "scene", notes, EncoderFiles(released / "encoder"), policy)
+    copy(frozen / "server", scene.scratch_sites.server_state)
     for site in notes:
-        state, old = scene.home(site).folder, frozen / "sites" / site
+        state, old = scene.site_state(site).folder, frozen / "sites" / site
         for name in ("peers.yaml", "encoders"):
             (state / name).replace(old / name)
         shutil.rmtree(state)
@@ -38,17 +38,17 @@ def settings_in(job):
 
 
 def steps_since(scene, logged):
-    return {entry.step for _, entry, _ in list(scene.home("a").audit.read())[logged:]}
+    return {entry.step for _, entry, _ in list(scene.site_state("a").audit.read())[logged:]}
 
 
 def test_a_job_resumes_and_gives_the_uninterrupted_result(released, tmp_path):
     scene, job = upgraded(released, "standard")
-    logged = len(list(scene.home("a").audit.read()))
+    logged = len(list(scene.site_state("a").audit.read()))
     metrics = scene.run(titles=read_titles(job / "descriptions.tsv"), **settings_in(job))
 
     assert metrics["resumes"] == 1
     assert {s for s in steps_since(scene, logged) if "update" in s} == {"update 3", "update 4"}
-    assert all(follows for _, _, follows in scene.home("a").audit.read())
+    assert all(follows for _, _, follows in scene.site_state("a").audit.read())
     plain = released / "federations/standard/uninterrupted"
     expected = json.loads((plain / "metrics.json").read_text())
     assert_holds(metrics, {key: expected[key] for key in ("best_round", "notes", "labels")}, 0)
@@ -64,7 +64,7 @@ def test_a_job_resumes_and_gives_the_uninterrupted_result(released, tmp_path):
 
 def test_a_job_notices_that_a_patient_was_erased_since(released):
     scene, job = upgraded(released, "dp")
-    export = scene.home("b").config().datasets["default"].notes
+    export = scene.site_state("b").config().datasets["default"].notes
     erased = scene.split("test", "b")[0].patient
     write_rows(export, [row for row in read_rows(export) if row["patient"] != erased])
     with pytest.raises(SiteRefusal) as stopped:
@@ -89,7 +89,9 @@ def test_a_private_job_with_a_tuned_encoder_resumes_within_its_epsilon(released)
 
 def test_the_model_that_the_sites_kept_is_evaluated_as_before(released):
     scene, _ = upgraded(released, "standard")
-    checkpoint = next((scene.rehearsal.server_state / "checkpoints").glob("earlier-*/*.json"))
-    expected = json.loads(json.loads(checkpoint.read_text())["state"])["metrics"]["test"]
+    encoder_files = next(
+        (scene.scratch_sites.server_state / "checkpoints").glob("earlier-*/*.json")
+    )
+    expected = json.loads(json.loads(encoder_files.read_text())["state"])["metrics"]["test"]
     metrics = scene.run(stage="evaluate", name="scores", model="earlier")
     assert metrics["test"]["micro_f1"] == pytest.approx(expected["micro_f1"], abs=0.01)

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
+from fedicd.deploy.kits import Federation, ServerAddress, build_kits
+from fedicd.deploy.processes import free_port
 from fedicd.flare.kit import Kit, Pointer
-from fedicd.ops.kits import Federation, ServerAddress, build_kits
-from fedicd.ops.processes import free_port
-from tests.telemetry.statuses import new_home
+from tests.telemetry.statuses import new_site_state
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def new_kits(tmp_path_factory):
     def copy(policy="standard"):
         folder = tmp_path_factory.mktemp("copy")
         server, site = (Kit(shutil.copytree(k.folder, folder / n)) for n, k in built.items())
-        site.point_to(Pointer(state=new_home(folder / "state", policy).folder))
+        site.point_to(Pointer(state=new_site_state(folder / "state", policy).folder))
         return server, site
 
     return copy

@@ -16,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 from fedicd.assets import asset_folder
-from fedicd.ops.processes import free_port
+from fedicd.deploy.processes import free_port
 from tests.scenes import BIN
 
 MONITORING = asset_folder("monitoring")

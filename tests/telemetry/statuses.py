@@ -4,29 +4,31 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from fedicd.federation.home import SiteConfig
-from fedicd.ops.sites import create_home
-from fedicd.privacy.policy import find_policy
+from fedicd.deploy.sites import create_home
 from fedicd.settings import SplitShares
+from fedicd.site.policy import find_policy
+from fedicd.site.state_folder import SiteConfig
 from fedicd.telemetry.status import Board, Member, ServerStatus, SiteStatus
-from tests.privacy.ledger_child import cost
+from tests.site.budget.ledger_child import cost
 from tests.telemetry.prometheus import get
 
 DAY = 86400
 
 
-def new_home(folder, policy):
+def new_site_state(folder, policy):
     config = SiteConfig(datasets={}, split=SplitShares())
     return create_home(folder, config, find_policy(policy), bytes(32))
 
 
-def spend(home, noise, patients=range(10)):
-    ledger = home.ledger()
-    ledger.record([cost(ledger, patients, noise)], home.policy().dp)
+def spend(site_state, noise, patients=range(10)):
+    ledger = site_state.ledger()
+    ledger.record([cost(ledger, patients, noise)], site_state.policy().dp)
 
 
-def log(home, kind, rule=None, job="job"):
-    home.audit.append(job=job, kind=kind, step="update 1", size=10, digest_hex="00", rule=rule)
+def log(site_state, kind, rule=None, job="job"):
+    site_state.audit.append(
+        job=job, kind=kind, step="update 1", size=10, digest_hex="00", rule=rule
+    )
 
 
 def member(silent_for=0, **fields):
@@ -43,10 +45,10 @@ def server_job(state, run="coder-1", /, **fields):
     return board
 
 
-def site_job(home, run="coder-1", /, **fields):
+def site_job(site_state, run="coder-1", /, **fields):
     usual = {"stage": "head", "round": 3, "rounds": 15, "activity": "training", "step": 4}
     usual |= {"steps": 9, "training_steps": 40, "training_seconds": 8, "device_memory_bytes": 5e8}
-    board = Board(home.folder, SiteStatus(run=run, **usual | fields))
+    board = Board(site_state.folder, SiteStatus(run=run, **usual | fields))
     board.publish()
     return board
 

@@ -8,8 +8,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from fedicd.ops import exporters
-from fedicd.ops.processes import Processes, free_port
+from fedicd.deploy import exporters
+from fedicd.deploy.processes import Processes, free_port
 from tests.scenes import fedicd
 from tests.telemetry.statuses import Metrics
 

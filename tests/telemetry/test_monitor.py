@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from fedicd.cli.monitoring import PROMETHEUS_PORT
+from fedicd.deploy.exporters import FIRST_SITE_PORT, SERVER_PORT, exporting
+from fedicd.deploy.processes import free_port
 from fedicd.documents import read_mapping
-from fedicd.ops.exporters import FIRST_SITE_PORT, SERVER_PORT, exporting
-from fedicd.ops.processes import free_port
 from fedicd.telemetry import scrape, server, site
 from tests.scenes import REPOSITORY, fedicd
 from tests.telemetry import prometheus as p
@@ -74,7 +74,7 @@ def test_the_manual_lists_every_metric_and_alert():
 def live(new_kits):
     """Jobs at once: one that is well, with no DP, one under DP with troubles, and a preflight."""
     coordinator, hospital = new_kits()
-    state, home = coordinator.server_state(), hospital.home()
+    state, site_state = coordinator.server_state(), hospital.site_state()
     # Heard in the future, so that they stay present for as long as the tests take.
     well = {name: member(silent_for=-600) for name in "ab"}
     troubled = {"a": member(-600, refusals={"budget": 1}), MARKUP: member(silent_for=50)}
@@ -83,16 +83,16 @@ def live(new_kits):
         server_job(state, "troubled", sites=troubled, epsilon=2.5, job_id=JOB_ID, **earlier),
         server_job(state, "preflight-0a1b2c", job_id="16fd", sites=well, scores={}, **earlier),
         server_job(state, "well", sites=well),
-        site_job(home, "well", job_id=JOB_ID),
+        site_job(site_state, "well", job_id=JOB_ID),
     ]
-    spend(home, noise=None)
+    spend(site_state, noise=None)
     with (
         exporting([coordinator, hospital], first_port=0) as (of_server, of_site),
         p.monitored(of_server.address, [of_site.address]) as monitor,
     ):
         monitor.wait_for("fedicd_job_round and on () fedicd_site_budget_left_epsilon")
         urls = [of_server.url, of_site.url]
-        yield SimpleNamespace(monitor=monitor, urls=urls, home=home, boards=boards)
+        yield SimpleNamespace(monitor=monitor, urls=urls, site_state=site_state, boards=boards)
 
 
 @p.needs_prometheus
@@ -144,7 +144,7 @@ def test_the_console_pages_draw_every_panel_and_names_stay_text(live):
 
 @p.needs_prometheus
 def test_a_silent_site_and_refusals_fire_their_alerts_and_nothing_else_does(live):
-    log(live.home, "refusal", "tune")
+    log(live.site_state, "refusal", "tune")
     for name in ("FedicdSiteMissing", "FedicdSiteRefused"):
         live.monitor.wait_for(f'ALERTS{{alertname="{name}", alertstate="firing"}}', 40)
     assert {(a["alertname"], a.get("run"), a["site"]) for a in live.monitor.firing()} == {

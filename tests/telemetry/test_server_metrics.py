@@ -5,8 +5,8 @@ import pytest
 
 from fedicd.evaluation.counts import count_grid
 from fedicd.evaluation.scores import overall_scores
-from fedicd.federation import watch
-from fedicd.telemetry import server
+from fedicd.server import exporter as server
+from fedicd.server import watch
 from fedicd.telemetry.status import ENDED_RUNS_KEPT, FOLDER, run_label
 from tests.telemetry.statuses import Metrics, member, server_job
 

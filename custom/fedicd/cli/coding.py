@@ -14,15 +14,15 @@ from fedicd.cli.source_flags import Flags, NotesPath, source_of, with_source_fla
 from fedicd.cli.terminal import say, table, warn, with_progress
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Note
+from fedicd.corpus.readers.single_note import is_single_note
 from fedicd.corpus.reading import read_notes, read_texts, require_coded
-from fedicd.corpus.single_note import is_single_note
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
 if TYPE_CHECKING:
-    from fedicd.learning.coder import Coder
-    from fedicd.suggestions.destination import Destination
-    from fedicd.suggestions.suggestion import Suggestion
+    from fedicd.models.coder import Coder
+    from fedicd.models.suggestion import Suggestion
+    from fedicd.reports.suggestions.destination import Destination
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's `model` folder.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
@@ -32,7 +32,7 @@ def _load(model: Path, device: str) -> "Coder":
     # Looking for garbage among the objects that loading makes would take a quarter of its time.
     gc.disable()
     try:
-        from fedicd.learning.coder import Coder
+        from fedicd.models.coder import Coder
 
         return Coder.load(model, device)
     finally:
@@ -62,7 +62,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Suggest codes for notes, with the words that led to each."""
-    from fedicd.suggestions.destination import Destination
+    from fedicd.reports.suggestions.destination import Destination
 
     if notes is None and sys.stdin is not None and sys.stdin.isatty():
         raise InputError("No notes were given. Give a file of notes, or - to paste one.")
@@ -123,7 +123,7 @@ def _predict_one(
 
 
 def show_suggestions(text: str, suggestions: Sequence["Suggestion"]) -> None:
-    from fedicd.suggestions.suggestion import displaced
+    from fedicd.models.suggestion import displaced
 
     verdicts = {code: f"see {instead}" for code, instead in displaced(suggestions).items()}
     rows = [
@@ -146,7 +146,7 @@ def show_suggestions(text: str, suggestions: Sequence["Suggestion"]) -> None:
 def evaluate(model: ModelFolder, notes: NotesPath, flags: Flags, device: Device = "auto") -> None:
     """Score a model on coded notes, and print the scores as JSON."""
     from fedicd.evaluation.scores import collapse_warning
-    from fedicd.learning.bundle import Bundle, find_bundle, read_bundle_files
+    from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 
     folder = find_bundle(model)
     labels = Bundle.from_files(read_bundle_files(folder), str(folder)).settings.labels

@@ -103,15 +103,15 @@ def _splitter(kit: Path | None) -> Splitter:
         return Splitter.from_seed(0, **SplitShares().model_dump())
     from fedicd.flare.kit import Kit
 
-    return Kit.open(kit, "site").home().splitter()
+    return Kit.open(kit, "site").site_state().splitter()
 
 
 def _language_warning(texts: list[str], titles: Mapping[str, str], encoder: str) -> str | None:
-    from fedicd.learning.store import find_checkpoint
-    from fedicd.ops.languages import language_warning
+    from fedicd.deploy.languages import language_warning
+    from fedicd.models.encoders.store import find_encoder_files
 
     return language_warning(
-        texts, titles, None if encoder == NO_ENCODER else find_checkpoint(encoder)
+        texts, titles, None if encoder == NO_ENCODER else find_encoder_files(encoder)
     )
 
 
@@ -173,7 +173,7 @@ def convert(
 @app.command()
 def sample(out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
     """Write the demo's synthetic notes, for trying a deployment without patient data."""
-    from fedicd.ops.demo import write_synthetic_notes
+    from fedicd.simulation.demo import write_synthetic_notes
 
     with atomic_folder(out) as draft:
         write_synthetic_notes(draft)

@@ -22,17 +22,17 @@ def start(
     no_metrics: Annotated[bool, typer.Option("--no-metrics", help="Serve no metrics.")] = False,
 ) -> None:
     """Run a server or a site until Ctrl-C. For a pilot, give several kits."""
+    from fedicd.deploy.exporters import LOOPBACK, exporting
+    from fedicd.deploy.processes import Processes
     from fedicd.flare.kit import Kit
     from fedicd.flare.sole_use import sole_use
-    from fedicd.ops.exporters import LOOPBACK, exporting
-    from fedicd.ops.processes import Processes
 
     if no_metrics and (metrics_host or metrics_port):
         raise InputError("--no-metrics leaves no use for a metrics host or port. Drop one of them.")
     opened = [Kit.open(folder, "server", "site") for folder in kits]
     for kit in opened:
         if kit.role == "site":
-            kit.home().policy()
+            kit.site_state().policy()
     # A port that nobody asked for is no reason to keep a hospital out of the federation.
     if_taken = None if metrics_port else lambda problem: warn(f"Warning: {problem}")
     exported = [] if no_metrics else opened
@@ -64,7 +64,7 @@ def offline(
     ] = None,
 ) -> None:
     """Make a checksummed folder of wheels and encoders, for machines with no internet."""
-    from fedicd.ops.offline import write_offline_folder
+    from fedicd.deploy.offline import write_offline_folder
     from fedicd.settings import DEFAULT_ENCODER, NO_ENCODER
 
     chosen = [name for name in encoders or [DEFAULT_ENCODER] if name != NO_ENCODER]
@@ -96,7 +96,7 @@ def import_encoder(
 ) -> None:
     """Copy an encoder as safetensors, and allow it at the sites that this account runs."""
     from fedicd.files import require_vacant
-    from fedicd.learning.store import default_name, locate
+    from fedicd.models.encoders.store import default_name, locate
 
     if bool(source) == bool(vectors):
         raise InputError("Give either a checkpoint's name or folder, or --vectors FILE.")
@@ -112,8 +112,8 @@ def import_encoder(
     else:
         name = name or (default_name(source) if source else None)
         target = _import_folder(name)
-    from fedicd.learning.importing import import_checkpoint, install
-    from fedicd.learning.vector_import import write_word_vectors
+    from fedicd.models.encoders.importing import import_checkpoint, install
+    from fedicd.models.encoders.vector_import import write_word_vectors
 
     write = functools.partial(
         write_word_vectors,
@@ -122,13 +122,13 @@ def import_encoder(
         max_words=max_words,
         announce=progress(),
     )
-    checkpoint = import_checkpoint(source, target) if source else install(write, target)
+    encoder_files = import_checkpoint(source, target) if source else install(write, target)
     done = "Wrote" if out else f"Imported {name} to"
-    say(f"{done} {checkpoint.folder}\nDigest: {checkpoint.digest}")
+    say(f"{done} {encoder_files.folder}\nDigest: {encoder_files.digest}")
 
 
 def _import_folder(name: str | None) -> Path:
-    from fedicd.learning.store import account_folder, folder_name
+    from fedicd.models.encoders.store import account_folder, folder_name
     from fedicd.settings import NO_ENCODER, check_encoder_name
 
     if name is None:

@@ -20,7 +20,7 @@ def new(
     overrides: Overrides = None,
 ) -> None:
     """Write a checked variant of a job, ready for `submit_job`."""
-    from fedicd.ops.jobs import find_job, write_job
+    from fedicd.deploy.jobs import find_job, write_job
 
     write_job(find_job(template), overrides or (), out)
     say(f"Wrote the job to {out.resolve()}")
@@ -38,10 +38,10 @@ def run(
     ] = 0,
 ) -> None:
     """Submit or resume a job, follow it and download its result. Ctrl-C leaves it running."""
+    from fedicd.deploy.console import gather_result
+    from fedicd.deploy.jobs import find_job, write_job
+    from fedicd.deploy.supervisor import Supervisor
     from fedicd.flare.kit import Kit
-    from fedicd.ops.console import gather_result
-    from fedicd.ops.jobs import find_job, write_job
-    from fedicd.ops.supervisor import Supervisor
 
     admin = Kit.open(kit, "admin")
     with tempfile.TemporaryDirectory() as scratch, atomic_folder(out) as draft:

@@ -12,8 +12,8 @@ from fedicd.cli.terminal import say
 from fedicd.errors import InputError
 
 if TYPE_CHECKING:
-    from fedicd.ops.exporters import Exporter
-    from fedicd.ops.monitor import Prometheus
+    from fedicd.deploy.exporters import Exporter
+    from fedicd.deploy.monitor import Prometheus
 
 # Not Prometheus's own 9090, which Debian's service takes once the package is installed.
 PROMETHEUS_PORT = 9849
@@ -51,8 +51,8 @@ def keep_serving(prometheus: "Prometheus") -> NoReturn:
 
 def metrics(kits: Kits, metrics_host: MetricsHost = None, metrics_port: MetricsPort = None) -> None:
     """Serve the metrics of kits that NVFlare's own scripts run. `start` does so by itself."""
+    from fedicd.deploy.exporters import LOOPBACK, exporting
     from fedicd.flare.kit import Kit
-    from fedicd.ops.exporters import LOOPBACK, exporting
 
     opened = [Kit.open(folder, "server", "site") for folder in kits]
     with (
@@ -88,8 +88,8 @@ def monitor(
 
     With neither --server nor --site, it watches the exporters on this machine's default ports.
     """
-    from fedicd.ops.exporters import find_exporters
-    from fedicd.ops.monitor import default_data, find_prometheus, monitoring
+    from fedicd.deploy.exporters import find_exporters
+    from fedicd.deploy.monitor import default_data, find_prometheus, monitoring
 
     find_prometheus()
     servers, sites = (server or [], site or []) if server or site else find_exporters()

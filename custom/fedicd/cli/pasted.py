@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from fedicd.cli.terminal import warn
-from fedicd.corpus.cells import guessed_encoding
 from fedicd.corpus.notes import Note
+from fedicd.corpus.readers.cells import guessed_encoding
 from fedicd.errors import InputError
 from fedicd.tables.text import GUESSED, TextFile
 

@@ -11,7 +11,7 @@ from fedicd.errors import InputError
 from fedicd.files import write_file
 
 if TYPE_CHECKING:
-    from fedicd.ops.provision import Authority
+    from fedicd.deploy.provision import Authority
 
 app = new_app("Make startup kits for the server, the sites and the admins.")
 
@@ -20,7 +20,7 @@ CoordinatorFolder = Annotated[Path, typer.Option(help="The coordinator's folder,
 
 
 def _authority(file: Path, folder: Path) -> "Authority":
-    from fedicd.ops.provision import Authority, Plan
+    from fedicd.deploy.provision import Authority, Plan
 
     authority = Authority(Plan.read(file), folder)
     if authority.created:
@@ -29,7 +29,7 @@ def _authority(file: Path, folder: Path) -> "Authority":
 
 
 def _show_membership(authority: "Authority") -> None:
-    from fedicd.ops.sites import membership_code
+    from fedicd.deploy.sites import membership_code
 
     say(f"Root: {authority.root_fingerprint}")
     if authority.waiting:
@@ -71,7 +71,7 @@ def request(
     out: Annotated[Path, typer.Option(help="A new folder for the key and the request.")],
 ) -> None:
     """On a member's own machine: make its key, and a request that does not hold the key."""
-    from fedicd.ops.provision import Plan, make_request
+    from fedicd.deploy.provision import Plan, make_request
 
     archive, key = make_request(Plan.read(file), name, out)
     say(f"Send the coordinator only this file: {archive}\nKey fingerprint: {key}")
@@ -101,7 +101,7 @@ def kit(
     out: Annotated[Path, typer.Option(help="A new folder, or the kit to renew.")],
 ) -> None:
     """On a member's own machine: assemble its kit."""
-    from fedicd.ops.provision import Plan, assemble_kit
+    from fedicd.deploy.provision import Plan, assemble_kit
 
     made = assemble_kit(Plan.read(file), signed, request, root, out)
     say(f"Kit for {made.name}: {made.folder}")

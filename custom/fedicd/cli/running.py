@@ -52,7 +52,7 @@ def simulate(
     ] = None,
 ) -> None:
     """Run a job with one site for each file of notes."""
-    from fedicd.ops.simulate import simulate as run
+    from fedicd.simulation.simulate import simulate as run
 
     notes = named_sources("--site", site, codes, one_note_flag(one_note_per_patient))
     run(
@@ -115,7 +115,7 @@ def demo(
 
 
 def _watched_demo(out: Path) -> None:
-    from fedicd.ops.monitor import Prometheus, find_prometheus, watching
+    from fedicd.deploy.monitor import Prometheus, find_prometheus, watching
 
     find_prometheus()
     started: list[Prometheus] = []
@@ -137,8 +137,8 @@ def _demo(
     watch: Callable[[Sequence["Kit"]], None] | None = None,
     keep_scratch: contextlib.ExitStack | None = None,
 ) -> None:
-    from fedicd.ops.demo import EXAMPLE_NOTE, TITLES_FILE, write_synthetic_notes
-    from fedicd.ops.simulate import simulate as run
+    from fedicd.simulation.demo import EXAMPLE_NOTE, TITLES_FILE, write_synthetic_notes
+    from fedicd.simulation.simulate import simulate as run
 
     say("These notes are synthetic: the scores show that fedicd runs, not how well it codes.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -161,7 +161,7 @@ def _demo(
         shutil.copytree(scratch, out / "notes")
     summarise(out)
 
-    from fedicd.learning.coder import Coder
+    from fedicd.models.coder import Coder
 
     say(f"\n{EXAMPLE_NOTE}\n")
     show_suggestions(EXAMPLE_NOTE, Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0])

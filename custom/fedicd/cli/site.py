@@ -67,7 +67,7 @@ def init(
     cache_gb: Annotated[float | None, typer.Option(help="For encoder states; default 20.")] = None,
 ) -> None:
     """Bind datasets, and set the policy, split, device and state folder. Run again to change."""
-    from fedicd.ops.sites import SiteChoices, init_site, membership_code
+    from fedicd.deploy.sites import SiteChoices, init_site, membership_code
 
     def given(**values: float | str | None) -> dict[str, float | str]:
         return {name: value for name, value in values.items() if value is not None}
@@ -92,11 +92,11 @@ def init(
             cache_gb=cache_gb,
         ),
     )
-    home = init_site(_kit(kit), state, choices, warn)
-    say(f"State folder: {home.folder}\nPolicy in force: {home.policy_file}")
-    say(f"Datasets: {', '.join(home.config().datasets)}")
-    if home.peers_file.exists():
-        pinned = home.peers()
+    site_state = init_site(_kit(kit), state, choices, warn)
+    say(f"State folder: {site_state.folder}\nPolicy in force: {site_state.policy_file}")
+    say(f"Datasets: {', '.join(site_state.config().datasets)}")
+    if site_state.peers_file.exists():
+        pinned = site_state.peers()
         say(f"Pinned {', '.join(pinned.sites)}. Membership code: {membership_code(pinned)}")
     else:
         say("No peers are pinned, so every job is refused. Run `fedicd site peers --accept`.")
@@ -110,10 +110,10 @@ def check(
     ] = None,
 ) -> None:
     """Report every problem at once. With a job, also estimate its time and disk here."""
-    from fedicd.federation.job import Job
+    from fedicd.deploy.jobs import CONFIG, find_job
+    from fedicd.deploy.site_check import check_job, check_site
     from fedicd.flare.kit import Kit
-    from fedicd.ops.jobs import CONFIG, find_job
-    from fedicd.ops.site_check import check_job, check_site
+    from fedicd.job import Job
 
     jobs = list(paths or ())
     named = len(jobs) > 1 or (jobs and Kit(Path(jobs[0])).role)
@@ -134,12 +134,12 @@ def peers(
     accept: Annotated[Path | None, typer.Option(help="A members file to pin from now on.")] = None,
 ) -> None:
     """Show the pinned peers, or accept a changed membership."""
-    from fedicd.ops.sites import accept_members, membership_code
+    from fedicd.deploy.sites import accept_members, membership_code
 
     opened = _kit(kit)
     for change in accept_members(opened, accept) if accept else ():
         say(change)
-    pinned = opened.home().peers()
+    pinned = opened.site_state().peers()
     table(["Site", "Key fingerprint"], list(pinned.sites.items()))
     say(f"Membership code: {membership_code(pinned)}\nIt must be the same at every hospital.")
 
@@ -154,9 +154,9 @@ def audit(
     ] = False,
 ) -> None:
     """Show each release and refusal."""
-    from fedicd.privacy.rules import RULES
+    from fedicd.protocol.refusals import RULES
 
-    lines = list(_kit(kit).home().audit.read())
+    lines = list(_kit(kit).site_state().audit.read())
     entries = [e for _, e, _ in lines if e and e.job.startswith(job) and (e.rule or not refusals)]
     if as_json:
         for entry in entries:
@@ -195,19 +195,19 @@ def budget(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before a write-off.")] = False,
 ) -> None:
     """Show how much privacy budget the site's patients have spent, and on which jobs."""
-    from fedicd.privacy.budget import statement
+    from fedicd.site.budget.statement import statement
 
     def shown(epsilon: float | None) -> str:
         return "unbounded" if epsilon is None else f"{epsilon:.4f}"
 
-    home = _kit(kit).home()
+    site_state = _kit(kit).site_state()
     if write_off:
         question = "End the privacy budget of every patient in the ledger or a dataset, for good?"
         if not yes and not typer.confirm(question):
             warn("Nothing was changed.")
             raise typer.Exit(1)
-        warn(f"Wrote off the budget of {home.write_off():,} patients.")
-    spent = statement(home.ledger(), home.policy().dp)
+        warn(f"Wrote off the budget of {site_state.write_off():,} patients.")
+    spent = statement(site_state.ledger(), site_state.policy().dp)
     if as_json:
         say(spent.model_dump_json())
         return
@@ -233,14 +233,14 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Remove what was derived from notes: the cache, checkpoints, kept results and site.log."""
-    from fedicd.ops.sites import purge as remove
+    from fedicd.deploy.sites import purge as remove
 
-    home = _kit(kit).home()
-    question = f"Remove the cache, checkpoints, kept results and site.log in {home.folder}?"
+    site_state = _kit(kit).site_state()
+    question = f"Remove the cache, checkpoints, kept results and site.log in {site_state.folder}?"
     if not yes and not typer.confirm(question):
         warn("Nothing was removed.")
         raise typer.Exit(1)
-    remove(home)
+    remove(site_state)
     say("Purged. The notes, settings, policy, pins, split key, ledger and audit log remain.")
 
 
@@ -262,17 +262,17 @@ def install(
     ] = None,
 ) -> None:
     """Install policies and data in NVFlare's own simulator or POC mode."""
-    from fedicd.ops.rehearsal import Rehearsal
-    from fedicd.privacy.policy import find_policy
+    from fedicd.simulation.scratch_sites import ScratchSites
+    from fedicd.site.policy import find_policy
 
     notes = named_sources("--site", site, None, one_note_flag(one_note_per_patient))
-    rehearsal = Rehearsal(notes, find_policy(policy), state.resolve())
-    for finding in rehearsal.check():
+    scratch_sites = ScratchSites(notes, find_policy(policy), state.resolve())
+    for finding in scratch_sites.check():
         warn(finding)
     if mode is Stock.poc:
-        rehearsal.install_in_poc(workspace, port)
+        scratch_sites.install_in_poc(workspace, port)
         say("Installed. Next: nvflare poc start")
     else:
-        rehearsal.install_in_simulator(workspace)
-        names = ",".join(rehearsal.notes)
+        scratch_sites.install_in_simulator(workspace)
+        names = ",".join(scratch_sites.notes)
         say(f"Installed. Next: nvflare simulator JOB -w {workspace} -c {names} -t {len(site)}")

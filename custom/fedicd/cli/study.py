@@ -61,10 +61,10 @@ def study(
         raise InputError(
             "Give --site NAME=PATH for two sites or more, or one --data PATH with --partition."
         )
-    from fedicd.ops.simulate import default_cache
-    from fedicd.ops.study.conduct import conduct
-    from fedicd.ops.study.division import ONE_CORPUS
-    from fedicd.ops.study.plan import find_plan, with_flags
+    from fedicd.simulation.simulate import default_cache
+    from fedicd.study.conduct import conduct
+    from fedicd.study.division import ONE_CORPUS
+    from fedicd.study.plan import find_plan, with_flags
 
     flags |= one_note_flag(one_note_per_patient)
     if data:
@@ -88,7 +88,7 @@ def study(
 
 
 def _show(study: Mapping[str, Any]) -> None:
-    from fedicd.ops.study.output import ARMS
+    from fedicd.study.output import ARMS
 
     def shown(views: Mapping[str, Any], metric: str, form: str) -> str:
         own = views.get("per_row", {}).get(metric)

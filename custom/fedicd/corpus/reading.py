@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedicd.corpus.code_file import UNCODED, CodeFile
-from fedicd.corpus.fhir import FhirExport, is_fhir
 from fedicd.corpus.findings import Findings
-from fedicd.corpus.folder import folder_notes, visible_files, with_layout
 from fedicd.corpus.notes import Mention, Note, Placed, with_classes
+from fedicd.corpus.readers.code_file import UNCODED, CodeFile
+from fedicd.corpus.readers.fhir import FhirExport, is_fhir
+from fedicd.corpus.readers.folder import folder_notes, visible_files, with_layout
+from fedicd.corpus.readers.tabular import NoteTable
 from fedicd.corpus.source import Source
-from fedicd.corpus.tabular import NoteTable
 from fedicd.errors import InputError
 from fedicd.files import is_unicode
 from fedicd.icd.classes import UNLISTED

@@ -22,6 +22,9 @@ from fedicd.evaluation.counts import (
 
 Scores = dict[str, float]
 
+MERGED = "other"
+"""The row that stands for all codes under the floor."""
+
 
 @dataclass(frozen=True)
 class CodeRow:

@@ -13,7 +13,7 @@ from nvflare.private.fed.client.client_req_processors import ClientRequestProces
 
 from fedicd.flare.kit import Kit
 from fedicd.flare.release import audited_refusal
-from fedicd.privacy.rules import explain
+from fedicd.protocol.refusals import explain
 
 # What running a job and `nvflare poc stop` need. A command that a later NVFlare adds is refused.
 _KEPT = {

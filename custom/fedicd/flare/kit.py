@@ -13,9 +13,9 @@ from pydantic import Field
 from fedicd.assets import asset_folder
 from fedicd.documents import Document, read_document, read_mapping, write_document
 from fedicd.errors import InputError
-from fedicd.federation.home import Home
 from fedicd.files import write_file
 from fedicd.secagg.identity import Identity, common_name
+from fedicd.site.state_folder import SiteState
 
 Role = Literal["site", "server", "admin"]
 
@@ -126,8 +126,8 @@ class Kit:
     def point_to(self, pointer: Pointer) -> None:
         write_document(self.pointer_file, pointer)
 
-    def home(self) -> Home:
-        return Home(self.pointer().state)
+    def site_state(self) -> SiteState:
+        return SiteState(self.pointer().state)
 
     def server_state(self) -> Path:
         """The server holds nothing from notes, so its state may stay inside its kit."""

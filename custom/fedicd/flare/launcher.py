@@ -12,7 +12,7 @@ from nvflare.app_common.job_launcher.client_process_launcher import ClientProces
 from fedicd.flare.commands import restrict_server_commands
 from fedicd.flare.kit import Kit
 from fedicd.flare.release import audited_refusal
-from fedicd.privacy.rules import explain
+from fedicd.protocol.refusals import explain
 
 SITE_CONFIG = {
     "format_version": 2,

@@ -8,11 +8,11 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 
 from fedicd.errors import FedicdError
-from fedicd.federation.home import Home
-from fedicd.federation.site import Site
 from fedicd.flare.kit import Kit
-from fedicd.privacy.gate import Gate
-from fedicd.privacy.replies import Refusal
+from fedicd.protocol.replies import Refusal
+from fedicd.site.gate import Gate
+from fedicd.site.session import Site
+from fedicd.site.state_folder import SiteState
 
 
 def kit_of(fl_ctx: FLContext) -> Kit:
@@ -22,7 +22,7 @@ def kit_of(fl_ctx: FLContext) -> Kit:
 def audited_refusal(rule: str, kit: Kit, job: str) -> Shareable:
     """For a site that is not whole enough to have a gate of its own."""
     with contextlib.suppress(FedicdError):
-        return Shareable(Gate(1, kit.home().audit, job).refuse(rule))
+        return Shareable(Gate(1, kit.site_state().audit, job).refuse(rule))
     return Shareable(Refusal(rule=rule).pack())
 
 
@@ -36,22 +36,22 @@ class ReleaseFilter(Filter):
     def site(self, fl_ctx: FLContext) -> Site | None:
         """None when the site's policy, pins or keys are missing."""
         if self._site is None:
-            home = None
+            site_state = None
             try:
-                home = self._home(fl_ctx)
-                self._site = self._open(home, fl_ctx)
+                site_state = self._site_state(fl_ctx)
+                self._site = self._open(site_state, fl_ctx)
             except FedicdError as error:
                 with contextlib.suppress(OSError):
-                    if home is not None:
-                        home.log(f"start: refused by not_configured. {error}")
+                    if site_state is not None:
+                        site_state.log(f"start: refused by not_configured. {error}")
         return self._site
 
-    def _home(self, fl_ctx: FLContext) -> Home:
-        return kit_of(fl_ctx).home()
+    def _site_state(self, fl_ctx: FLContext) -> SiteState:
+        return kit_of(fl_ctx).site_state()
 
-    def _open(self, home: Home, fl_ctx: FLContext) -> Site:
+    def _open(self, site_state: SiteState, fl_ctx: FLContext) -> Site:
         kit = kit_of(fl_ctx)
-        return Site(home, kit.identity(), kit.root(), fl_ctx.get_job_id())
+        return Site(site_state, kit.identity(), kit.root(), fl_ctx.get_job_id())
 
     def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
         site = self.site(fl_ctx)

@@ -8,12 +8,12 @@ from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 
 from fedicd.errors import InputError
-from fedicd.federation.home import Home
-from fedicd.federation.site import Site
 from fedicd.files import write_file
 from fedicd.flare.kit import read_certificate, read_identity
 from fedicd.flare.release import ReleaseFilter, kit_of
 from fedicd.secagg.identity import Identity
+from fedicd.site.session import Site
+from fedicd.site.state_folder import SiteState
 
 
 def in_simulator(fl_ctx: FLContext) -> bool:
@@ -22,13 +22,13 @@ def in_simulator(fl_ctx: FLContext) -> bool:
     return simulated and not any(kit_of(fl_ctx).startup.glob("*.key"))
 
 
-def _files(home: Home) -> tuple[Path, Path, Path]:
-    folder = home.folder / "simulator"
+def _files(site_state: SiteState) -> tuple[Path, Path, Path]:
+    folder = site_state.folder / "simulator"
     return folder / "site.crt", folder / "site.key", folder / "root.pem"
 
 
-def write_stand_in(home: Home, identity: Identity, root: x509.Certificate) -> None:
-    certificate_file, key_file, root_file = _files(home)
+def write_stand_in(site_state: SiteState, identity: Identity, root: x509.Certificate) -> None:
+    certificate_file, key_file, root_file = _files(site_state)
     key = identity.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     write_file(key_file, key, private=True)
     write_file(certificate_file, identity.certificate.public_bytes(Encoding.PEM))
@@ -38,13 +38,13 @@ def write_stand_in(home: Home, identity: Identity, root: x509.Certificate) -> No
 class SimulatorFilter(ReleaseFilter):
     """The executor applies it itself, because the simulator runs site filters on the server."""
 
-    def _home(self, fl_ctx: FLContext) -> Home:
+    def _site_state(self, fl_ctx: FLContext) -> SiteState:
         folder = kit_of(fl_ctx).pointer().simulator_sites.get(fl_ctx.get_identity_name())
         if folder is None:
             raise InputError("This site is not installed. Run `fedicd site install simulator`.")
-        return Home(folder)
+        return SiteState(folder)
 
-    def _open(self, home: Home, fl_ctx: FLContext) -> Site:
-        certificate, key, root = _files(home)
+    def _open(self, site_state: SiteState, fl_ctx: FLContext) -> Site:
+        certificate, key, root = _files(site_state)
         identity = read_identity(certificate, key)
-        return Site(home, identity, read_certificate(root), fl_ctx.get_job_id())
+        return Site(site_state, identity, read_certificate(root), fl_ctx.get_job_id())

@@ -27,7 +27,7 @@ def sole_use(kits: Sequence[Kit]) -> Iterator[None]:
             stack.enter_context(_locked(kit, kit.folder))
             # A copy of the kit has the same name and the same state folder.
             if kit.role == "site":
-                stack.enter_context(_locked(kit, kit.home().folder))
+                stack.enter_context(_locked(kit, kit.site_state().folder))
             _require_idle(kit)
             write_file(kit.folder / _DAEMON_FILE, f"{os.getpid()}\n")
             stack.callback((kit.folder / _DAEMON_FILE).unlink, missing_ok=True)

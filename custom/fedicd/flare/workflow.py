@@ -19,10 +19,10 @@ from nvflare.fuel.utils.memory_utils import cleanup_memory
 from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 
 from fedicd.errors import FedicdError, JobStopped
-from fedicd.federation.run import RunFolder, run_job
 from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import kit_of
-from fedicd.privacy.wire import Packet
+from fedicd.protocol.wire import Packet
+from fedicd.server.run import RunFolder, run_job
 from fedicd.telemetry.status import ServerStatus, read_statuses
 
 TASK_NAME = "fedicd"

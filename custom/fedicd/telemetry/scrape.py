@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 
 from fedicd.errors import FedicdError
-from fedicd.privacy.rules import RULES
+from fedicd.protocol.refusals import RULES
 from fedicd.settings import Stage
 
 Certificates = Mapping[str, Callable[[], x509.Certificate]]

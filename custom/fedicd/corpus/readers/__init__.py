@@ -1,0 +1,1 @@
+"""The shapes in which hospitals export notes and codes."""

@@ -1,0 +1,201 @@
+"""Codes that are kept apart from their notes, and joining the two."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedicd.corpus.findings import Findings
+from fedicd.corpus.notes import Mention, Note
+from fedicd.corpus.readers.cells import Cells, cell_at
+from fedicd.corpus.readers.column_names import NAMES
+from fedicd.corpus.readers.columns import Columns, open_table
+from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
+from fedicd.corpus.readers.join_key import CONTEXT, KEY_FLAG, key_columns
+from fedicd.corpus.readers.verdicts import FIELD
+from fedicd.corpus.source import Source
+from fedicd.errors import InputError
+from fedicd.icd.spellings import ICD9, PROCEDURE
+from fedicd.tables.table import as_text
+
+UNCODED = "notes without codes, which only pretraining uses"
+ORPHANS = "codes without a note"
+
+Key = tuple[str, ...]
+_SPANS = re.compile(r"\d{1,9} \d{1,9}(;\d{1,9} \d{1,9})*")
+
+
+class Stay(Diagnoses):
+    """What the file says of one key."""
+
+    __slots__ = ("about", "context", "joined", "mentions", "row")
+
+    def __init__(self, row: int, context: int) -> None:
+        super().__init__()
+        self.row, self.joined = row, False
+        self.context = context
+        """The hash of what all of its rows must share."""
+        self.about: tuple[str | None, ...] = (None, None, None)
+        """Its patient, date and service."""
+        self.mentions: tuple[Mention, ...] = ()
+
+
+def key_of(cells: Cells, number: int, row: Sequence[Any], columns: Sequence[int]) -> Key | None:
+    dates = cells.columns["date"]
+    parts = [
+        (cells.date(number, row) if column in dates else None)
+        or cells.identifier(number, row, [column])
+        for column in columns
+    ]
+    return tuple(part for part in parts if part) if all(parts) else None
+
+
+def _loose(key: Key) -> Key:
+    return tuple(part.casefold().lstrip("0") for part in key)
+
+
+class CodeFile:
+    """Held in memory, which takes about half a kilobyte a note. The notes stream past it."""
+
+    def __init__(self, path: Path, source: Source, findings: Findings, what: str = "Codes") -> None:
+        self._path, self._source, self._findings, self._what = path, source, findings, what
+        stated = {role: source.columns[role] for role in ("codes", "key") if role in source.columns}
+        stated["key"] = [name.rpartition(":")[2] for name in stated.get("key", ())]
+        table = open_table(path, source.codes_dialect(), stated, "codes", "--codes-sheet")
+        self.columns = columns = Columns(table, stated if what == "Codes" else {})
+        columns.take_stated(["codes"])
+        if table.header:
+            # Here a bare `id` is as likely to number the rows as to name the note.
+            columns.detect("id", [*NAMES["id"][1:], "id"])
+            for role in ("stay", *CONTEXT, "date", "service", "version", "certainty", "label"):
+                columns.detect(role)
+            columns.detect_codes()
+            if not columns["codes"] and len(only := columns.unread_codes()) == 1:
+                columns.roles["codes"] = only
+        else:
+            columns.guess_headerless()
+        columns.detect_verdicts()
+        if what == "Codes" and table.header:
+            columns.check_unread_codes(findings, needed=True)
+        if not columns["codes"] or columns.width < 2:
+            raise InputError(
+                f"{path} has no column of codes beside an id among: {columns.listing()}. "
+                "Name it with --column codes=NAME, or the delimiter with --codes-delimiter."
+            )
+        self._cells = Cells(columns, findings, month_first=source.month_first)
+        self._reader = CodeReader(path, source.system, findings)
+        self._stays: dict[Key, Stay] = {}
+        self._loose: dict[Key, Key] = {}
+        self._near_misses: list[tuple[str, Key]] = []
+        self._notes = 0
+
+    def shared_key(self, notes: Columns | None) -> list[int]:
+        """Reads the file. Returns the key's columns in `notes`, which is None for a folder."""
+        theirs, own = key_columns(notes, self.columns, self._source.columns.get("key", ()))
+        self.columns.roles["key"] = own
+        self._read(own)
+        return theirs
+
+    def _read(self, in_key: Sequence[int]) -> None:
+        cells, columns, unit = self._cells, self.columns, self.columns.table.unit
+        headerless, coded, width = not columns.table.header, columns["codes"], columns.width
+        # Where each row is one code, a date may be that diagnosis's own.
+        of_stay = len(coded) > 1 or any(
+            re.search("alt|disch", columns.plain(c)) for c in columns["date"]
+        )
+        roles = [*CONTEXT, *(["date"] if of_stay else [])]
+        shared = [column for role in roles for column in columns[role]]
+        for number, row in cells.rows():
+            key = key_of(cells, number, row, in_key)
+            if key is None:
+                self._findings.leave_out("rows of codes without a key", cells.place(number))
+                continue
+            if cells.is_icd9(row):
+                self._findings.leave_out(ICD9, cells.place(number))
+                continue
+            key = (*key[:-1], key[-1].removesuffix(".txt"))
+            context = hash(tuple(as_text(cell_at(row, column)).strip() for column in shared))
+            if (stay := self._stays.get(key)) is None:
+                self._stays[key] = stay = Stay(number, context)
+                patient = cells.identifier(number, row, columns["patient"])
+                stay.about = patient, cells.date(number, row), cells.word(row, "service")
+            elif stay.context != context:
+                raise cells.error(
+                    number,
+                    f"this has the key of {unit} {stay.row}, but another "
+                    f"{columns.listing(shared)}. Export that column with the notes too, or give "
+                    f"{KEY_FLAG}.",
+                )
+            if headerless and len(row) == 5 and _SPANS.fullmatch(str(row[4])):
+                self._read_mention(stay, row, f"{unit} {number}")
+            elif headerless and not columns[FIELD]:
+                # A row may go on with more codes, or with the digits after a decimal comma.
+                found = [*(cell_at(row, column) for column in coded), *row[width:]]
+                self._reader.add(stay, ",".join(map(as_text, found)), f"{unit} {number}")
+            else:
+                cells.add_codes(self._reader, stay, number, row)
+        self._reader.judge()
+        self._loose = {loose: key for key in self._stays if (loose := _loose(key)) != key}
+
+    def _read_mention(self, stay: Stay, row: Sequence[Any], place: str) -> None:
+        """CodiEsp's: the note, the kind of code, the code, the words, and their offsets."""
+        if row[1] == "PROCEDIMIENTO":
+            self._findings.leave_out(PROCEDURE, f"{self._path.name} {place}")
+            return
+        own = Diagnoses()
+        self._reader.add(own, row[2], place)
+        pieces = (piece.split() for piece in row[4].split(";"))
+        spans = tuple((int(start), int(end)) for start, end in pieces)
+        stay.mentions += tuple(Mention(code, spans) for code in own.codes)
+        stay.codes += [code for code in own.codes if code not in stay.codes]
+
+    def find(self, key: Key | None, place: str) -> Stay | None:
+        self._notes += 1
+        if key is None:
+            return None
+        if stay := self._stays.get(key):
+            stay.joined = True
+            return stay
+        loose = _loose(key)
+        if near := (loose if loose in self._stays else self._loose.get(loose)):
+            self._near_misses.append((place, near))
+        return None
+
+    def complete(self, note: Note, key: Key | None, place: str) -> Note:
+        """The note with its codes, and with whatever else only this file says of it."""
+        stay = self.find(key, place)
+        if stay is None:
+            return note
+        patient, date, service = stay.about
+        return replace(
+            note,
+            codes=self._reader.codes_of(stay, f"{self.columns.table.unit} {stay.row}"),
+            patient=note.patient or patient,
+            date=note.date or date,
+            service=note.service or service,
+            evidence=note.evidence + stay.mentions,
+        )
+
+    def finish(self) -> None:
+        table, findings = self.columns.table, self._findings
+        findings.detected[self._what] = f"{self._path}: {table.description()}"
+        findings.detected[f"{self._what}, columns"] = self.columns.describe()
+        for place, key in self._near_misses:
+            if not self._stays[key].joined:
+                raise InputError(
+                    f"The keys in {place} and in {table.place(self._stays[key].row)} differ only "
+                    "in leading zeros or in case, as when a spreadsheet has read an id as a "
+                    "number. Export both files again, with the ids as text."
+                )
+        if not self._stays and ICD9 in findings.left_out:
+            raise InputError(f"{self._path} has only ICD-9 codes. Export the ICD-10 ones.")
+        key_names = self.columns.listing(self.columns["key"])
+        if self._notes and not any(stay.joined for stay in self._stays.values()):
+            raise InputError(
+                f"No code of {self._path} joins a note by the column {key_names}. "
+                "Check that the files belong together, or name the key with --column key=NAME."
+            )
+        for stay in self._stays.values():
+            if stay.codes and not stay.joined:
+                findings.leave_out(ORPHANS, self._cells.place(stay.row), len(stay.codes))

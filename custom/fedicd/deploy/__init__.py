@@ -1,0 +1,1 @@
+"""Provisioning kits, setting up sites, and submitting and watching jobs."""

@@ -1,1 +1,0 @@
-"""Encoders, heads, local training and the model bundle."""

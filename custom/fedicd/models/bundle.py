@@ -1,0 +1,157 @@
+"""The model bundle: one folder with everything that prediction needs. Reading it needs no torch."""
+
+import json
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from fedicd.digest import digest
+from fedicd.documents import Document, validate
+from fedicd.dp.guarantee import Guarantee
+from fedicd.errors import InputError
+from fedicd.evaluation.ranking import Decision
+from fedicd.files import write_file
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.models.encoders.cache import Arrays
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.settings import Settings
+
+MANIFEST, TENSORS, CATALOGUE, ENCODER = (
+    "bundle.json",
+    "head.safetensors",
+    "catalogue.json",
+    "encoder",
+)
+_REMEDY = "Copy or download the `model` folder of the run again."
+
+
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+
+
+class _Manifest(Document):
+    format: Literal[1]
+    threshold: Threshold
+    thresholds: dict[str, Threshold] = Field(default_factory=dict)
+    settings: Settings
+    encoder_digest: str | None
+    digests: dict[str, str]
+    privacy: Guarantee
+    labels: LabelSet
+
+
+@dataclass(frozen=True, repr=False)
+class Bundle:
+    settings: Settings
+    labels: LabelSet
+    catalogue: Catalogue
+    """As it was in training, so that a later ICD-10-CM release cannot change the predictions."""
+    tensors: Arrays
+    decision: Decision
+    encoder_digest: str | None
+    guarantee: Guarantee
+
+    def to_files(self) -> dict[str, bytes]:
+        """Every file but the encoder's."""
+        files = {
+            TENSORS: save(self.tensors),
+            CATALOGUE: json.dumps(
+                vars(self.catalogue), ensure_ascii=False, sort_keys=True
+            ).encode(),
+        }
+        manifest = _Manifest(
+            format=1,
+            threshold=self.decision.threshold,
+            thresholds=self.decision.by_code,
+            settings=self.settings,
+            encoder_digest=self.encoder_digest,
+            digests={name: digest(content).hex() for name, content in files.items()},
+            privacy=self.guarantee,
+            labels=self.labels,
+        )
+        return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], source: str) -> Self:
+        try:
+            manifest = validate(_Manifest, json.loads(files[MANIFEST]), f"{source}/{MANIFEST}")
+            for name in (TENSORS, CATALOGUE):
+                if digest(files[name]).hex() != manifest.digests[name]:
+                    raise InputError(f"{source}/{name} is damaged. {_REMEDY}")
+            catalogue: Any = json.loads(files[CATALOGUE])
+            return cls(
+                manifest.settings,
+                manifest.labels,
+                Catalogue(**catalogue),
+                load(files[TENSORS]),
+                Decision(manifest.threshold, manifest.thresholds),
+                manifest.encoder_digest,
+                manifest.privacy,
+            )
+        except (KeyError, ValueError, TypeError, SafetensorError):
+            raise InputError(f"The model in {source} is damaged. {_REMEDY}") from None
+
+    def write(self, folder: Path, card: str) -> None:
+        for name, content in (self.to_files() | {"README.md": card.encode()}).items():
+            write_file(folder / name, content)
+
+    def shared_digest(self) -> bytes:
+        """The same for every site's own copy. It covers the order of keys, which settles ties."""
+        described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
+        described.append(self.guarantee.model_dump())
+        trained = {name: tensor for name, tensor in self.tensors.items() if not is_derived(name)}
+        parts = (part for name in sorted(trained) for part in (name, trained[name].data))
+        return digest(json.dumps([*described, vars(self.decision)]), *parts)
+
+    def inherited_settings(self) -> dict[str, Any]:
+        """What a job that continues this model cannot change, since the tensors depend on it."""
+        of_encoder = {"encoder", "tune", "lora_rank", "chunk_tokens", "clean"}
+        of_head = {"head", "hidden_size", "hierarchy", "language"}
+        kept = self.settings.model_dump(include=of_encoder | of_head)
+        return kept | {
+            "labels.level": self.labels.level,
+            "labels.system": self.settings.labels.system,
+            "labels.classes": self.settings.labels.classes,
+        }
+
+    def require_continuable(self, settings: Settings) -> None:
+        for key, value in self.inherited_settings().items():
+            if operator.attrgetter(key)(settings) != value:
+                raise InputError(f"`init_from` has {key}={value}, and the job must too. Set that.")
+
+    def own_encoder(self, folder: Path) -> EncoderFiles | None:
+        if self.encoder_digest is None:
+            return None
+        encoder_files = EncoderFiles(folder / ENCODER)
+        if encoder_files.digest != self.encoder_digest:
+            raise InputError(f"{encoder_files.folder} is not this model's encoder. {_REMEDY}")
+        return encoder_files
+
+
+def is_derived(tensor: str) -> bool:
+    """Title embeddings differ between sites in their rounding, so sites cannot compare them.
+
+    A site makes its own: with a job's, a server could give each site another model.
+    """
+    return "space." in tensor
+
+
+def find_bundle(path: Path) -> Path:
+    """The bundle at `path`, which may also be the run that holds it."""
+    for folder in (path, path / "model"):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a run's `model` folder.")
+
+
+def read_bundle_files(folder: Path) -> dict[str, bytes]:
+    try:
+        return {name: (folder / name).read_bytes() for name in (MANIFEST, TENSORS, CATALOGUE)}
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}. {_REMEDY}") from None

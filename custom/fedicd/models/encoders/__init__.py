@@ -1,0 +1,1 @@
+"""Language models and word vectors, which give each word of a note a state."""

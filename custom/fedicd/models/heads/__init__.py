@@ -1,0 +1,1 @@
+"""The heads, each of which scores a note's codes."""

@@ -1,0 +1,123 @@
+"""What every coding head offers to the training loop, the evaluation and the coder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.models.heads.title_space import TitleSpace
+from fedicd.models.training.clipping import Gradients
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Example:
+    """A note, with the work on it that training does not change already done."""
+
+    text: str
+    candidates: NDArray[np.int32]
+    """The positions in `Head.codes` that get a score for this note."""
+    features: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    code: str
+    """A category or a letter."""
+    score: float
+    """That the note has some code under it. It is never lower than any such code's score."""
+
+
+class Head(torch.nn.Module, ABC):
+    """Its parameters are what the sites train and the server averages. Its buffers are derived
+    from public input at each site, and travel only in the bundle."""
+
+    codes: list[str]
+    default_learning_rate: float
+    light = True
+    """Whether its own work is too small to gain from more than one thread."""
+    reads_words = True
+    """Whether `forward` reads the encoder's states, and not just what the example holds."""
+    clips_at_once = False
+    """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
+
+    @abstractmethod
+    def example(self, text: str) -> Example: ...
+
+    def training_example(self, note: Note) -> Example:
+        return self.example(note.text)
+
+    @abstractmethod
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        """One logit for each candidate of each example."""
+
+    def training_logits(
+        self, batch: Sequence[Example], dropout: np.random.RandomState
+    ) -> list[torch.Tensor]:
+        """One for each of `targets`: the candidates, then whatever else the head trains on."""
+        return self.forward(batch, dropout)
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        """Over patients, of the gradient of their notes' mean loss, in closed form.
+
+        `targets` has a row for each example, and `owners` numbers its patient from 0.
+        """
+        raise NotImplementedError
+
+    @abstractmethod
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
+        """The words behind each of the `chosen` candidates, strongest first."""
+
+    def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
+        """Of each of the `chosen` candidates, nearest first, if the head scores them."""
+        return [[] for _ in chosen]
+
+    def embed_titles(self, catalogue: Catalogue) -> None:
+        """Needed before training. A bundle already holds the result."""
+        for module in self.modules():
+            if isinstance(module, TitleSpace):
+                module.embed(catalogue)
+
+    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
+        """The parameters that have a row for each of some codes, and those codes in `labels`."""
+        return {}
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": learning_rate, "weight_decay": 0.01}]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensor(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.tensor(array, device=self.device).float()
+
+    def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:
+        return np.array([self.codes[index] in gold for index in example.candidates], bool)
+
+
+def logit_gradients(
+    logits: torch.Tensor, targets: torch.Tensor, owners: torch.Tensor
+) -> torch.Tensor:
+    """Of each patient's mean loss. Every argument has a row for each note."""
+    return (logits.sigmoid() - targets) / owners.bincount()[owners, None]
+
+
+def uniform_parameter(
+    random: np.random.RandomState, *shape: int, gain: float = 1
+) -> torch.nn.Parameter:
+    """numpy freezes RandomState's stream, so every site starts from the same weights."""
+    bound = gain * shape[-1] ** -0.5
+    return torch.nn.Parameter(torch.tensor(random.uniform(-bound, bound, shape)).float())

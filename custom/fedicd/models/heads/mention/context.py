@@ -1,0 +1,103 @@
+"""What surrounds a candidate's mention: other codes that claim its words, and cues."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.languages.rules import CUE_KINDS
+from fedicd.models.heads.mention.counts import CountMatch
+from fedicd.models.heads.mention.phrases import RELATIONS
+from fedicd.models.heads.mention.words import Words
+
+CUE_FEATURES = 2 * len(CUE_KINDS)
+WORD_FEATURES = 2 + len(RELATIONS)
+RIVAL_FEATURES = 9
+
+# Fewer than a training note's candidates, so that training and prediction meet the same rivals.
+_RIVALS = 150
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, repr=False)
+class Mentions:
+    """Each candidate's strongest. Its strength is 0 if no word matched."""
+
+    strengths: Floats
+    first_words: NDArray[np.intp]
+    last_words: NDArray[np.intp]
+
+    @classmethod
+    def best(cls, strengths: Floats, word_ranges: NDArray[np.intp]) -> Self:
+        """Both have a row for each candidate, and a column for each channel."""
+        chosen = np.arange(len(strengths)), strengths.argmax(axis=1)
+        return cls(strengths[chosen], *word_ranges[chosen].T)
+
+    def ends(self, by_word: NDArray[np.number]) -> Floats:
+        """The rows of its first word, and those of its last."""
+        # A note may have no word, and then there is only this row.
+        padded = np.pad(by_word.astype(np.float32), ((0, 1), (0, 0)))
+        return padded[[self.first_words, self.last_words]] * (self.strengths > 0)[:, None]
+
+    def overlaps(self) -> NDArray[np.bool_]:
+        first, last, found = self.first_words, self.last_words, self.strengths > 0
+        shared = (first[:, None] <= last[:_RIVALS]) & (first[:_RIVALS] <= last[:, None])
+        np.fill_diagonal(shared, val=False)
+        return shared & found[:, None] & found[:_RIVALS]
+
+
+def cue_features(words: Words, mentions: Mentions) -> Floats:
+    """At both ends, since a cue can be part of the title, as in "diabetes sin complicaciones"."""
+    return np.column_stack(list(mentions.ends(words.cues)))
+
+
+def word_features(counted: CountMatch, of_titles: Mentions) -> Floats:
+    """A title that matches words which many patients have, and with another code, says little."""
+    common = of_titles.ends(np.log1p(counted.patients_by_word.clip(0))[:, None] / 2)
+    claimed = 2 * of_titles.ends(counted.precisions_by_word).max(axis=0)
+    return np.column_stack([common.min(axis=0), common.max(axis=0), claimed])
+
+
+def rival_features(
+    of_titles: Mentions,
+    mentions: Mentions,
+    precisions: Floats,
+    patients: NDArray[np.int64],
+    families: NDArray[np.intp],
+) -> Floats:
+    """Coders give a mention one code: the most specific, or else the usual one.
+
+    Candidates come best first. Rivals within the family and outside it are told apart.
+    """
+    kin = families[:, None] == families[:_RIVALS]
+    first, last, scores = of_titles.first_words, of_titles.last_words, of_titles.strengths
+    by_title, by_any = of_titles.overlaps(), mentions.overlaps()
+    longer = (
+        by_title
+        & (first[:_RIVALS] <= first[:, None])
+        & (last[:_RIVALS] >= last[:, None])
+        & ((last - first)[:_RIVALS] > (last - first)[:, None])
+    )
+    close = by_any & (mentions.strengths[:_RIVALS] > 0.8 * mentions.strengths[:, None])
+
+    def highest(values: NDArray[np.floating], among: NDArray[np.bool_]) -> Floats:
+        # Few candidates share words, so most of `among` is false.
+        rows, rivals = np.divmod(np.flatnonzero(among), max(1, among.shape[1]))
+        best = np.zeros(len(among), values.dtype)
+        np.maximum.at(best, rows, values[rivals])
+        return best
+
+    features = [
+        scores,
+        mentions.strengths,
+        highest(np.log1p(patients).astype(np.float32) / 3, close),
+    ]
+    for side in (kin, ~kin):
+        features += [
+            highest(scores, by_title & side) - scores,
+            highest(scores, longer & side),
+            highest(precisions, by_any & side),
+        ]
+    return np.column_stack(features)

@@ -1,0 +1,106 @@
+"""Phrases, and the table of how many patients have each, alone or with a code.
+
+A phrase is up to four neighbouring stems of a sentence, or two within five words, in any order. A
+key holds the phrase's hash in its upper bits and, in its lower bits, 0 for the phrase alone or else
+a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is the protection.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.digest import digest
+from fedicd.models.heads.mention.words import Words
+from fedicd.secagg.sparse import Keys, mix
+
+CODE_MASK = np.uint64((1 << 20) - 1)
+
+# Where the phrase stands: anywhere in a note with the code, within the code's mention, or as all
+# of that mention.
+IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
+
+_LONGEST, _FARTHEST = 4, 4
+
+Integers = NDArray[np.int64]
+
+
+def suffix(row: int, relation: int) -> np.uint64:
+    """`row` is the code's position among the supported codes."""
+    return np.uint64(1 + row * len(RELATIONS) + relation)
+
+
+@dataclass(frozen=True, repr=False)
+class Phrases:
+    """Every occurrence of a phrase in a note. Single words come first, in order."""
+
+    keys: Keys
+    first_words: NDArray[np.intp]
+    last_words: NDArray[np.intp]
+    sizes: NDArray[np.intp]
+    """Two words that stand apart are a phrase of two."""
+    short: int
+    """How many come first that are one word, or two neighbours."""
+
+    def within(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which have only marked words."""
+        before = np.append(0, np.cumsum(marked))
+        enough = before[self.last_words + 1] - before[self.first_words] >= self.sizes
+        return enough & marked[self.first_words] & marked[self.last_words]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PhraseTable:
+    keys: Keys
+    counts: Integers
+
+    def check(self, codes: int) -> None:
+        """For a table from a bundle. One that broke only on notes with a certain phrase would
+        turn a site's failure into that site's answer to "do you have this phrase?"."""
+        keys, counts = self.keys, self.counts
+        if not (
+            (keys.dtype.name, counts.dtype.name) == ("uint64", "int64")
+            and keys.shape == counts.shape == (keys.size,)
+            and (keys[1:] > keys[:-1]).all()
+            and (keys & CODE_MASK <= codes * len(RELATIONS)).all()
+            and ((counts > 0) & (counts < 2**31)).all()
+        ):
+            raise ValueError("not a phrase table")
+
+    def lookup(self, keys: Keys) -> Integers:
+        if not len(self.keys):
+            return np.zeros(len(keys), np.int64)
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.counts[places], 0)
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _stem_hash(stem: str) -> int:
+    return int.from_bytes(digest(stem)[:8], "big")
+
+
+def find_phrases(words: Words) -> Phrases:
+    stems = np.array([_stem_hash(stem) for stem in words.stems], np.uint64)
+    sums = np.append(np.uint64(0), np.cumsum(stems))
+
+    def starts(distance: int) -> NDArray[np.intp]:
+        ends = words.sentences[distance:]
+        return np.flatnonzero(words.sentences[: len(ends)] == ends)
+
+    parts = []
+    for size in range(1, _LONGEST + 1):
+        first = starts(size - 1)
+        parts.append((mix(sums[first + size] - sums[first], 0), first, first + size - 1, size))
+    for distance in range(1, _FARTHEST + 1):
+        first = starts(distance)
+        parts.append((mix(stems[first] + stems[first + distance], 1), first, first + distance, 2))
+    hashes, firsts, lasts, sizes = zip(*parts, strict=True)
+    lengths = [len(part) for part in hashes]
+    return Phrases(
+        np.concatenate(hashes) & ~CODE_MASK,
+        np.concatenate(firsts),
+        np.concatenate(lasts),
+        np.repeat(sizes, lengths),
+        sum(lengths[:2]),
+    )

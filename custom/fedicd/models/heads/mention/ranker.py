@@ -1,0 +1,159 @@
+"""The mention head itself: one small ranker, shared by all codes, over every channel."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.models.encoders.encoder import Encoder
+from fedicd.models.heads.head import Example, Head, Span, logit_gradients, uniform_parameter
+from fedicd.models.heads.mention import features, meaning
+from fedicd.models.heads.mention.phrases import PhraseTable
+from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.models.training.clipping import Gradients, clip_factors
+
+_HIDDEN = 64
+_TRAINING_CANDIDATES = 300
+_SCORED_CANDIDATES = 1000
+# A code's bias has far less gradient than the shared weights. Stored smaller by this factor, it
+# gets a fair part of each patient's clipped gradient, and stands out from the noise.
+_CODE_BIAS_SCALE = 16.0
+
+
+class MentionHead(Head):
+    default_learning_rate = 0.01
+
+    def __init__(
+        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, seed: int
+    ) -> None:
+        super().__init__()
+        self._labels = labels
+        self._featuriser = features.Featuriser(labels, catalogue)
+        # Scoring a note and then showing its evidence need the same candidates.
+        self._candidates_of = functools.lru_cache(maxsize=1)(
+            functools.partial(self._featuriser.candidates, limit=_SCORED_CANDIDATES)
+        )
+        self._site_phrases: SitePhrases | None = None
+        self.codes = self._featuriser.families.codes
+        self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+        self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
+        self.clips_at_once = not (encoder and meaning.trained_codes(labels))
+        width = features.FEATURES + (meaning.FEATURES if encoder else 0)
+        random = np.random.RandomState(seed)
+        self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
+        self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
+        self.output_weight = uniform_parameter(random, _HIDDEN)
+        self.direct_weight = torch.nn.Parameter(torch.zeros(width))
+        if encoder and encoder.is_static:
+            # A query without a title to start from could as well learn to point away from its word.
+            self.direct_weight.data[features.FEATURES + meaning.QUERY] = 1
+        self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
+        # Under differential privacy these stand in for the counts that say how common a code is.
+        biased = labels.private and labels.closed
+        self.code_bias = torch.nn.Parameter(torch.zeros(len(self.codes))) if biased else None
+
+    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
+        """This site's part of `phrases`, with the support floor applied."""
+        featuriser = self._featuriser
+        self._site_phrases = SitePhrases(
+            notes, self._labels, featuriser.readers.read, featuriser.mark
+        )
+        return self._site_phrases.table
+
+    def example(self, text: str) -> Example:
+        found = self._candidates_of(text, self.phrases)
+        return Example(text, found.codes, found.features)
+
+    def training_example(self, note: Note) -> Example:
+        own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
+        found = self._featuriser.candidates(note.text, self.phrases, _TRAINING_CANDIDATES, own)
+        return Example(note.text, found.codes, found.features)
+
+    def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
+        inputs = self.tensor(np.concatenate([example.features for example in batch]))
+        if self.meaning is not None:
+            rows = [
+                self._featuriser.rows[e.candidates[e.features[:, features.SUPPORTED] > 0]]
+                for e in batch
+            ]
+            extra = inputs.new_zeros(len(inputs), meaning.FEATURES)
+            extra[inputs[:, features.SUPPORTED] > 0] = self.meaning([e.text for e in batch], rows)
+            inputs = torch.cat([inputs, extra], dim=1)
+        return inputs
+
+    def _candidates(self, batch: Sequence[Example]) -> torch.Tensor:
+        positions = np.concatenate([example.candidates for example in batch], dtype=np.int64)
+        return torch.from_numpy(positions).to(self.device)
+
+    def _rank(
+        self, batch: Sequence[Example], inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
+        logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        if self.code_bias is not None:
+            own = self.code_bias.index_select(0, self._candidates(batch))
+            logits = logits + _CODE_BIAS_SCALE * own.view_as(logits)
+        return hidden, logits
+
+    def forward(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
+    ) -> list[torch.Tensor]:
+        _, logits = self._rank(batch, self._inputs(batch))
+        return list(logits.split([len(example.candidates) for example in batch]))
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        """Every note has equally many candidates, so one batched product covers all notes."""
+        inputs = self._inputs(batch).view(*targets.shape, -1)
+        hidden, logits = self._rank(batch, inputs)
+        errors = logit_gradients(logits, targets, owners)[:, None]
+        by_note = {"output_weight": errors @ hidden, "direct_weight": errors @ inputs}
+        backward = hidden.sign_().mul_(errors.mT)
+        by_note |= {
+            "hidden_weight": (backward.mT @ inputs) * self.output_weight[:, None],
+            "hidden_bias": backward.sum(dim=1) * self.output_weight,
+            "bias": errors.sum(dim=2),
+        }
+        if self.code_bias is not None:
+            by_note["code_bias"] = errors.new_zeros(len(batch), len(self.codes)).scatter_(
+                1, self._candidates(batch).view_as(targets), _CODE_BIAS_SCALE * errors[:, 0]
+            )
+        rows = torch.cat([part.flatten(1) for part in by_note.values()], dim=1)
+        patients = rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows)
+        factors = clip_factors(patients.double().square().sum(dim=1), clip)
+        total = (factors @ patients.nan_to_num_(0, 0, 0)).split(
+            [part[0].numel() for part in by_note.values()]
+        )
+        return {n: t.view_as(self.get_parameter(n)) for n, t in zip(by_note, total, strict=True)}
+
+    def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
+        biased = labels.codes if labels.private else []
+        return {"meaning.shifts": meaning.trained_codes(labels), "code_bias": biased}
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        ranker = [p for p in self.parameters(recurse=False) if p is not self.code_bias]
+        groups = [{"params": ranker, "lr": learning_rate, "weight_decay": 0.1}]
+        if self.meaning is not None:
+            queries = [self.meaning.shifts]
+            groups.append({"params": queries, "lr": learning_rate / 10, "weight_decay": 0.0})
+        if self.code_bias is not None:
+            rate = 2 * learning_rate / _CODE_BIAS_SCALE
+            groups.append({"params": [self.code_bias], "lr": rate, "weight_decay": 0.0})
+        return groups
+
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
+        found = self._candidates_of(example.text, self.phrases)
+        evidence = [found.evidence(row) for row in chosen]
+        if self.meaning is not None:
+            rows = self._featuriser.rows[found.codes[list(chosen)]]
+            unexplained = [n for n, spans in enumerate(evidence) if not spans and rows[n] >= 0]
+            nearest = self.meaning.spans(example.text, rows[unexplained]).tolist()
+            for n, (start, end) in zip(unexplained, nearest, strict=True):
+                evidence[n] = [(start, end)] if end > start else []
+        return evidence

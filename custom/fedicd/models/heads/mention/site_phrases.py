@@ -1,0 +1,150 @@
+"""Counting a site's phrases, under the support floor."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.codes import all_at_level
+from fedicd.icd.labels import LabelSet
+from fedicd.models.heads.mention.phrases import (
+    CODE_MASK,
+    IN_MENTION,
+    IN_NOTE,
+    WHOLE_MENTION,
+    Integers,
+    PhraseTable,
+    find_phrases,
+    suffix,
+)
+from fedicd.models.heads.mention.words import Words
+from fedicd.secagg.sparse import Keys
+
+# A pair this weakly associated never decides a suggestion, and large sites have millions.
+_WEAKEST_PAIR = 0.002
+_MOST_PAIRS = 400_000
+# Even with no floor, a phrase that merely shares one patient's note with a code is noise.
+_FEWEST_IN_NOTES = 2
+
+Marks = list[tuple[str, NDArray[np.bool_]]]
+"""Each mention's code, and which of the note's words it has."""
+_NO_KEYS = np.zeros(0, np.uint64)
+
+
+@dataclass(frozen=True, repr=False)
+class OwnShare:
+    """How far the pooled counts would fall without one patient.
+
+    A training note is scored without its own patient. Otherwise the ranker would learn to trust
+    pairs that merely repeat that note's codes.
+    """
+
+    phrases: PhraseTable
+    codes: frozenset[str]
+
+
+@dataclass(repr=False)
+class _Counted:
+    """A note's distinct keys."""
+
+    codes: frozenset[str]
+    short: Keys
+    mentions: Keys
+    long: Keys
+
+
+class SitePhrases:
+    """What one site adds to the pooled table, and what each of its patients is worth in it.
+
+    Long phrases are too many to count. A site counts just those that it shares as mentions.
+    """
+
+    def __init__(
+        self,
+        notes: Sequence[Note],
+        labels: LabelSet,
+        read: Callable[[str], Words],
+        mark: Callable[[Note, Words, Sequence[str]], Marks],
+    ) -> None:
+        self._rows: Mapping[str, int] = {code: row for row, code in enumerate(labels.supported)}
+        self._patients: dict[str, list[_Counted]] = defaultdict(list)
+        in_order = []
+        for note in notes:
+            codes = sorted(all_at_level(note.codes or (), labels.level) & self._rows.keys())
+            words = read(note.text)
+            in_order.append(self._keys(words, codes, mark(note, words, codes)))
+            self._patients[note.subject].append(in_order[-1])
+        mentions = self._by_patient(lambda note: note.mentions)
+        self._mentioned = _count([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
+        self._fragile = mentions.keys[mentions.counts == labels.floor]
+        for note, counted in zip(notes, in_order, strict=True):
+            phrases = find_phrases(read(note.text))
+            keys = np.unique(phrases.keys[phrases.short :])
+            counted.long = keys[self._mentioned.lookup(keys) > 0]
+
+        short, long = (self._by_patient(attrgetter(kind)) for kind in ("short", "long"))
+        self._long = long
+        parts = [
+            (t.keys, t.counts, np.full(len(t.keys), labels.floor)) for t in (short, long, mentions)
+        ]
+        parts.append(self._in_notes(short, max(labels.floor, _FEWEST_IN_NOTES)))
+        keys, counts, least = (np.concatenate(column) for column in zip(*parts, strict=True))
+        order = np.argsort(keys)
+        order = order[counts[order] >= least[order]]
+        self.table = PhraseTable(keys[order], counts[order])
+        # Without one patient, a count that just reaches its floor would not be shared at all.
+        self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
+
+    def _keys(self, words: Words, codes: Sequence[str], marks: Marks) -> _Counted:
+        phrases, mentions = find_phrases(words), [_NO_KEYS]
+        for code, marked in marks:
+            inside = phrases.within(marked)
+            whole = inside & (phrases.sizes == marked.sum())
+            mentions.append(phrases.keys[inside] | suffix(self._rows[code], IN_MENTION))
+            mentions.append(phrases.keys[whole] | suffix(self._rows[code], WHOLE_MENTION))
+        short = np.unique(phrases.keys[: phrases.short])
+        return _Counted(frozenset(codes), short, np.unique(np.concatenate(mentions)), _NO_KEYS)
+
+    def _by_patient(self, keys: Callable[[_Counted], Keys]) -> PhraseTable:
+        return _count([_union([*map(keys, own)]) for own in self._patients.values()])
+
+    def _in_notes(self, alone: PhraseTable, least: int) -> tuple[Keys, Integers, Integers]:
+        holders: dict[str, list[list[Keys]]] = defaultdict(list)
+        for own in self._patients.values():
+            for code in frozenset().union(*(note.codes for note in own)):
+                holders[code].append([note.short for note in own if code in note.codes])
+        parts = [(_NO_KEYS, np.zeros(0, np.int64), np.zeros(0))]
+        for code, patients in sorted(holders.items()):
+            together = _count([_union(notes) for notes in patients])
+            keys, counts = together.keys | suffix(self._rows[code], IN_NOTE), together.counts
+            strength = counts**2 / ((alone.lookup(together.keys) + 2) * (len(patients) + 1))
+            kept = (counts >= least) & (strength >= _WEAKEST_PAIR)
+            parts.append((keys[kept], counts[kept], strength[kept]))
+        keys, counts, strength = map(np.concatenate, zip(*parts, strict=True))
+        strongest = np.argsort(-strength, kind="stable")[:_MOST_PAIRS]
+        return keys[strongest], counts[strongest], np.full(len(strongest), least)
+
+    def own_share(self, subject: str) -> OwnShare:
+        own = self._patients[subject]
+        mentions = _union([note.mentions for note in own])
+        keys = _union(
+            [mentions, *(keys for note in own for keys in (note.short, note.long))]
+            + [n.short | suffix(self._rows[code], IN_NOTE) for n in own for code in n.codes]
+        )
+        # A long phrase goes altogether if each of its shared mentions would fall under the floor.
+        falling = _count([np.intersect1d(mentions, self._fragile, assume_unique=True) & ~CODE_MASK])
+        gone = falling.lookup(keys) == self._mentioned.lookup(keys)
+        worth = np.maximum(self._worth.lookup(keys), gone * self._long.lookup(keys))
+        return OwnShare(PhraseTable(keys, worth), frozenset().union(*(note.codes for note in own)))
+
+
+def _union(sets: Sequence[Keys]) -> Keys:
+    return sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
+
+
+def _count(sets: Sequence[Keys]) -> PhraseTable:
+    return PhraseTable(*np.unique(np.concatenate(sets), return_counts=True))

@@ -1,0 +1,149 @@
+"""The coding stage at one site: its notes, and the loss on their codes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note, SplitName
+from fedicd.evaluation.counts import ScoredNote
+from fedicd.models.bundle import Bundle
+from fedicd.models.heads.head import Example
+from fedicd.models.heads.mention.phrases import PhraseTable
+from fedicd.models.model import Model
+from fedicd.models.training.class_weights import class_weights, weighted_loss
+from fedicd.models.training.clipping import Gradients
+from fedicd.models.training.loop import Items, Objective, Pulse
+from fedicd.models.training.weights import Parameters
+
+_ENCODER_RATES = {"full": 2e-5, "lora": 3e-4}
+# Two notes of 800 words, with their activations, leave BERT-base within 8 GB.
+_TUNED_MICRO_BATCH = 2
+
+
+@dataclass(frozen=True, repr=False)
+class _Labelled:
+    example: Example
+    targets: NDArray[np.bool_]
+
+
+class Coding(Objective):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
+        self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
+        self.clips_at_once = model.head.clips_at_once and not (model.transformer or model.single)
+        self._class_weights = (
+            class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
+        )
+        self._training: list[_Labelled] = []
+        self._items: dict[str, list[int]] = defaultdict(list)
+        self._examples: dict[str, Example] = {}
+
+    def start(self, earlier: Bundle | None) -> None:
+        """Put the weights where every site starts."""
+        self.model.head.embed_titles(self.model.catalogue)
+        if earlier:
+            self.model.continue_from(earlier)
+
+    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
+        assert self.model.mention
+        return self.model.mention.count_phrases(notes)
+
+    def use_phrases(self, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> None:
+        assert self.model.mention
+        self.model.mention.phrases = PhraseTable(keys, counts)
+
+    def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
+        head, encoder = self.model.head, self.model.encoder
+        self._training, self._items = [], defaultdict(list)
+        for done, note in enumerate(notes):
+            pulse("reading notes", done, len(notes))
+            example = head.training_example(note)
+            self._items[note.subject].append(len(self._training))
+            self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
+            if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
+                encoder.states(note.text)
+
+    def parameters(self) -> Parameters:
+        return self.model.parameters()
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        settings, head = self.model.settings, self.model.head
+        groups = head.parameter_groups(settings.learning_rate or head.default_learning_rate)
+        if self.transformer:
+            rate = settings.encoder_learning_rate or settings.learning_rate
+            groups += self.transformer.parameter_groups(rate or _ENCODER_RATES[settings.tune])
+        return groups
+
+    def lengths(self) -> NDArray[np.integer]:
+        # Notes are never padded: the encoder batches their chunks by length itself.
+        return np.zeros(len(self._training), np.int8)
+
+    def patients(self) -> list[Items]:
+        return [np.array(items) for items in self._items.values()]
+
+    def collate(self, items: Items, random: np.random.RandomState) -> tuple[list[_Labelled], float]:
+        return [self._training[item] for item in items], self.model.settings.batch_size
+
+    def collate_patient(
+        self, items: Items, random: np.random.RandomState
+    ) -> tuple[list[_Labelled], float]:
+        return self.collate(items, random)[0], len(items)
+
+    @torch.no_grad()
+    def clipped_sum(self, patients: Sequence[Items], clip: float) -> Gradients:
+        head = self.model.head
+        notes = [self._training[item] for items in patients for item in items]
+        sizes = np.array([len(items) for items in patients])
+        return head.clipped_sum(
+            [note.example for note in notes],
+            head.tensor(np.stack([note.targets for note in notes])),
+            torch.tensor(np.repeat(np.arange(len(sizes)), sizes), device=head.device),
+            clip,
+        )
+
+    def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
+        head = self.model.head
+        by_note = head.training_logits([note.example for note in batch], random)
+        if self.model.single:
+            return self._cross_entropy(batch, by_note)
+        logits = torch.cat(by_note)
+        targets = head.tensor(np.concatenate([note.targets for note in batch]))
+        if self._class_weights is not None:
+            # The targets past a note's candidates are ancestors, whose patients nobody counted.
+            weights = [
+                np.pad(
+                    self._class_weights[note.example.candidates],
+                    (0, len(note.targets) - len(note.example.candidates)),
+                    constant_values=1,
+                )
+                for note in batch
+            ]
+            return weighted_loss(logits, targets, head.tensor(np.concatenate(weights)))
+        return torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, targets, reduction="sum"
+        )
+
+    def _cross_entropy(self, batch: list[_Labelled], logits: list[torch.Tensor]) -> torch.Tensor:
+        """A note whose class the head does not score has no target, and adds nothing."""
+        targets = np.concatenate([note.targets for note in batch]).astype(np.float32)
+        if self._class_weights is not None:
+            targets *= self._class_weights[np.concatenate([n.example.candidates for n in batch])]
+        shares = torch.cat([own.log_softmax(dim=0) for own in logits])
+        return -(shares * self.model.head.tensor(targets)).sum()
+
+    def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
+        def example_of(note: Note) -> Example:
+            example = self._examples.get(note.id) or self.model.head.example(note.text)
+            if split == "validation":
+                self._examples[note.id] = example
+            return example
+
+        for done, scored in enumerate(self.model.score(notes, example_of)):
+            pulse(f"scoring {split} notes", done, len(notes))
+            yield scored

@@ -1,1 +1,0 @@
-"""Provisioning, setting up sites, and running jobs and local federations."""

@@ -1,1 +1,0 @@
-"""Site policy, and the rules on what may leave a site."""

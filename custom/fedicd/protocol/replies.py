@@ -1,0 +1,113 @@
+"""The complete list of what a site can send."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, TypeAdapter
+
+from fedicd.dp.guarantee import UNBOUNDED, Guarantee
+from fedicd.evaluation.scorecard import Duplicates, Part
+from fedicd.evaluation.scores import CodeRow, Scores
+from fedicd.evaluation.validation import CodeThreshold
+from fedicd.icd.labels import LabelSet
+from fedicd.protocol.refusals import RULES
+from fedicd.protocol.wire import Message
+from fedicd.secagg.messages import Offer
+from fedicd.settings import Classes
+
+
+def _known_rule(rule: str) -> str:
+    if rule not in RULES:
+        raise ValueError("unknown rule")
+    return rule
+
+
+class Refusal(Message):
+    kind: Literal["refusal"] = "refusal"
+    rule: Annotated[str, AfterValidator(_known_rule)]
+
+
+class Accepted(Message):
+    kind: Literal["accepted"] = "accepted"
+    encoder_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
+    fewest_sites: int = Field(2, ge=2)
+    """The smallest roster that the site's policy accepts."""
+
+
+class Done(Message):
+    """The site opened a sum, and releases nothing of it."""
+
+    kind: Literal["done"] = "done"
+
+
+class Offered(Message):
+    kind: Literal["offer"] = "offer"
+    offer: Offer
+    size: int = Field(ge=0)
+
+
+class Masked(Message):
+    kind: Literal["masked_vector"] = "masked_vector"
+
+
+class Seed(Message):
+    kind: Literal["seed"] = "seed"
+    seed: bytes
+
+
+class SealedSeeds(Message):
+    kind: Literal["sealed_seeds"] = "sealed_seeds"
+    sealed: dict[str, bytes]
+
+
+class Census(Message):
+    """Pooled notes and patients of each split that reaches the floor."""
+
+    kind: Literal["census"] = "census"
+    notes: dict[str, int]
+    patients: dict[str, int]
+    privacy: Guarantee = UNBOUNDED
+
+
+class LabelList(Message):
+    kind: Literal["label_list"] = "label_list"
+    labels: LabelSet
+
+
+class PhraseCounts(Message):
+    """The pooled table of the mention head. Its arrays alternate key and count."""
+
+    kind: Literal["phrase_counts"] = "phrase_counts"
+
+
+class RoundScores(Message):
+    kind: Literal["round_scores"] = "round_scores"
+    scores: Scores
+
+
+class FinalScores(Message):
+    kind: Literal["final_scores"] = "final_scores"
+    split: Literal["validation", "test"]
+    scores: Scores
+    rows: list[CodeRow]
+    parts: list[Part] = Field(default_factory=list)
+    classes: Classes = ()
+    """From the job or its model, which the server may not hold."""
+    duplicates: Duplicates | None = None
+    thresholds: list[CodeThreshold] = Field(default_factory=list)
+
+
+Reply = (
+    Refusal
+    | Accepted
+    | Done
+    | Offered
+    | Masked
+    | Seed
+    | SealedSeeds
+    | Census
+    | LabelList
+    | PhraseCounts
+    | RoundScores
+    | FinalScores
+)
+REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

@@ -1,0 +1,104 @@
+"""The complete list of what the server can ask of a site."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from fedicd.documents import Document
+from fedicd.dp.guarantee import Guarantee, RunId
+from fedicd.evaluation.scores import Scores
+from fedicd.protocol.wire import Message
+from fedicd.secagg.messages import Offer
+
+Purpose = Literal[
+    "census", "labels", "phrase_sizes", "phrases", "update", "validation", "final", "codes"
+]
+
+
+class Step(Document):
+    """A place in a stage's rounds, from which it can go on."""
+
+    purpose: Literal["update", "validation", "final"]
+    round: int = Field(ge=0, le=100_000)
+
+    @property
+    def model_round(self) -> int:
+        """The round whose model the step starts from."""
+        return self.round - (self.purpose == "update")
+
+
+class Request(Message):
+    parcels: int = Field(0, ge=0)
+    """How many parcels went ahead of this one, with the first of its arrays."""
+
+
+class Start(Request):
+    """Its arrays hold the bundle to evaluate or continue, when the job brings one."""
+
+    kind: Literal["start"] = "start"
+    run: RunId
+    """Ties the stages of a job together, so that they share its ε. No limit rests on it."""
+    sites: list[str]
+    settings: dict[str, Any]
+    label_list: list[str] | None
+    titles: dict[str, str]
+    synonyms: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    attempt: int = Field(1, ge=1)
+    step: Step | None = None
+    """Where a resumed job goes on. A `Regroup` follows."""
+    encoder_digest: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    """Once it is known, since another job may keep a newer encoder under the same name."""
+
+
+class Regroup(Request):
+    """These sites count themselves, and go on from `step`. Its arrays hold that step's model."""
+
+    kind: Literal["regroup"] = "regroup"
+    sites: list[str]
+    step: Step
+    moments: bool
+    """Whether all of them were in the model's round, and so keep their Adam moments."""
+    privacy: Guarantee
+    """So far, for the sake of the sites that have left."""
+
+
+class Contribute(Request):
+    """Do the local work for one sum, and offer a key. Its arrays hold a new model, if any."""
+
+    kind: Literal["contribute"] = "contribute"
+    purpose: Purpose
+    round: int = Field(0, ge=0, le=100_000)
+    attempt: int = Field(1, ge=1)
+    scores: Scores | None = None
+    """For `final`: what the sites released of that round's validation, with its threshold."""
+
+
+class Parcel(Request):
+    """One piece of the arrays of the next task, which are too large for one message."""
+
+    kind: Literal["parcel"] = "parcel"
+
+
+class NextPiece(Request):
+    kind: Literal["next_piece"] = "next_piece"
+
+
+class Upload(Request):
+    kind: Literal["upload"] = "upload"
+    roster: list[Offer]
+
+
+class Reveal(Request):
+    kind: Literal["reveal"] = "reveal"
+    roster: bytes
+
+
+class Open(Request):
+    """Its arrays hold the uploads of a blind sum, in the order of `sealed`."""
+
+    kind: Literal["open"] = "open"
+    sealed: dict[str, dict[str, bytes]]
+
+
+Task = Start | Regroup | Parcel | Contribute | Upload | NextPiece | Reveal | Open
+TASKS: TypeAdapter[Task] = TypeAdapter(Annotated[Task, Field(discriminator="kind")])

@@ -1,0 +1,45 @@
+"""Suggestions as one page that needs no other file and no network."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.resources import files
+from typing import IO, Any
+
+from jinja2 import Environment, StrictUndefined
+
+from fedicd.models.suggestion import Predictions, displaced
+
+_SIGNATURE = b'<meta name="generator" content="fedicd predict">'
+
+
+def _template(name: str) -> str:
+    return (files("fedicd.reports.suggestions") / "templates" / name).read_text("utf-8")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
+    for note, suggestions in predictions:
+        instead = displaced(suggestions)
+        codes = [asdict(each) | {"instead": instead.get(each.code)} for each in suggestions]
+        yield {"id": note.id, "text": note.text, "codes": codes}
+
+
+def render(predictions: Predictions, *, threshold: float | None) -> Iterator[str]:
+    """Notes travel as JSON, because parsing HTML drops NUL and CR, which would shift offsets."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(_template("page.html")).generate(
+        style=_template("page.css"),
+        script=_template("page.js"),
+        hash=_hash,
+        threshold=threshold,
+        records=_records(predictions),
+    )
+
+
+def recognises(file: IO[bytes]) -> bool:
+    return _SIGNATURE in file.read(256)

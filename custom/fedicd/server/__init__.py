@@ -1,0 +1,1 @@
+"""Runs only at the coordinator's server, which never sees a note."""

@@ -1,0 +1,229 @@
+"""The server's side of the protocol: it opens averages, and only relays blind sums."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.errors import FedicdError, JobStopped
+from fedicd.protocol.refusals import PASSING_RULES, POLICY_RULES, explain
+from fedicd.protocol.replies import (
+    REPLIES,
+    Done,
+    Masked,
+    Offered,
+    Refusal,
+    Reply,
+    SealedSeeds,
+    Seed,
+)
+from fedicd.protocol.tasks import (
+    Contribute,
+    NextPiece,
+    Open,
+    Parcel,
+    Regroup,
+    Reveal,
+    Start,
+    Task,
+    Upload,
+)
+from fedicd.protocol.wire import LINK_BYTES_PER_SECOND, Damaged, Message, Packet, unpack
+from fedicd.secagg.fixed_point import add_decoded
+from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
+from fedicd.secagg.messages import Offer, Words, roster_digest
+from fedicd.secagg.total import MaskedTotal
+from fedicd.server.transport import Transport
+from fedicd.server.watch import Watch
+from fedicd.settings import Settings
+
+Offset = NDArray[np.float32]
+R = TypeVar("R", bound=Message)
+
+NO_REPLY = "no_reply"
+_LARGE_TRANSFERS = 3
+
+
+class SiteRefusal(FedicdError):
+    def __init__(self, rules: Mapping[str, str]) -> None:
+        self.rules = dict(sorted(rules.items()))
+        lines = []
+        for rule in dict.fromkeys(self.rules.values()):
+            sites = [site for site, own in self.rules.items() if own == rule]
+            who = f"Site {sites[0]}" if len(sites) == 1 else f"Each of {', '.join(sites)}"
+            lines.append(f"{who} {explain(rule)}")
+        super().__init__("\n".join(lines))
+        self.exit_status = 2 if set(rules.values()) <= POLICY_RULES.keys() else 1
+        self.resumable = set(rules.values()) <= PASSING_RULES
+
+
+class SitesLost(JobStopped):
+    """The sum in progress cannot finish. `causes` has, by site, `NO_REPLY` or a rule."""
+
+    def __init__(self, causes: Mapping[str, str], *, for_good: bool = False) -> None:
+        super().__init__(f"Lost {', '.join(sorted(causes))}.")
+        self.causes = dict(causes)
+        self.for_good = for_good
+
+
+class Aggregator:
+    def __init__(self, transport: Transport, settings: Settings, watch: Watch) -> None:
+        self._transport = transport
+        self._settings = settings
+        self._watch = watch
+        self._serial = 0
+        self.starts = 0
+        """How often the sites were asked to start. They start again only for a higher count."""
+        self.sites = sorted(transport.sites)
+        """The roster."""
+        self.unmasking_seconds = 0.0
+
+    def replies(
+        self, task: Task, reply_bytes: int = 0, sites: Sequence[str] | None = None
+    ) -> Iterator[tuple[str, Reply]]:
+        """One reply from every site, refusals included. Large arrays go ahead in parcels."""
+        sites, arrays, parcels = sites or self.sites, task.arrays, 0
+        # These set off local work, which all sites must do side by side.
+        together = isinstance(task, Contribute | Start | Regroup | Open)
+        # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
+        crowded = together and len(sites) > _LARGE_TRANSFERS
+        while len(arrays) > PIECE_CHUNKS or (crowded and _size(arrays) > CHUNK_BYTES):
+            parcel = Parcel(arrays=arrays[:PIECE_CHUNKS], parcels=parcels)
+            for site, reply in self._in_turns(parcel, sites, 0):
+                _accept(site, reply, Done)
+            arrays, parcels = arrays[PIECE_CHUNKS:], parcels + 1
+        last = task.model_copy(update={"arrays": arrays, "parcels": parcels})
+        yield from self._in_turns(last, sites, reply_bytes)
+
+    def _in_turns(
+        self, task: Task, sites: Sequence[str], reply_bytes: int
+    ) -> Iterator[tuple[str, Reply]]:
+        self._serial += 1
+        task = task.model_copy(update={"serial": self._serial})
+        packet, size = task.pack(), reply_bytes + _size(task.arrays)
+        at_once = _LARGE_TRANSFERS if size > CHUNK_BYTES else len(sites)
+        for first in range(0, len(sites), at_once):
+            turn = sites[first : first + at_once]
+            self._watch.sent(turn, task.size_in_bytes())
+            yield from self._exchange(packet, turn, at_once * size / LINK_BYTES_PER_SECOND)
+
+    def _exchange(
+        self, task: Packet, sites: Sequence[str], transfer_seconds: float
+    ) -> Iterator[tuple[str, Reply]]:
+        """Waits for all sites before it reports a fault, so that a retry finds the others free."""
+        deadline = 60 * self._settings.task_deadline_minutes + transfer_seconds
+        wait = 60 * self._settings.site_wait_minutes + transfer_seconds
+        faults = dict.fromkeys(sites, NO_REPLY)
+        for site, packet in self._transport.send(task, sites, deadline, wait):
+            try:
+                reply = unpack(REPLIES, packet)
+            except Damaged:
+                faults |= {site: "damaged"} if site in faults else {}
+                continue
+            except ValueError:
+                raise FedicdError(
+                    f"Site {site} sent a reply that is not fedicd's. Its staff can run "
+                    "`fedicd site check`, and compare their version with the server's."
+                ) from None
+            self._watch.received(site, reply, packet["digest"])
+            rule = reply.rule if isinstance(reply, Refusal) else None
+            # A site that could not read the task cannot repeat its serial number.
+            current = reply.serial == self._serial or (rule and reply.serial is None)
+            if site not in faults or not current or rule == "repeated_task":
+                continue
+            if rule in PASSING_RULES:
+                faults[site] = rule
+            else:
+                del faults[site]
+                yield site, reply
+        if faults:
+            raise SitesLost(faults)
+
+    def ask(self, task: Task, kind: type[R], reply_bytes: int = 0) -> Iterator[tuple[str, R]]:
+        """Stops at the first firm refusal, since the others may be hours of training away."""
+        for site, reply in self.replies(task, reply_bytes):
+            yield site, _accept(site, reply, kind)
+
+    def _roster(self, task: Contribute) -> tuple[list[Offer], int]:
+        offers = dict(self.ask(task, Offered))
+        # If the sizes differ then so do the contexts, and the sites refuse the roster.
+        return [offers[site].offer for site in self.sites], offers[self.sites[0]].size
+
+    def _pieces(
+        self, roster: list[Offer], size: int, word_bytes: int
+    ) -> Iterator[tuple[str, list[Words]]]:
+        lengths = list(chunk_lengths(size, word_bytes))
+        for first in range(0, len(lengths), PIECE_CHUNKS):
+            task = NextPiece() if first else Upload(roster=roster)
+            expected = word_bytes * sum(lengths[first : first + PIECE_CHUNKS])
+            for site, masked in self.ask(task, Masked, expected):
+                yield site, masked.arrays
+
+    def add_average(self, task: Contribute, value_range: float, offset: Offset | None) -> Offset:
+        """`offset`, or zeros, with the sites' average update added in place."""
+        with self._watch.phase("training"):
+            roster, size = self._roster(task)
+        total = MaskedTotal(self.sites, size, np.uint32)
+        for site, piece in self._pieces(roster, size, 4):
+            with self._timed():
+                total.add(site, piece)
+        seeds = {site: r.seed for site, r in self.ask(Reveal(roster=roster_digest(roster)), Seed)}
+        offset = np.zeros(size, np.float32) if offset is None else offset
+        with self._timed():
+            add_decoded(offset, total.open(seeds, available_cores()), value_range)
+        return offset
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        self.unmasking_seconds += time.process_time() - start
+
+    def blind(self, task: Contribute, kind: type[R]) -> R:
+        """What the sites release of a total that only they can open."""
+        roster, size = self._roster(task)
+        uploads: dict[str, list[Words]] = {site: [] for site in self.sites}
+        for site, piece in self._pieces(roster, size, 8):
+            uploads[site] += piece
+        sealed = dict(self.ask(Reveal(roster=roster_digest(roster)), SealedSeeds))
+        relay = Open(
+            sealed={site: sealed[site].sealed for site in self.sites},
+            arrays=[array for site in self.sites for array in uploads[site]],
+        )
+        releases = self.unanimous(dict(self.replies(relay)))
+        return expect(releases, kind)
+
+    @staticmethod
+    def unanimous(replies: Mapping[str, Reply]) -> Reply:
+        require_no_refusal(replies)
+        first, *others = sorted(replies)
+        if differing := [s for s in others if replies[s].digest() != replies[first].digest()]:
+            raise FedicdError(
+                f"Site {first} and {', '.join(differing)} disagree on `{replies[first].kind}`. "
+                "Compare their versions and their encoders' digests with `fedicd site check`."
+            )
+        return replies[first]
+
+
+def _size(arrays: Sequence[NDArray[np.generic]]) -> int:
+    return sum(array.nbytes for array in arrays)
+
+
+def require_no_refusal(replies: Mapping[str, Reply]) -> None:
+    if refusals := {site: r.rule for site, r in replies.items() if isinstance(r, Refusal)}:
+        raise SiteRefusal(refusals)
+
+
+def _accept(site: str, reply: Reply, kind: type[R]) -> R:
+    if isinstance(reply, Refusal):
+        raise SiteRefusal({site: reply.rule})
+    return expect(reply, kind)
+
+
+def expect(reply: Message, kind: type[R]) -> R:
+    if not isinstance(reply, kind):
+        raise FedicdError("A site answered out of turn. Compare its version with the server's.")
+    return reply

@@ -1,0 +1,151 @@
+"""A whole federation on one machine, from files of notes to a run's folder."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fedicd.corpus.reading import read_texts
+from fedicd.corpus.source import Source
+from fedicd.deploy.jobs import find_job
+from fedicd.deploy.languages import language_warning, reads_titles
+from fedicd.documents import Document, validate, write_document
+from fedicd.errors import FedicdError
+from fedicd.files import atomic_folder, require_vacant
+from fedicd.flare.kit import Kit
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
+from fedicd.simulation.engines import ENGINES, Announce, provisioned
+from fedicd.simulation.local_job import LocalJob
+from fedicd.simulation.scratch_sites import ScratchSites
+from fedicd.site.budget.statement import statement
+from fedicd.site.policy import find_policy
+
+_LOGS = ("console.log", "log.txt", "site.log", "audit.jsonl", "outcome.json")
+
+
+class _Split(Document):
+    split: SplitShares = SplitShares()
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedicd" / "states"
+
+
+def simulate(
+    job: str,
+    notes: Mapping[str, Source | Path],
+    out: Path,
+    *,
+    policy: str = "standard",
+    overrides: Sequence[str] = (),
+    engine: str = "provisioned",
+    cache: Path | None = None,
+    announce: Announce = lambda line: None,
+    watch: Callable[[Sequence[Kit]], None] | None = None,
+    keep_scratch: contextlib.ExitStack | None = None,
+) -> None:
+    """`watch` gets the provisioned kits, which last until `keep_scratch` closes if it is given."""
+    require_vacant(out)
+    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
+    split = validate(_Split, with_overrides({}, of_split), "Settings").split
+    others = [override for override in overrides if override not in of_split]
+    with contextlib.ExitStack() as stack:
+        temporary = tempfile.TemporaryDirectory(prefix="fedicd-")
+        scratch = Path((keep_scratch or stack).enter_context(temporary)).resolve()
+        local = LocalJob.write(find_job(job), others, scratch / "job")
+        settings, labels = local.job.settings, local.job.labels()
+        encoders: dict[str, EncoderFiles] = {}
+        scratch_sites = ScratchSites(
+            {site: Source.of(given).declaring(labels.system) for site, given in notes.items()},
+            find_policy(policy),
+            scratch / "state",
+            split,
+            settings.seed,
+            sorted({stage.dataset for stage in settings.stages()}),
+            encoders,
+            (cache or default_cache()).resolve(),
+        )
+        for finding in scratch_sites.check(None if settings.stage == "pretrain" else labels):
+            announce(finding)
+        if local.encoder != NO_ENCODER and not settings.bundle_name:
+            announce(f"Fetching the encoder {local.encoder}")
+        encoders |= local.encoders()
+        if reads_titles(settings):
+            texts = (note.text for note in read_texts(next(iter(scratch_sites.notes.values()))))
+            if warning := language_warning(texts, local.job.titles, encoders.get(settings.encoder)):
+                announce(f"Warning: {warning}")
+        cached = any(not encoder_files.is_static for encoder_files in encoders.values())
+        if cached and settings.stage != "pretrain" and settings.tune == "none":
+            announce(f"Encoder states derived from the notes are cached in {scratch_sites.cache}")
+        with (
+            atomic_folder(out) as draft,
+            _keeping_logs(scratch),
+            _following_sites(scratch_sites, announce),
+        ):
+            arguments = scratch / "job", scratch_sites, scratch, draft, announce
+            if watch and engine == "provisioned":
+                provisioned(*arguments, lambda made: watch([made.server, *made.sites.values()]))
+            else:
+                ENGINES[engine](*arguments)
+            for site in notes:
+                _copy_site_files(scratch_sites, site, draft / "sites" / site)
+
+
+def _copy_site_files(scratch_sites: ScratchSites, site: str, folder: Path) -> None:
+    site_state = scratch_sites.site_state(site)
+    folder.mkdir(mode=0o700, parents=True)
+    for path in (
+        site_state.audit.path,
+        *sorted(site_state.results.glob("*/*/*.*"), key=lambda p: p.parent.name),
+    ):
+        shutil.copyfile(path, folder / path.name)
+    write_document(folder / "budget.json", statement(site_state.ledger(), site_state.policy().dp))
+
+
+@contextlib.contextmanager
+def _keeping_logs(scratch: Path) -> Iterator[None]:
+    """A refusal explains itself. After any other failure the logs outlive the scratch folder."""
+    try:
+        yield
+    except FedicdError as error:
+        if error.exit_status == 2:
+            raise
+        kept = Path(tempfile.mkdtemp(prefix="fedicd-logs-"))
+        for path in (path for name in _LOGS for path in scratch.rglob(name)):
+            copy = kept / path.relative_to(scratch)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        raise FedicdError(f"{error}\nThe server's and the sites' logs are in {kept}") from error
+
+
+@contextlib.contextmanager
+def _following_sites(scratch_sites: ScratchSites, announce: Announce) -> Iterator[None]:
+    """A site tells the server nothing while it works, so its progress comes from its own log."""
+    stop = threading.Event()
+
+    def follow() -> None:
+        shown: dict[str, str] = {}
+        while not stop.wait(10):
+            latest = {}
+            for site in scratch_sites.notes:
+                with contextlib.suppress(OSError, IndexError):
+                    line = (
+                        scratch_sites.site_state(site).log_file.read_text("utf-8").splitlines()[-1]
+                    )
+                    if "Z progress: " in line and shown.get(site) != line:
+                        shown[site], latest[site] = line, line.partition("progress: ")[2]
+            if latest:
+                announce("  " + "; ".join(f"{site}: {text}" for site, text in latest.items()))
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

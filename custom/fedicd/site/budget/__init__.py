@@ -1,0 +1,1 @@
+"""What each patient has spent of their privacy budget, and what a job may add to it."""

@@ -1,0 +1,127 @@
+"""A study's federated arm: real sites and a real server, in this process."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedicd.corpus.source import Source
+from fedicd.corpus.writing import write_notes
+from fedicd.documents import read_document
+from fedicd.errors import InputError
+from fedicd.icd.labels import LabelSet
+from fedicd.job import Job, listed_labels
+from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.encoders.store import EncoderStore
+from fedicd.protocol.refusals import Refused
+from fedicd.server.aggregator import SiteRefusal
+from fedicd.server.stages import Server
+from fedicd.settings import NO_ENCODER
+from fedicd.simulation.engines import Announce, inprocess_transport
+from fedicd.simulation.scratch_sites import ScratchSites
+from fedicd.site.admission import admit
+from fedicd.site.policy import Policy
+from fedicd.site.sums.labels import LabelWalk, can_learn
+from fedicd.study.division import Division, coded
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The sites hold no test notes: the study scores every arm on the whole common test set."""
+
+    division: Division
+    policy: Path
+    encoders: Mapping[str, EncoderFiles]
+    scratch: Path
+    cache: Path
+
+    @property
+    def _names(self) -> dict[str, str]:
+        """A column's values need not be fit to name a site."""
+        names = list(self.division.train)
+        return {
+            n: f"site-{k}" if self.division.is_partitioned else n for k, n in enumerate(names, 1)
+        }
+
+    def _sources(self, job: Job) -> dict[str, Source]:
+        labels, sources = job.settings.labels, {}
+        for site, name in self._names.items():
+            path = self.scratch / "notes" / f"{self.division.digests[site]}.jsonl"
+            if not path.exists():
+                notes = [*self.division.train[site], *self.division.validation[site]]
+                write_notes(path, (replace(n, codes=None) if labels.classes else n for n in notes))
+            sources[name] = Source(
+                notes=path, system=labels.system, one_note_per_patient=self.division.names_patients
+            )
+        return sources
+
+    @contextmanager
+    def _scene(self, job: Job) -> Iterator[tuple[ScratchSites, Path]]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            datasets = sorted({stage.dataset for stage in job.settings.stages()})
+            state = Path(folder, "state")
+            yield (
+                ScratchSites(
+                    self._sources(job),
+                    self.policy,
+                    state,
+                    datasets=datasets,
+                    encoders=self.encoders,
+                    cache=self.cache,
+                ),
+                Path(folder),
+            )
+
+    @contextmanager
+    def run(self, job: Job, announce: Announce) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """The result's folder, which lasts as long as the block, and its metrics."""
+        with self._scene(job) as (scratch_sites, folder):
+            store, result = EncoderStore(scratch_sites.server_state), folder / "result"
+            transport = inprocess_transport(scratch_sites)
+            cache = scratch_sites.site_state(transport.sites[0]).cache()
+            Server(job, transport, store, folder / "received.jsonl", announce, cache).run(result)
+            del transport
+            yield result, json.loads((result / "metrics.json").read_text("utf-8"))
+
+    def check_job(self, job: Job) -> None:
+        """What a site refuses of the job alone."""
+        with self._scene(job) as (scratch_sites, _):
+            sites = inprocess_transport(scratch_sites).sites
+            site_state = scratch_sites.site_state(sites[0])
+            try:
+                admit(job.start(sites), site_state, site_state.policy())
+            except Refused as refusal:
+                raise SiteRefusal({sites[0]: refusal.rule}) from None
+
+    def check_notes(self, job: Job) -> None:
+        """What the sites refuse of their numbers: a preflight that loads no encoder."""
+        with self.run(without_model(job), lambda _: None) as (_, metrics):
+            if not metrics["preflight"]["ready"]:
+                raise InputError("\n".join(metrics["warnings"]))
+        if job.settings.dp.epsilon is None and not can_learn(job.settings, self._labels(job)):
+            raise SiteRefusal(dict.fromkeys(self._names.values(), "empty_label_set"))
+
+    def _labels(self, job: Job) -> LabelSet:
+        """A preflight counts no codes, but here one user holds every site's notes."""
+        sites = [coded(notes) for notes in self.division.train.values()]
+        listed = listed_labels(job.settings, job.label_list)
+        floor, pooled = read_document(Policy, self.policy).min_support, sum(map(len, sites))
+        walks = [LabelWalk(own, job.settings.labels, listed, floor, pooled) for own in sites]
+        while not walks[0].finished:
+            totals = np.sum([walk.counts() for walk in walks], axis=0)
+            for walk in walks:
+                walk.advance(totals)
+        return walks[0].label_set()
+
+
+def without_model(job: Job) -> Job:
+    settings = job.settings
+    bare = type(settings)(
+        encoder=NO_ENCODER, preflight=True, labels=settings.labels, dp=settings.dp
+    )
+    return Job(bare, job.label_list, job.titles, synonyms=job.synonyms)
