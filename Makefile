@@ -5,10 +5,10 @@ INSTALLED := .venv/installed
 # suit two cores.
 WORKERS ?= 3
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
-FAST := -m 'not federation and not slow'
+FAST := -m 'not (federation or slow or long)'
 LOWEST := runs/lowest
 
-.PHONY: install demo lint test test-fast test-lowest monitoring-tools bytecode
+.PHONY: install demo lint test test-fast test-long test-lowest monitoring-tools bytecode
 
 install: $(INSTALLED)
 
@@ -41,6 +41,9 @@ test: lint monitoring-tools bytecode
 test-fast: install
 	$(PYTEST) $(FAST)
 
+test-long: monitoring-tools bytecode
+	$(PYTEST) -m long --dist load
+
 # Every dependency at the lower bound that pyproject.toml gives it, in an environment of its own.
 # After the fast tests come whole jobs, with DP and tuning, and a pipeline over real NVFlare.
 test-lowest: BIN := $(LOWEST)/bin
@@ -52,4 +55,4 @@ test-lowest:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(LOWEST)/constraints.txt \
 		--editable '.[dev]'
 	$(PYTEST) $(FAST)
-	$(PYTEST) -m 'federation or slow' -k 'released or real_nvflare'
+	$(PYTEST) -m '(federation or slow) and not long' -k 'released or real_nvflare'
