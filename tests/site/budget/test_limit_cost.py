@@ -1,4 +1,4 @@
-"""What keeping the limit at one order costs, as docs/privacy-budget.md states it."""
+"""What keeping the limit at one order costs, as docs/measurements.md states it."""
 
 from collections import Counter
 from dataclasses import replace
