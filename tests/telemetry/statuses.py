@@ -4,7 +4,7 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from fedicd.deploy.sites import create_home
+from fedicd.deploy.sites import create_site_state
 from fedicd.settings import SplitShares
 from fedicd.site.policy import find_policy
 from fedicd.site.state_folder import SiteConfig
@@ -17,7 +17,7 @@ DAY = 86400
 
 def new_site_state(folder, policy):
     config = SiteConfig(datasets={}, split=SplitShares())
-    return create_home(folder, config, find_policy(policy), bytes(32))
+    return create_site_state(folder, config, find_policy(policy), bytes(32))
 
 
 def spend(site_state, noise, patients=range(10)):

@@ -36,7 +36,9 @@ class SiteChoices:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def create_home(folder: Path, config: SiteConfig, policy: Path, split_key: bytes) -> SiteState:
+def create_site_state(
+    folder: Path, config: SiteConfig, policy: Path, split_key: bytes
+) -> SiteState:
     with atomic_folder(folder, private=True) as draft:
         site_state = SiteState(draft)
         write_document(site_state.config_file, config, private=True)
@@ -102,7 +104,7 @@ def init_site(
         if not keeps_policy:
             write_file(site_state.policy_file, policy.read_bytes())
     else:
-        create_home(site_state.folder, config, policy, splitter.key)
+        create_site_state(site_state.folder, config, policy, splitter.key)
     if peers:
         write_document(site_state.peers_file, peers)
     kit.harden()

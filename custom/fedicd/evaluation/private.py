@@ -25,7 +25,7 @@ _LOG_LOSS_RANGE = (math.log(1e-3), 0.0)
 _TOKEN_LOSS_RANGE = (0.0, 12.0)
 
 Vector = NDArray[np.float64]
-Aggregator = NDArray[np.int64]
+Sums = NDArray[np.int64]
 
 
 def _centred(value: float, bounds: tuple[float, float]) -> float:
@@ -39,7 +39,7 @@ def _uncentred(mean: float, bounds: tuple[float, float]) -> float:
     return low + (high - low) * (min(max(mean, -1), 1) + 1) / 2
 
 
-def _sum(vectors: Iterable[Vector], size: int) -> Aggregator:
+def _sum(vectors: Iterable[Vector], size: int) -> Sums:
     """Whole numbers, each rounded towards zero so that no vector grows."""
     return sum(((UNIT * vector).astype(np.int64) for vector in vectors), np.zeros(size, np.int64))
 
@@ -66,7 +66,7 @@ def _patient_vector(notes: Sequence[ScoredNote], thresholds: Sequence[float]) ->
     )
 
 
-def coding_sums(notes: Iterable[ScoredNote], thresholds: Sequence[float]) -> Aggregator:
+def coding_sums(notes: Iterable[ScoredNote], thresholds: Sequence[float]) -> Sums:
     by_patient: dict[str, list[ScoredNote]] = defaultdict(list)
     for note in notes:
         by_patient[note.subject].append(note)
@@ -91,9 +91,7 @@ def _denoised(bins: Vector, thresholds: Sequence[float], noise: float) -> Vector
     return np.stack([true, sizes - true])
 
 
-def coding_scores(
-    sums: Aggregator, thresholds: Sequence[float], patients: int, noise: float
-) -> Scores:
+def coding_scores(sums: Sums, thresholds: Sequence[float], patients: int, noise: float) -> Scores:
     """At the likeliest best of `thresholds`. `noise` is the deviation of what was added."""
     *_, precision, uncoded, loss = (sums / UNIT).tolist()
     counts = sums[:-3] / UNIT / _weights(thresholds)
@@ -114,10 +112,10 @@ def coding_scores(
     }
 
 
-def token_loss_sums(losses: Iterable[float]) -> Aggregator:
+def token_loss_sums(losses: Iterable[float]) -> Sums:
     """`losses` has one mean for each patient."""
     return _sum((np.array([_centred(loss, _TOKEN_LOSS_RANGE)]) for loss in losses), 1)
 
 
-def token_loss(sums: Aggregator, patients: int) -> float:
+def token_loss(sums: Sums, patients: int) -> float:
     return _uncentred(int(sums[0]) / UNIT / patients, _TOKEN_LOSS_RANGE)

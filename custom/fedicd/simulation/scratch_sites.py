@@ -11,7 +11,7 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.reading import read_notes, require_coded, require_patients
 from fedicd.corpus.source import Source
 from fedicd.corpus.splits import Splitter, stated_splits
-from fedicd.deploy.sites import create_home
+from fedicd.deploy.sites import create_site_state
 from fedicd.documents import Document, read_document, read_mapping, validate, write_document
 from fedicd.errors import InputError
 from fedicd.files import require_vacant, write_file
@@ -85,7 +85,7 @@ class ScratchSites:
                 threads=max(1, available_cores() // len(self.notes)) if share_cores else None,
                 cache_folder=self.cache,
             )
-            site_state = create_home(
+            site_state = create_site_state(
                 self.site_state(site).folder, config, self.policy, self._splitter().key
             )
             write_document(site_state.peers_file, peers)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedicd import InputError
-from fedicd.deploy.sites import create_home
+from fedicd.deploy.sites import create_site_state
 from fedicd.digest import digest
 from fedicd.protocol import replies
 from fedicd.protocol.refusals import Refused
@@ -28,7 +28,7 @@ def site_state(tmp_path):
     rows = [{"id": n, "patient": n, "text": "Fiebre.", "codes": ["R50.9"]} for n in "123"]
     datasets = {"default": write_rows(tmp_path / "notes.jsonl", rows)}
     config = SiteConfig(datasets=datasets, split=SplitShares())
-    return create_home(tmp_path / "state", config, find_policy("dp"), bytes(32))
+    return create_site_state(tmp_path / "state", config, find_policy("dp"), bytes(32))
 
 
 def charge(site_state, patients="1", policy=POLICY):
