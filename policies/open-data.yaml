@@ -18,8 +18,8 @@ min_support: 1
 allow_absent_sites: true
 
 stages: [pretrain, head, evaluate]
-# How a job may train the encoder. The floor does not extend to its weights, and `full` pretraining
-# moves the row of every word in the notes.
+# How a job may train the encoder. `min_support` does not protect its weights: `full` pretraining
+# changes the numbers kept for each word, which can show which words the notes contain.
 tune: [lora, full]
 
 # Hugging Face models that a job may name. Encoders imported at this site are allowed too.
