@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from fedicd.models.training.adamw import AdamW
+
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CONTROLLER = "0x10de", "0x03"
 
@@ -58,7 +60,7 @@ def trial_step(device: torch.device, autocast: AbstractContextManager[Any]) -> N
         heads = (states @ states.mT)[None]
         output = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
     output.float().square().sum().backward()
-    torch.optim.AdamW(gru.parameters(), fused=True).step()
+    AdamW([{"params": gru.parameters(), "lr": 1e-3, "weight_decay": 0.01}]).step()
     # Reading a result waits for the device, which reports its errors no sooner.
     if not all(parameter.isfinite().all() for parameter in gru.parameters()):
         raise RuntimeError("Its results are not finite")

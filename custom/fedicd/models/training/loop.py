@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fedicd.models.encoders.transformer import Transformer
 from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, one_thread
+from fedicd.models.training.adamw import AdamW
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
@@ -38,7 +39,7 @@ class Objective(ABC):
     light: bool
     micro_batch: int
     """How many items go through the device at once. It shrinks for good when memory runs out."""
-    optimiser: torch.optim.Optimizer | None = None
+    optimiser: AdamW | None = None
     """Kept between rounds if the encoder trains: each fresh start of Adam jolts every weight."""
     clips_at_once = False
     """Whether `clipped_sum` can stand in for a backward pass for each patient."""
@@ -71,8 +72,8 @@ class Objective(ABC):
     @abstractmethod
     def summed_loss(self, batch: Any, random: np.random.RandomState) -> torch.Tensor: ...
 
-    def new_optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameter_groups(), fused=True)
+    def new_optimiser(self) -> AdamW:
+        return AdamW(self.parameter_groups())
 
     def moments(self) -> dict[str, NDArray[np.float32]]:
         state = self.optimiser.state if self.optimiser else {}
@@ -177,7 +178,7 @@ def train_round(
                     batch, divisor = next(batches)
                     work = partial(backward, max(divisor, 1))
                     objective.in_parts(batch, work, optimiser.zero_grad)
-                scaler.unscale_(optimiser)
+                scaler.unscale_(optimiser)  # type: ignore[arg-type]
                 for parameter, start in zip(parameters, shared, strict=False):
                     if parameter.grad is not None:
                         parameter.grad.add_(parameter.detach() - start, alpha=settings.fedprox_mu)
@@ -185,7 +186,7 @@ def train_round(
                     torch.nn.utils.clip_grad_norm_(
                         transformer.trainable().values(), _LARGEST_GRADIENT, foreach=True
                     )
-                scaler.step(optimiser)
+                scaler.step(optimiser)  # type: ignore[arg-type]
                 scaler.update()
     finally:
         optimiser.zero_grad()
