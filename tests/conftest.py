@@ -11,6 +11,15 @@ settings.register_profile("fedicd", deadline=None, suppress_health_check=list(He
 settings.load_profile("fedicd")
 
 
+def pytest_configure(config):
+    """One cache for the whole run. Set this early, it is inherited by xdist's workers and by every
+    process that a test starts, and it covers what is read while tests are collected."""
+    if "FEDICD_TEST_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="fedicd-test-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["FEDICD_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = folder.name
+
+
 def pytest_collection_modifyitems(items):
     """The longest files first, so that the workers finish together."""
     longest = ["test_faults", "test_deployment", "test_schedules"]
@@ -37,8 +46,7 @@ def _own_account():
         patch.setenv("HOME", home)
         patch.setenv("TMPDIR", home)
         patch.setattr(tempfile, "tempdir", home)
-        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME"):
-            patch.delenv(name, raising=False)
+        patch.delenv("XDG_DATA_HOME", raising=False)
         yield
 
 

@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from fedicd.digest import digest
 from fedicd.errors import InputError
+
+CHECKSUM_BYTES = 32
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -72,6 +75,22 @@ def atomic_file(path: Path, *, private: bool = False, sync: bool = True) -> Iter
 def write_file(path: Path, content: bytes | str, *, private: bool = False) -> None:
     with atomic_file(path, private=private) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_checksummed(path: Path, content: bytes) -> None:
+    """For a cache. A file that a power cut tears fails its checksum, so none is waited for."""
+    with atomic_file(path, private=True, sync=False) as file:
+        file.write(digest(content) + content)
+
+
+def read_checksummed(path: Path) -> bytes | None:
+    """None if the file is missing, unreadable or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    content = stored[CHECKSUM_BYTES:]
+    return content if digest(content) == stored[:CHECKSUM_BYTES] else None
 
 
 def require_vacant(path: Path) -> None:

@@ -6,10 +6,13 @@ in each process of a job and stays in memory. Titles and inclusion terms need fa
 
 import functools
 import importlib.util
+import io
+import json
 from pathlib import Path
 from xml.etree import ElementTree
 
 from fedicd.errors import FedicdError
+from fedicd.public_cache import cached_on_disk
 
 
 def _tabular_file() -> Path:
@@ -31,9 +34,14 @@ def _notes(entry: ElementTree.Element, kind: str) -> list[str]:
 @functools.cache
 def builtin_terms() -> dict[str, list[str]]:
     """Each code without a seventh character, in the list's order, and then each letter."""
+    return json.loads(_terms_as_json(_tabular_file().read_bytes()))
+
+
+@cached_on_disk
+def _terms_as_json(tabular: bytes) -> bytes:
     terms: dict[str, list[str]] = {}
     chapters: dict[str, dict[str, None]] = {}
-    for _, chapter in ElementTree.iterparse(_tabular_file()):
+    for _, chapter in ElementTree.iterparse(io.BytesIO(tabular)):
         if chapter.tag != "chapter":
             continue
         heading = chapter.findtext("desc", "").rsplit(" (", 1)[0]
@@ -42,4 +50,5 @@ def builtin_terms() -> dict[str, list[str]]:
             terms[code] = [title, *_notes(entry, "inclusionTerm"), *_notes(entry, "includes")]
             chapters.setdefault(code[0], {})[heading] = None
         chapter.clear()
-    return terms | {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
+    terms |= {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
+    return json.dumps(terms).encode()

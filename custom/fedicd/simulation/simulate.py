@@ -1,7 +1,6 @@
 """A whole federation on one machine, from files of notes to a run's folder."""
 
 import contextlib
-import os
 import re
 import shutil
 import tempfile
@@ -18,6 +17,7 @@ from fedicd.errors import FedicdError
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.flare.kit import Kit
 from fedicd.models.encoders.files import EncoderFiles
+from fedicd.public_cache import cache_home
 from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
 from fedicd.simulation.engines import ENGINES, Announce, provisioned
 from fedicd.simulation.local_job import LocalJob
@@ -33,7 +33,7 @@ class _Split(Document):
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedicd" / "states"
+    return cache_home() / "states"
 
 
 def simulate(

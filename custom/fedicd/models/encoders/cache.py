@@ -11,12 +11,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedicd.digest import digest
-from fedicd.files import atomic_file
+from fedicd.files import CHECKSUM_BYTES, read_checksummed, write_checksummed
 
 Arrays = dict[str, NDArray[Any]]
 
 _FORMAT = "states 1"
-_CHECKSUM_BYTES = 32
 
 
 class StateCache:
@@ -35,20 +34,17 @@ class StateCache:
     def fetch(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:
         name = digest(_FORMAT, key).hex()
         path = self._folder / name[:2] / f"{name}.states"
-        with contextlib.suppress(OSError, SafetensorError):
-            stored = path.read_bytes()
-            content = stored[_CHECKSUM_BYTES:]
-            if digest(content) == stored[:_CHECKSUM_BYTES]:
+        if (content := read_checksummed(path)) is not None:
+            with contextlib.suppress(SafetensorError):
                 return load(content)
         arrays = compute()
         content = save(arrays)
-        self.has_room = _CHECKSUM_BYTES + len(content) <= self._room
+        self.has_room = CHECKSUM_BYTES + len(content) <= self._room
         if self.has_room:
             # A full disk makes the job slower, and must not stop it.
-            # An entry that a power cut tears fails its checksum, so none is waited for.
-            with contextlib.suppress(OSError), atomic_file(path, private=True, sync=False) as file:
-                file.write(digest(content) + content)
-                self._room -= _CHECKSUM_BYTES + len(content)
+            with contextlib.suppress(OSError):
+                write_checksummed(path, content)
+                self._room -= CHECKSUM_BYTES + len(content)
         return arrays
 
     def fetch_once(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:

@@ -1,6 +1,6 @@
 """The candidates of a note, and every feature of theirs that training does not change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,8 @@ from fedicd.models.heads.mention.context import Mentions
 from fedicd.models.heads.mention.phrases import RELATIONS, PhraseTable
 from fedicd.models.heads.mention.resemblance import Resemblance
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
-from fedicd.models.heads.mention.words import Readers, Words
+from fedicd.models.heads.mention.spelt_terms import SpeltTerms
+from fedicd.models.heads.mention.words import Words, shared_readers
 
 _TITLE_SOURCES = 3
 # The columns of a candidate's features, in order.
@@ -64,13 +65,12 @@ class Candidates:
 class Featuriser:
     def __init__(self, labels: LabelSet, catalogue: Catalogue) -> None:
         self.families = family.Families(labels, catalogue)
-        self.readers = Readers(catalogue.languages, catalogue.note_languages)
+        self.readers = shared_readers(catalogue.languages, catalogue.note_languages)
         self._labels = labels
         own_titles = {code: [title] for code, title in catalogue.titles.items()}
         sources = [
-            self._titles(catalogue.terms),
-            self._titles(own_titles),
-            self._titles(catalogue.wordings) + self._titles(catalogue.synonyms),
+            [self.families.titles(SpeltTerms.of(terms, catalogue)) for terms in parts]
+            for parts in ([catalogue.terms], [own_titles], [catalogue.wordings, catalogue.synonyms])
         ]
         codes = len(self.families.codes)
         self._resemblance = Resemblance(s for own in sources for t in own for s in t.spellings)
@@ -83,11 +83,6 @@ class Featuriser:
         self.rows = np.full(codes, -1)
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))
-
-    def _titles(self, terms: Mapping[str, list[str]]) -> list[titles.Title]:
-        # In a bundle's order, so that prediction reads them as training did.
-        terms = dict(sorted(terms.items()))
-        return list(self.families.titles(terms, self.readers.for_titles(terms.values())))
 
     def mark(self, note: Note, words: Words, codes: Sequence[str]) -> Marks:
         """The words that a coder marked for each code, or with no floor its title's best match."""

@@ -1,12 +1,12 @@
 """Which words of the titles a note's words resemble, in spelling or in meaning."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from fedicd.models.heads.mention.words import Words
@@ -18,11 +18,11 @@ _MOST_LIKE = 256
 Floats = NDArray[np.float32]
 
 
-def rows_to_matrix(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_array:
-    columns = np.fromiter(chain.from_iterable(rows), np.int32)
-    starts = np.cumsum([0, *map(len, rows)])
+def rows_to_matrix(sizes: ArrayLike, columns: ArrayLike, width: int) -> sparse.csr_array:
+    """With a one at each of `columns`, which lists one row after another."""
+    starts, indices = np.append(0, np.cumsum(sizes, dtype=np.intp)), np.array(columns, np.int32)
     return sparse.csr_array(
-        (np.ones(len(columns), np.float32), columns, starts), (len(rows), width)
+        (np.ones(len(indices), np.float32), indices, starts), (len(starts) - 1, width)
     )
 
 
@@ -43,16 +43,12 @@ class Likeness:
 class Resemblance:
     def __init__(self, spellings: Iterable[str]) -> None:
         self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
-        self._trigram_ids: dict[str, int] = {}
-        trigrams = [
-            [
-                self._trigram_ids.setdefault(t, len(self._trigram_ids))
-                for t in sorted(_trigrams(word))
-            ]
-            for word in self.columns
-        ]
-        self._trigram_counts = np.array([len(row) for row in trigrams], np.float32)
-        self._by_trigram = rows_to_matrix(trigrams, len(self._trigram_ids)).T.tocsr()
+        by_word = [sorted(_trigrams(word)) for word in self.columns]
+        sizes, trigrams = list(map(len, by_word)), list(chain.from_iterable(by_word))
+        self._trigram_ids = {trigram: n for n, trigram in enumerate(dict.fromkeys(trigrams))}
+        self._trigram_counts = np.array(sizes, np.float32)
+        numbers = list(map(self._trigram_ids.__getitem__, trigrams))
+        self._by_trigram = rows_to_matrix(sizes, numbers, len(self._trigram_ids)).T.tocsr()
         self._resembling = functools.lru_cache(maxsize=1 << 16)(self._find_resembling)
 
     def _spelt_like(self, spelling: str) -> tuple[NDArray[np.intp], Floats]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from fedicd.models.heads.mention.resemblance import Likeness, rows_to_matrix
+from fedicd.models.heads.mention.spelt_terms import members
 from fedicd.models.heads.mention.words import Words
 
 FEATURES = 17
@@ -30,12 +29,19 @@ _STRETCH = 1024
 Floats = NDArray[np.float32]
 
 
-class Title(NamedTuple):
-    code: int
-    spellings: tuple[str, ...]
-    category: str
-    inherited: bool
+@dataclass(frozen=True, repr=False)
+class Titles:
+    """The first four have an item for each title."""
+
+    codes: NDArray[np.intp]
+    categories: NDArray[np.str_]
+    inherited: NDArray[np.bool_]
     """The title of another code in the family, standing in for this code's own."""
+    sizes: NDArray[np.intp]
+    spellings: list[str]
+    """Those that the titles have, in the order in which they first do."""
+    words: NDArray[np.intp]
+    """Positions in `spellings`, one title after another."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,19 +52,27 @@ class TitleMatch:
 
 
 class TitleIndex:
-    def __init__(self, titles: Sequence[Title], codes: int, columns: Mapping[str, int]) -> None:
+    def __init__(self, parts: Sequence[Titles], codes: int, columns: Mapping[str, int]) -> None:
         """`columns` numbers the spellings, as `Resemblance` does."""
-        kept = sorted((title for title in titles if title.spellings), key=attrgetter("code"))
-        rows = [list(map(columns.__getitem__, title.spellings)) for title in kept]
+        owners, categories, inherited, sizes = (
+            np.concatenate(column)
+            for column in zip(
+                *((p.codes, p.categories, p.inherited, p.sizes) for p in parts), strict=True
+            )
+        )
+        words = np.concatenate(
+            [np.array([columns[s] for s in p.spellings], np.intp)[p.words] for p in parts]
+        )
+        order = np.argsort(owners, kind="stable")
+        words, sizes = words[members(sizes, order)], sizes[order]
         self._codes = codes
-        self._owners = np.array([title.code for title in kept], np.intp)
-        self._inherited = np.array([title.inherited for title in kept], bool)
+        self._owners, self._inherited = owners[order], inherited[order]
 
-        presence = rows_to_matrix(rows, len(columns))
-        names, categories = np.unique([title.category for title in kept], return_inverse=True)
+        presence = rows_to_matrix(sizes, words, len(columns))
+        names, rows = np.unique(categories[order], return_inverse=True)
         by_category = sparse.csr_array(
-            (np.ones(len(kept), np.float32), (categories, np.arange(len(kept)))),
-            (len(names), len(kept)),
+            (np.ones(len(order), np.float32), (rows, np.arange(len(order)))),
+            (len(names), len(order)),
         )
         # Scaled so that a word of one category weighs the same however many titles there are.
         spread = max(len(names), 1) + 2
@@ -67,9 +81,10 @@ class TitleIndex:
         self._weights = sparse.csr_array(presence * idf.astype(np.float32))
         self._totals = self._weights.sum(axis=1)
         self._sizes = np.diff(self._weights.indptr)
-        self._first = np.array([row[0] for row in rows], np.intp)
-        rarity = idf.tolist().__getitem__
-        self._rarest = np.array([max(row, key=rarity) for row in rows], np.intp)
+        starts = np.cumsum(sizes) - sizes
+        self._first = words[starts]
+        rarest = np.flatnonzero(idf[words] == np.maximum.reduceat(idf[words], starts).repeat(sizes))
+        self._rarest = words[rarest[np.searchsorted(rarest, starts)]]
 
     def upper_bounds(self, likeness: Likeness) -> Floats:
         """Each code's score if the whole note were one window: cheap for the whole catalogue."""

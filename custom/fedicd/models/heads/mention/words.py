@@ -1,6 +1,7 @@
 """Text as a sequence of stems, each with its place in the text as given."""
 
 import functools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -148,6 +149,16 @@ class Readers:
     def read(self, text: str) -> Words:
         """Its language is told from this text alone, so no note changes how another is read."""
         return self._suited_to([text], self._of_notes).read(text)
+
+
+def shared_readers(languages: Mapping[str, Mapping[str, Any]], of_notes: Sequence[str]) -> Readers:
+    """One for all the models of a process that have these rules."""
+    return _readers_of(json.dumps([languages, of_notes], sort_keys=True))
+
+
+@functools.lru_cache(maxsize=2)
+def _readers_of(rules: str) -> Readers:
+    return Readers(*json.loads(rules))
 
 
 def _without_ending(word: str, endings: Sequence[str], shortest: int) -> str:
