@@ -50,7 +50,8 @@ def start(
         while not (ended := processes.ended()):
             time.sleep(1)
         if any(processes.started[name].returncode for name in ended):
-            raise FedicdError(f"{', '.join(ended)} stopped with an error. Read its log.")
+            log = "`console.log` in its kit" if len(opened) > 1 else "its log, or the lines above"
+            raise FedicdError(f"{', '.join(ended)} stopped with an error. Read {log}.")
 
 
 def offline(

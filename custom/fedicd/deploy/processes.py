@@ -15,6 +15,7 @@ import psutil
 
 from fedicd.deploy import keeper
 from fedicd.errors import FedicdError, InputError
+from fedicd.flare import patches
 from fedicd.flare.kit import Kit
 
 
@@ -28,9 +29,7 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     # The kits' scripts run whichever `python3` comes first.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     inherited = {name: value for name, value in os.environ.items() if name != "NVFL_WORKSPACE"}
-    # NVFlare would hold back a job's result for 15 minutes, waiting for word from an absent site.
-    settings = {"NVFLARE_SECURE_LOGGING": "true", "NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "15"}
-    return {**inherited, "PATH": path, **settings, **(extra or {})}
+    return {**inherited, "PATH": path, **patches.ENVIRONMENT, **(extra or {})}
 
 
 @contextlib.contextmanager
@@ -102,7 +101,7 @@ class Processes:
     def require_running(self) -> None:
         if ended := self.ended():
             raise FedicdError(
-                f"NVFlare's process for {', '.join(ended)} ended. Read `log.txt` in its kit."
+                f"NVFlare's process for {', '.join(ended)} ended. Read `console.log` in its kit."
             )
 
     def _remember_descendants(self) -> None:

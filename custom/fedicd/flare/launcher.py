@@ -9,8 +9,8 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.job_def import JobMetaKey
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 
-from fedicd.flare.commands import restrict_server_commands
 from fedicd.flare.kit import Kit
+from fedicd.flare.patches import restrict_server_commands
 from fedicd.flare.release import audited_refusal
 from fedicd.protocol.refusals import explain
 
@@ -35,6 +35,11 @@ def is_fedicd_job(app: Path) -> bool:
         return False
 
 
+def _refuse_command(kit_folder: Path) -> str:
+    audited_refusal("server_command", Kit(kit_folder), "")
+    return explain("server_command")
+
+
 class ScreeningLauncher(ClientProcessJobLauncher):
     """The class allow-list would stop most other jobs too, but only after expanding `{$NAME}` in
     them, with no entry in the audit log, and with no reason for the submitter."""
@@ -42,7 +47,7 @@ class ScreeningLauncher(ClientProcessJobLauncher):
     def __init__(self) -> None:
         super().__init__()
         # Here because no job can start without a launcher, so none can start without this.
-        restrict_server_commands()
+        restrict_server_commands(_refuse_command)
 
     def launch_job(self, job_meta: dict[str, Any], fl_ctx: FLContext) -> Any:
         workspace = fl_ctx.get_prop(FLContextKey.WORKSPACE_OBJECT)

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from fedicd.errors import InputError
 from fedicd.files import write_file
 from fedicd.flare.kit import Kit
+from fedicd.flare.patches import PROGRAMS
 
 _LOCK = "start.lock"
 # NVFlare's own `start.sh` refuses to run while the process that this file names is alive.
@@ -59,7 +60,7 @@ def _require_idle(kit: Kit) -> None:
 
 def _runs(kit: Kit, process: psutil.Process) -> bool:
     words = process.info["cmdline"] or []
-    if any(word.startswith("nvflare.private.fed.app.") for word in words):
+    if any(word.startswith(f"{PROGRAMS}.") for word in words):
         path = kit.folder
     elif words and Path(words[0]).name == "bash":
         # Between its attempts, this script is all that there is of the kit.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
-from fedicd.flare.deploying import deploy_only_configuration
 from fedicd.flare.housekeeping import start_housekeeping
+from fedicd.flare.patches import deploy_only_configuration
 
 
 class KitStorage(FilesystemStorage):

@@ -19,6 +19,7 @@ from nvflare.fuel.utils.memory_utils import cleanup_memory
 from nvflare.widgets.info_collector import GroupInfoCollector, InfoCollector
 
 from fedicd.errors import FedicdError, JobStopped
+from fedicd.flare import patches
 from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import kit_of
 from fedicd.protocol.wire import Packet
@@ -90,28 +91,15 @@ class FlareTransport:
         self.sites = [client.name for client in fl_ctx.get_engine().get_clients()]
         self._seen: dict[str, float] = {}
         self._asked: dict[str, float] = {}
-        # NVFlare tells this method of each request and heartbeat of a site's job process, and
-        # offers no event for them.
-        tell_nvflare = controller.communicator.client_is_active
-
-        def client_is_active(site: str, reason: str, fl_ctx: FLContext) -> None:
-            self._seen[site] = time.time()
-            if reason == "getTask":
-                self._asked[site] = time.monotonic()
-            tell_nvflare(site, reason, fl_ctx)
-
-        controller.communicator.client_is_active = client_is_active
         self._began = time.time()
         self._room = WaitingRoom()
-        # Every event for a request is fired under a lock that the other sites need.
-        runner = fl_ctx.get_prop(FLContextKey.RUNNER)
-        serve = runner.process_task_request
+        patches.report_signs_of_life(controller.communicator, self._heard)
+        patches.hold_requests_for_work(fl_ctx.get_prop(FLContextKey.RUNNER), self._room.wait)
 
-        def process_task_request(client: Client, fl_ctx: FLContext) -> object:
-            self._room.wait(client.name)
-            return serve(client, fl_ctx)
-
-        runner.process_task_request = process_task_request
+    def _heard(self, site: str, asked_for_work: bool) -> None:
+        self._seen[site] = time.time()
+        if asked_for_work:
+            self._asked[site] = time.monotonic()
 
     def idle(self) -> list[str]:
         since = time.monotonic() - _IDLE_SECONDS
@@ -184,9 +172,7 @@ class ServerWorkflow(Controller):
         self._progress: list[str] = []
 
     def start_controller(self, fl_ctx: FLContext) -> None:
-        # NVFlare would end every job by importing torch, to clean up after transfers of torch's
-        # tensors. Only numpy's arrays travel here.
-        self.communicator._cleanup_inflight_tensor_downloads = lambda fl_ctx: None
+        patches.skip_tensor_cleanup(self.communicator)
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         pass
