@@ -38,9 +38,24 @@ def frozen_catalogue():
         yield
 
 
+def _copy_kit(kits, site):
+    """Only a's kit is frozen. Another site's differed from it in the name alone."""
+    kit = copy(kits / "a", kits / site)
+    for file, words in {
+        "startup/fed_client.json": '"fqsn": "{0}"',
+        "startup/sub_start.sh": "uid={0} org={0}",
+        "local/fedicd.json": "sites/{0}",
+    }.items():
+        text = (kit / file).read_text()
+        assert words.format("a") in text
+        (kit / file).write_text(text.replace(words.format("a"), words.format(site)))
+
+
 def give_keys(released):
     """Makes the frozen kits whole: new keys and a free port, and nothing else that is new."""
     kits, port = released / "kits", str(free_port())
+    for site in "bc":
+        _copy_kit(kits, site)
     for path in (kits / "federation.yaml", *kits.glob("*/startup/fed_*.json")):
         path.write_text(path.read_text().replace(_PORT, port))
     coordinator = released / "coordinator"

@@ -1,13 +1,14 @@
-"""The first release's kits still start, and show what their state folders hold."""
+"""The first release's kits still run its jobs, and show what their state folders hold."""
 
 import json
 
 import pytest
 import yaml
 
-from fedicd.flare.kit import Kit
+from fedicd.deploy.console import Console
+from fedicd.flare.kit import Kit, Pointer
 from tests import consortium as c
-from tests.released.frozen import RELEASED, assert_holds, give_keys, unpack
+from tests.released.frozen import RELEASED, assert_holds, copy, give_keys, unpack
 from tests.scenes import read_rows, succeed
 
 pytestmark = pytest.mark.slow
@@ -23,10 +24,28 @@ def test_the_kits_count_as_hardened(kits):
 
 
 @pytest.mark.federation
-def test_a_site_joins_its_server_and_the_admin_sees_it(kits):
-    with c.started(kits / "localhost", kits / "a") as process:
-        c.wait_for_sites(kits / c.ADMIN, 1)
-        assert process.poll() is None
+@pytest.mark.parametrize("policy", ["standard", pytest.param("dp", marks=pytest.mark.long)])
+def test_the_kits_run_the_job_folder_on_real_nvflare(tmp_path, policy):
+    """Kits, state folders and job as the release wrote them. No command rewrites any of them."""
+    released = unpack(tmp_path / "released")
+    kits, frozen = give_keys(released), released / "federations" / policy
+    if policy == "dp":
+        for site in "abc":
+            Kit(kits / site).point_to(Pointer(state=frozen / "sites" / site))
+        succeed("encoder", "import", released / "encoder", "--name=tiny")
+    copy(frozen / "server", Kit(kits / "localhost").server_state())
+    with c.started(kits / "localhost", *(kits / site for site in "abc")):
+        c.wait_for_sites(kits / c.ADMIN, 3)
+        with Console(Kit(kits / c.ADMIN)) as console:
+            job_id = console.submit(frozen / "job")
+            run = console.follow(job_id, tmp_path / "download", print)
+
+    metrics = json.loads((run.result / "metrics.json").read_text())
+    # The release was cut off in round 3.
+    assert (metrics["resumes"], metrics["rounds"][-1]["round"]) == (1, 4)
+    assert (run.result / "model/head.safetensors").is_file()
+    for site in "abc":
+        assert "final_scores" in {entry["kind"] for entry in c.audit(kits / site, "--job", job_id)}
 
 
 @pytest.mark.parametrize("policy", ["standard", "dp"])
