@@ -82,7 +82,7 @@ def build(
 ) -> Objective:
     if settings.pretrains:
         pretraining = Pretraining(settings, encoder, hardware)
-        pretraining.read([("train", note) for note in notes], 0, folder, lambda *_: None)
+        pretraining.load([("train", note) for note in notes], 0, folder, lambda *_: None)
         return pretraining
     labels = LabelSet("full", codes, {}, 5, closed=True, private=True)
     catalogue, cache = Catalogue(builtin_terms(), {}), StateCache(folder, 10**9)

@@ -37,7 +37,7 @@ def largest_error(encoder: str, notes: dict[str, Path], run: Path) -> tuple[floa
     training = [[n for n in read_notes(path) if n.split == "train"] for path in notes.values()]
     average = {name: np.zeros(tuple(p.shape)) for name, p in objective.parameters().items()}
     for own in training:
-        objective.read([("train", note) for note in own], len(own), run, lambda *_: None)
+        objective.load([("train", note) for note in own], len(own), run, lambda *_: None)
         objective.optimiser = None
         train_round(objective, settings, 1, lambda *_: None)
         for name, moved in weights.movement().items():

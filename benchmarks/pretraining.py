@@ -48,7 +48,7 @@ def main() -> None:
 
     def loaded(encoder: str, splits: set[str]) -> Pretraining:
         objective = Pretraining(settings, find_encoder_files(encoder), Hardware.choose())
-        objective.read((p for p in placed if p[0] in splits), 0, args.out, lambda *_: None)
+        objective.load((p for p in placed if p[0] in splits), 0, args.out, lambda *_: None)
         return objective
 
     def loss(objective: Pretraining) -> float:

@@ -54,7 +54,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         own = Pretraining(settings, encoder_files, hardware)
-        own.read([("train", note) for note in notes], len(notes), Path(scratch), lambda *_: None)
+        own.load([("train", note) for note in notes], len(notes), Path(scratch), lambda *_: None)
         ours = best_seconds(lambda: train_round(own, settings, 1, lambda *_: None), hardware)
         on_gpu = hardware.device.type == "cuda"
         peak = torch.cuda.max_memory_reserved() / 1e9 if on_gpu else 0

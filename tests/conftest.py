@@ -22,7 +22,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that the workers finish together."""
-    longest = ["test_faults", "test_deployment", "test_schedules"]
+    longest = ["test_faults", "test_deployment", "test_message_faults"]
     weights = {}
     for item in items:
         marks = {mark.name for mark in item.iter_markers()}

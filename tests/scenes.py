@@ -19,6 +19,7 @@ from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import EncoderStore
 from fedicd.models.heads.mention.words import Readers
+from fedicd.models.training.assembly import Assembly
 from fedicd.protocol.replies import REPLIES
 from fedicd.protocol.tasks import TASKS
 from fedicd.protocol.wire import unpack
@@ -128,8 +129,8 @@ def small_catalogue():
 class Scene:
     """Real sites and a real server in one process, with a hook on what the server sends."""
 
-    def __init__(self, folder, notes, encoder, policy="standard", split=SHARES):
-        self.folder = folder
+    def __init__(self, folder, notes, encoder, policy="standard", split=SHARES, assembly=Assembly):
+        self.folder, self.assembly = folder, assembly
         self.scratch_sites = ScratchSites(
             notes, find_policy(policy), folder / "state", split, encoders={"tiny": encoder}
         )
@@ -144,7 +145,7 @@ class Scene:
         from fedicd.site.session import Site
 
         self.members = {
-            name: Site(self.site_state(name), identity, self.authority.root, "job")
+            name: Site(self.site_state(name), identity, self.authority.root, "job", self.assembly)
             for name, identity in self.identities.items()
         }
         # A site that is gone, like a process that has ended, no longer holds its reservation.
@@ -182,10 +183,12 @@ class Scene:
         settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
         return Job(settings, label_list, titles or {}, model_files or {}, submission, synonyms)
 
-    def run(self, **settings):
+    def run(self, transport=None, **settings):
         store = EncoderStore(self.scratch_sites.server_state)
         transcript = self.folder / "received.jsonl"
-        Server(self.job(**settings), self, store, transcript, self.lines.append).run(self.result)
+        job, announce = self.job(**settings), self.lines.append
+        server = Server(job, transport or self, store, transcript, announce, assembly=self.assembly)
+        server.run(self.result)
         return self.metrics
 
     @property

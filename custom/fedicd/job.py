@@ -17,7 +17,6 @@ from fedicd.files import read_text
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.classes import class_labels
 from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
-from fedicd.icd.labels import LabelSet
 from fedicd.languages.rules import BUILT_IN
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.protocol.tasks import Start
@@ -106,10 +105,6 @@ def listed_labels(settings: Settings, label_list: list[str] | None) -> list[str]
     return list(class_labels(settings.labels.classes)) or label_list
 
 
-def counts_phrases(settings: Settings, labels: LabelSet) -> bool:
-    return settings.head == "mention" and not labels.private
-
-
 def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:
     arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
     return np.frombuffer(save(arrays), np.uint8)
@@ -117,8 +112,3 @@ def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:
 
 def unpack_files(packed: NDArray[np.uint8]) -> dict[str, bytes]:
     return {name: array.tobytes() for name, array in load(packed.tobytes()).items()}
-
-
-def agrees_on_labels(settings: Settings) -> bool:
-    """A preflight costs no budget, so it counts no codes. Under DP the label set is public."""
-    return settings.stage == "head" and not (settings.preflight and settings.dp.epsilon is None)

@@ -15,6 +15,7 @@ from pydantic import (
 
 from fedicd.documents import Document, Number, Whole, check_name, explain
 from fedicd.errors import InputError
+from fedicd.head_specs import HEADS, HeadSpec, Statistic
 from fedicd.icd.classes import MOST_CLASSES, same_name
 from fedicd.icd.codes import Level, System
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
@@ -50,6 +51,16 @@ def _check_site_name(name: str) -> str:
     if "." in check_name(name) or len(name) > 63 or name.lower() in ("server", "localhost"):
         raise ValueError("should be a short name of letters, digits, `-` and `_`, and not `server`")
     return name
+
+
+def _check_head(name: str) -> str:
+    if name not in HEADS:
+        raise ValueError(f"should be one of: {', '.join(HEADS)}")
+    return name
+
+
+def _heads(fits: Callable[[HeadSpec], bool]) -> str:
+    return " and ".join(f"`head={name}`" for name, spec in HEADS.items() if fits(spec))
 
 
 def _as_text(value: Any) -> Any:
@@ -131,7 +142,7 @@ class Settings(Training):
     encoder_learning_rate: Number | None = Field(None, gt=0)
     clean: bool = False
     language: Literal["auto", "es", "en", "neutral"] = "auto"
-    head: Literal["mention", "attention", "linear", "mlp", "bigru"] = "mention"
+    head: Annotated[str, AfterValidator(_check_head)] = "mention"
     hidden_size: Whole = Field(_HIDDEN_SIZE, ge=1, le=4096)
     hierarchy: Literal["none", "hard", "fuzzy"] = "none"
     class_weights: bool = False
@@ -171,6 +182,16 @@ class Settings(Training):
     @property
     def pretrains(self) -> bool:
         return self.stage in ("pretrain", "pipeline")
+
+    @property
+    def head_spec(self) -> HeadSpec:
+        return HEADS[self.head]
+
+    @property
+    def statistics(self) -> list[Statistic]:
+        """Those that the sites pool for the head before its rounds."""
+        wanted = self.head_spec.statistics if self.trains_head else ()
+        return [statistic for statistic in wanted if statistic.under_dp or not self.private]
 
     @property
     def selection(self) -> Metric:
@@ -225,8 +246,9 @@ class Settings(Training):
 _Rules = dict[str, Callable[[Settings], object]]
 
 _CONFLICTS: _Rules = {
-    "this job needs an encoder. Only `head=mention` with `tune=none` does without": lambda s: (
-        s.encoder == NO_ENCODER and (s.pretrains or s.head != "mention" or s.tune != "none")
+    f"this job needs an encoder. Only {_heads(lambda spec: not spec.needs_encoder)} with "
+    "`tune=none` does without": lambda s: (
+        s.encoder == NO_ENCODER and (s.pretrains or s.head_spec.needs_encoder or s.tune != "none")
     ),
     "the evaluate job, and only that, needs a `model`: a bundle or a kept model's name": lambda s: (
         (s.model is not None) != (s.stage == "evaluate")
@@ -253,14 +275,14 @@ _CONFLICTS: _Rules = {
     "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": lambda s: (
         s.private
         and s.trains_head
-        and s.head != "mention"
+        and not s.head_spec.knows_catalogue
         and not (s.labels.list or s.labels.classes)
     ),
-    "`hidden_size` is for `head=mlp` and `head=bigru`. Drop it, or use one of those": lambda s: (
-        s.hidden_size != _HIDDEN_SIZE and s.head not in ("mlp", "bigru")
-    ),
-    "`language` and `labels.synonyms` are for `head=mention`. Drop them, or use that": lambda s: (
-        s.head != "mention" and (s.language, s.labels.synonyms) != ("auto", None)
+    f"`hidden_size` is for {_heads(lambda spec: spec.has_hidden_size)}. Drop it, or use one of "
+    "those": lambda s: s.hidden_size != _HIDDEN_SIZE and not s.head_spec.has_hidden_size,
+    f"`language` and `labels.synonyms` are for {_heads(lambda spec: spec.reads_language)}. "
+    "Drop them, or use that": lambda s: (
+        not s.head_spec.reads_language and (s.language, s.labels.synonyms) != ("auto", None)
     ),
     "letters have no parents. Set `hierarchy=none`, or a lower `labels.level`": lambda s: (
         s.hierarchy != "none" and s.labels.level == "letter"

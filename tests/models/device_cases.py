@@ -153,10 +153,10 @@ def pretrain(folder, few, encoder, hardware, tune, private):
     settings = two_steps(stage="pretrain", tune=tune, fedprox_mu=0)
     objective = Pretraining(settings, encoder, hardware)
     placed = [(split, note) for split in ("train", "validation") for note in few[:2]]
-    objective.read(placed, len(placed), folder, quiet)
+    objective.load(placed, len(placed), folder, quiet)
     train_and_resume(objective, settings, private)
     on_cpu = Pretraining(settings, objective.save(folder / "saved", UNBOUNDED), CPU)
-    on_cpu.read(placed, len(placed), folder, quiet)
+    on_cpu.load(placed, len(placed), folder, quiet)
     assert objective.validate(quiet) == pytest.approx(on_cpu.validate(quiet), rel=TOLERANCE)
     assert objective.validate_patients(quiet) == pytest.approx(
         on_cpu.validate_patients(quiet), rel=TOLERANCE
@@ -242,7 +242,7 @@ def wide(tmp_path_factory, notes):
 def test_a_crowded_gpu_trains_in_smaller_parts(tmp_path, notes, wide, leave_free):
     settings = Settings(stage="pretrain", tune="lora", rounds=1, local_steps=1, batch_size=64)
     objective = Pretraining(settings, wide, DEVICE)
-    objective.read([("train", note) for note in read_notes(notes["a"])], 0, tmp_path, quiet)
+    objective.load([("train", note) for note in read_notes(notes["a"])], 0, tmp_path, quiet)
     weights, before = Weights(objective.parameters()), objective.micro_batch
     leave_free(150)
     train_round(objective, settings, 1, quiet)

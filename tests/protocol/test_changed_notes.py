@@ -65,7 +65,7 @@ def test_a_job_whose_notes_changed_starts_afresh_and_says_so(scene, exports, cha
 
 def crash_while_writing(federation):
     with (
-        mock.patch("fedicd.server.stages.write_model", side_effect=PowerCut),
+        mock.patch("fedicd.server.export.write_model", side_effect=PowerCut),
         pytest.raises(PowerCut),
     ):
         federation.run(**LETTERS)

@@ -19,7 +19,7 @@ from fedicd.settings import Settings, SplitShares
 from fedicd.site.alone import Alone
 from fedicd.site.audit import AuditLog
 from fedicd.site.gate import Gate
-from fedicd.site.sums import final as closing
+from fedicd.site.sums import final_sums
 from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_rows
 
 pytestmark = pytest.mark.slow
@@ -54,7 +54,7 @@ def detailed(tmp_path_factory, notes):
 
 def test_pooled_views_equal_those_of_the_concatenated_notes(scene, detailed, notes):
     federation = scene(notes=detailed, split=SplitShares(validation=0.4, test=0.2))
-    with mock.patch.object(closing, "pack_groups", wraps=closing.pack_groups) as named:
+    with mock.patch.object(final_sums, "pack_groups", wraps=final_sums.pack_groups) as named:
         metrics = federation.run(
             titles=titles_of(notes), thresholds="per_code", select_by="macro_f1", local_epochs=12
         )

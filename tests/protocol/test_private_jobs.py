@@ -23,7 +23,7 @@ from fedicd.site.admission import admit
 from fedicd.site.budget.spending import Spending
 from fedicd.site.budget.statement import statement
 from fedicd.site.policy import find_policy
-from fedicd.site.private_steps import PrivateSteps
+from fedicd.site.stage import Stage
 from tests.accounting import independent_epsilon
 from tests.protocol.test_refusals import refused
 from tests.scenes import files_with_marker, read_rows, titles_of, write_rows
@@ -74,7 +74,7 @@ def test_a_job_learns_within_its_epsilon_and_releases_no_exact_count(scene, note
             assert 7.99 < recomputed(federation, site, split) <= 8
     assert [r["round"] for r in metrics["rounds"] if r["validation"]] == [2, 4]
     assert (metrics["notes"], metrics["codes"], metrics["test"]["macro_f1"]) == ({}, [], None)
-    assert not federation.replies(replies.PhraseCounts)
+    assert not federation.replies(replies.CountTable)
     assert {len(r.labels.patients) for r in federation.replies(replies.LabelList)} == {0}
     card = (federation.result / "model" / "README.md").read_text()
     assert all(words in card for words in ("ε = 8.0", "δ = 1e-06", "**patient**", "at each"))
@@ -114,19 +114,22 @@ def test_each_release_is_on_the_disk_before_its_masked_vector_leaves(scene):
 
 @pytest.mark.parametrize("stage", [{}, {"stage": "pretrain", "tune": "lora", "encoder": "tiny"}])
 def test_scores_get_the_noise_that_is_charged_for(scene, stage):
-    federation, real, added = scene(policy="dp"), PrivateSteps._noised, []
+    federation, real, added = scene(policy="dp"), Stage.contribute, []
+    zeros = mock.Mock(return_value=np.zeros(20_000, np.int64))
 
-    def measured(self, sums, split, task):
-        noise = real(self, np.zeros(20_000, np.int64), split, task)
-        added.append((self._name, split, f"{task.purpose} {task.round}", noise.std() / UNIT))
-        return sums + noise[: len(sums)]
+    def measured(self, row, task):
+        if row.split in ("validation", "test"):
+            with mock.patch.object(self._sums[row.sum], "contribute", zeros):
+                noise = real(self, row, task)[1]
+            added.append((self.state.name, row.split, f"{row.purpose} {row.round}", noise.std()))
+        return real(self, row, task)
 
-    with mock.patch.object(PrivateSteps, "_noised", measured):
+    with mock.patch.object(Stage, "contribute", measured):
         federation.run(**dp(3), **stage)
     assert len(added) == 6
     for site, split, step, deviation in added:
         (charge,) = (c for c in spent(federation, site).charges if c.step == step)
-        assert (charge.split, charge.noise) == (split, pytest.approx(deviation, rel=0.04))
+        assert (charge.split, charge.noise) == (split, pytest.approx(deviation / UNIT, rel=0.04))
 
 
 @pytest.mark.parametrize(
@@ -241,7 +244,9 @@ def test_a_patient_added_while_a_job_runs_is_not_read(scene, notes, tmp_path):
 
     federation.tamper = add_patients
     metrics = federation.run(stage="pretrain", tune="lora", encoder="tiny", local_steps=1, **dp(1))
-    read = sum(len(site._steps._objective.patients()) for site in federation.members.values())
+    read = sum(
+        len(site._stage.state.model.objective.patients()) for site in federation.members.values()
+    )
     assert read == metrics["patients"]["train"]
 
 
@@ -255,7 +260,7 @@ def test_asking_for_a_round_again_draws_no_new_noise(scene):
         return task
 
     federation.tamper = retry
-    with mock.patch("fedicd.site.private_steps.train_round") as training:
+    with mock.patch("fedicd.models.training.loop.train_round") as training:
         federation.run(**dp(4))
     assert training.call_count == 3
     assert [c.step for c in spent(federation).charges].count("update 1") == 1
@@ -349,7 +354,7 @@ def test_notes_without_a_patient_need_the_policys_consent(scene, notes, tmp_path
 
 def test_a_failing_local_report_does_not_tell_the_server_what_codes_a_site_has(scene):
     federation = scene(policy="dp")
-    with mock.patch("fedicd.site.coding_steps.report_own_scores", side_effect=IndexError):
+    with mock.patch("fedicd.site.sums.final.report_own_scores", side_effect=IndexError):
         federation.run(**dp(1))
     assert federation.site_state("a").newest_model("coder")
     assert "own report could not be written" in federation.site_state("a").log_file.read_text()

@@ -222,10 +222,10 @@ def test_another_version_gets_a_clear_refusal(scene):
     assert '"rule":"version"' in federation.members["a"].answer(packet)["header"]
 
 
-@pytest.mark.parametrize("during", ["Model", "Coding.score"])
+@pytest.mark.parametrize("during", ["model.Model", "training.coding.Coding.score"])
 def test_running_out_of_memory_is_named_whenever_and_however_it_happens(scene, during):
     error = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
-    with mock.patch(f"fedicd.site.coding_steps.{during}", side_effect=error):
+    with mock.patch(f"fedicd.models.{during}", side_effect=error):
         assert refused(scene(), retries=0, labels={"level": "letter"}) == {"device_memory"}
 
 

@@ -87,7 +87,7 @@ def assert_same_result(one, other):
 
 
 def counting_training():
-    return mock.patch("fedicd.site.steps.train_round", side_effect=train_round)
+    return mock.patch("fedicd.models.training.loop.train_round", side_effect=train_round)
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ def test_an_error_in_a_sites_task_is_retried(scene, error):
         if next(calls) in (4, 6):
             raise error
 
-    with mock.patch("fedicd.site.steps.train_round", fail_after_training):
+    with mock.patch("fedicd.models.training.loop.train_round", fail_after_training):
         faulty.run(rounds=2, **LETTERS)
     assert_same_result(plain, faulty)
     ((status, alive),) = read_statuses(faulty.scratch_sites.server_state, ServerStatus)
@@ -344,7 +344,7 @@ def test_a_checkpoint_outlives_an_upgrade(scene, monkeypatch):
     # A setting that a later release adds must not rename the checkpoints that exist.
     assert federation.job(**LETTERS).digest().hex()[:16] == "6695a87197f5aaef"
     crash(federation, Contribute, "update", 1, **LETTERS)
-    for module in ("protocol.wire", "site.session", "site.steps"):
+    for module in ("protocol.wire", "site.session", "site.stage"):
         monkeypatch.setattr(f"fedicd.{module}.WIRE_VERSION", "a later release")
     assert federation.run(**LETTERS)["resumes"] == 1
 
@@ -519,7 +519,7 @@ def test_a_resumed_pipeline_keeps_to_its_own_encoder(scene):
 def test_sites_that_restart_can_keep_an_encoder_from_before_the_restart(scene):
     federation, job = scene(), {"stage": "pretrain", "encoder": "tiny", "local_steps": 1}
     crash(federation, Contribute, "update", 2, **job, tune="lora", rounds=2)
-    with mock.patch("fedicd.server.rounds.merit", side_effect=[0, 1]):
+    with mock.patch("fedicd.server.rounds.is_best", return_value=False):
         assert federation.run(**job, tune="lora", rounds=2)["encoder"]["round"] == 1
 
 

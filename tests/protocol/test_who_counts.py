@@ -4,7 +4,7 @@ import pytest
 
 from fedicd.corpus.source import Source
 from fedicd.models.bundle import read_bundle_files
-from fedicd.protocol.replies import Census, LabelList, PhraseCounts
+from fedicd.protocol.replies import Census, CountTable, LabelList
 from fedicd.protocol.tasks import Contribute
 from tests.protocol.test_private_jobs import dp, with_policy
 from tests.protocol.test_refusals import refused
@@ -80,7 +80,7 @@ def none_tested(rows):
 def test_a_site_that_adds_next_to_nothing_does_not_count(scene, notes, tmp_path, change, job):
     federation = scene(notes=changed(notes, tmp_path, change))
     assert refused(federation, **job) == {"min_sites"}
-    assert not any(federation.replies(kind) for kind in (Census, LabelList, PhraseCounts))
+    assert not any(federation.replies(kind) for kind in (Census, LabelList, CountTable))
 
 
 def test_a_site_of_empty_texts_has_no_notes(scene, notes, tmp_path):

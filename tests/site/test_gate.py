@@ -72,7 +72,7 @@ def test_anything_else_becomes_a_refusal(gate, packet):
     [
         replies.Census(notes={"test": 9}, patients={"test": 4}),
         replies.LabelList(labels=LabelSet("full", ["I10"], {"I10": 4}, 1, False)),
-        replies.PhraseCounts(arrays=[np.array([99, 5, 100, 4], np.uint64)]),
+        replies.CountTable(arrays=[np.array([99, 5, 100, 4], np.uint64)]),
         replies.FinalScores(split="test", scores={}, rows=[CodeRow("I10", 4, 4, 0, 0)]),
     ],
 )
@@ -116,7 +116,7 @@ def test_rare_codes_leave_only_inside_a_row_that_reaches_the_floor():
     [
         replies.Census(notes={"train": 90}, patients={"train": 50}),
         replies.LabelList(labels=LabelSet("full", ["I10"], {"I10": 9}, 5, True)),
-        replies.PhraseCounts(),
+        replies.CountTable(),
         replies.FinalScores(split="test", scores={}, rows=[CodeRow("I10", 9, 1, 1, 1)]),
     ],
 )

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import shutil
 import sys
 import tempfile
@@ -76,25 +75,24 @@ def _main_scores(scores: Mapping[str, float | None]) -> str:
 
 
 def summarise(out: Path) -> None:
-    metrics = json.loads((out / "metrics.json").read_text("utf-8"))
-    if split := metrics.get("final_split"):
-        best = metrics["best_round"]
-        noised = ", with noise" if metrics["settings"]["dp"]["epsilon"] else ""
-        say(
-            f"\nPooled {split} scores{f' of round {best}' if best else ''}{noised}: "
-            + _main_scores(metrics[split])
-        )
-        if "alone" in metrics:
-            say(f"Alone, with each site's own head: {_main_scores(metrics['alone'])}")
-    if (privacy := metrics["privacy"])["epsilon"] is not None:
-        say("Privacy: ε = {epsilon} for each {unit}, at δ = {delta:g}".format(**privacy))
-    if "preflight" in metrics and not metrics["preflight"]["ready"]:
-        raise InputError("\n".join([*metrics["warnings"], f"Report: {out / 'report.html'}"]))
-    for warning in metrics["warnings"]:
+    from fedicd.reports.job_report import JobReport
+
+    report = JobReport.read(out)
+    if split := report.final_split:
+        best = f" of round {report.best_round}" if report.best_round else ""
+        noised = ", with noise" if report.settings.private else ""
+        say(f"\nPooled {split} scores{best}{noised}: {_main_scores(report.final_scores)}")
+        if report.alone:
+            say(f"Alone, with each site's own head: {_main_scores(report.alone)}")
+    if (privacy := report.privacy) and privacy.epsilon is not None:
+        say(f"Privacy: ε = {privacy.epsilon} for each {privacy.unit}, at δ = {privacy.delta:g}")
+    if report.preflight and not report.preflight.ready:
+        raise InputError("\n".join([*report.warnings, f"Report: {out / 'report.html'}"]))
+    for warning in report.warnings:
         say(f"Warning: {warning}")
     say(f"Report: {out / 'report.html'}")
-    if "encoder" in metrics:
-        say(f"Encoder: {out / 'encoder'}, which the sites keep as `{metrics['encoder']['name']}`")
+    if report.encoder:
+        say(f"Encoder: {out / 'encoder'}, which the sites keep as `{report.encoder.name}`")
     if (out / "model").is_dir():
         say(f"Model:  {out / 'model'}")
 

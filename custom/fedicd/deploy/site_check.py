@@ -233,7 +233,7 @@ def _disk(site_state: SiteState) -> str:
 
 
 def _device(site_state: SiteState) -> str:
-    from fedicd.site.steps import site_hardware
+    from fedicd.site.device import site_hardware
 
     hardware = site_hardware(site_state)
     return f"{hardware.device}, {hardware.precision}"

@@ -82,9 +82,14 @@ def validation_scores(totals: Counts, codes: Sequence[str], select_by: str) -> S
     return overall_scores(grid, float(THRESHOLDS[best])) | mean_scores(rows)
 
 
-def merit(scores: Scores, select_by: str) -> tuple[float, float]:
-    """Of a round. Pretraining has only its loss."""
+def _merit(scores: Scores, select_by: str) -> tuple[float, float]:
+    """Pretraining has only its loss."""
     return 0.0 if select_by == "loss" else scores.get(select_by, 0.0), -scores["loss"]
+
+
+def is_best(scores: Scores, best_so_far: Scores | None, select_by: str) -> bool:
+    """Of two rounds that tie, the later is kept."""
+    return not best_so_far or _merit(scores, select_by) >= _merit(best_so_far, select_by)
 
 
 def code_thresholds(

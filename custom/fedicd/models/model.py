@@ -1,5 +1,6 @@
 """A head with all that it is built from, on its way to or from a bundle."""
 
+import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
@@ -22,25 +23,12 @@ from fedicd.models.encoders.cache import StateCache
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.hardware import Hardware, needing_memory, one_thread
-from fedicd.models.heads.attention import AttentionHead
-from fedicd.models.heads.bigru import BiGruHead
 from fedicd.models.heads.head import Ancestor, Example, Head
 from fedicd.models.heads.hierarchy import HierarchicalHead
-from fedicd.models.heads.linear import LinearHead
-from fedicd.models.heads.mention.levels import LevelledMentionHead
-from fedicd.models.heads.mention.phrases import PhraseTable
-from fedicd.models.heads.mention.ranker import MentionHead
-from fedicd.models.heads.mlp import MlpHead
 from fedicd.settings import Settings
 
-_PHRASE_KEYS, _PHRASE_COUNTS = "phrases.keys", "phrases.counts"
+_PARTS = ("keys", "counts")
 _MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
-_ROW_HEADS: dict[str, Callable[[LabelSet, Encoder, Settings], Head]] = {
-    "attention": AttentionHead,
-    "linear": LinearHead,
-    "mlp": MlpHead,
-    "bigru": BiGruHead,
-}
 
 
 class Model:
@@ -70,15 +58,11 @@ class Model:
         if encoder and settings.tune != "none":
             encoder.tune(settings)
         self.transformer = encoder.tuned if encoder else None
-        self.head: Head
-        self.mention: MentionHead | None = None
-        flat = settings.hierarchy == "none"
-        if encoder is None or settings.head == "mention":
-            kind = MentionHead if flat else LevelledMentionHead
-            self.head = self.mention = kind(labels, catalogue, encoder, settings.seed)
-        else:
-            self.head = _ROW_HEADS[settings.head](labels, encoder, settings)
-        if not flat:
+        build = pkgutil.resolve_name(settings.head_spec.builder)
+        self.own_head: Head = build(labels, catalogue, encoder, settings)
+        """The one that the job names. Under `hierarchy`, `head` wraps it."""
+        self.head = self.own_head
+        if settings.hierarchy != "none":
             fuzzy = settings.hierarchy == "fuzzy"
             self.head = HierarchicalHead(self.head, labels.level, fuzzy=fuzzy)
         self.head.to(hardware.device)
@@ -114,13 +98,12 @@ class Model:
         if derive:
             # As in training, before the encoder has its tuned weights.
             model.head.embed_titles(bundle.catalogue)
-        if model.mention:
-            try:
-                table = PhraseTable(bundle.tensors[_PHRASE_KEYS], bundle.tensors[_PHRASE_COUNTS])
-                table.check(len(bundle.labels.patients))
-            except (KeyError, ValueError):
-                raise InputError(_MISFIT) from None
-            model.mention.phrases = table
+        try:
+            for statistic in bundle.settings.head_spec.statistics:
+                table = {part: bundle.tensors[f"{statistic.name}.{part}"] for part in _PARTS}
+                model.own_head.use(statistic.name, table)
+        except (KeyError, ValueError):
+            raise InputError(_MISFIT) from None
         for name, tensor in model._tensors().items():
             if not (derive and is_derived(name)):
                 tensor.detach().copy_(_stored(bundle, name, tensor.shape))
@@ -143,9 +126,9 @@ class Model:
 
     def to_bundle(self, decision: Decision, guarantee: Guarantee) -> Bundle:
         tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
-        if self.mention:
-            table = self.mention.phrases
-            tensors |= {_PHRASE_KEYS: table.keys.copy(), _PHRASE_COUNTS: table.counts.copy()}
+        for statistic in self.settings.head_spec.statistics:
+            table = self.own_head.statistic(statistic.name)
+            tensors |= {f"{statistic.name}.{part}": table[part].copy() for part in _PARTS}
         encoder_digest = self.encoder.encoder_files.digest if self.encoder else None
         return Bundle(
             self.settings,

@@ -63,6 +63,10 @@ POLICY_RULES = {
     "dp_required": (
         "its policy requires differential privacy. Set `dp.epsilon`, or use the icd-head-dp job."
     ),
+    "unlisted_sum": (
+        "the job needs a sum that it has no approved way to make, such as exact counts under "
+        "differential privacy. Use another `head`."
+    ),
     "dp_unit": (
         "differential privacy is for each patient, and some of its notes name none. Its staff "
         "can add `patient` to them, or its policy can accept `dp.unit: note`."

@@ -1,7 +1,9 @@
 """The complete list of what a site can send."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, TypeAdapter
 
 from fedicd.dp.guarantee import UNBOUNDED, Guarantee
@@ -10,7 +12,7 @@ from fedicd.evaluation.scores import CodeRow, Scores
 from fedicd.evaluation.validation import CodeThreshold
 from fedicd.icd.labels import LabelSet
 from fedicd.protocol.refusals import RULES
-from fedicd.protocol.wire import Message
+from fedicd.protocol.wire import Message, cut, join
 from fedicd.secagg.messages import Offer
 from fedicd.settings import Classes
 
@@ -73,10 +75,19 @@ class LabelList(Message):
     labels: LabelSet
 
 
-class PhraseCounts(Message):
-    """The pooled table of the mention head. Its arrays alternate key and count."""
+class CountTable(Message):
+    """A head's pooled statistic. Its arrays alternate a key and its count of patients."""
 
+    # Audit logs know it by this name.
     kind: Literal["phrase_counts"] = "phrase_counts"
+
+    @classmethod
+    def of(cls, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> Self:
+        return cls(arrays=cut(np.column_stack([keys, counts.astype(np.uint64)])))
+
+    def columns(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        table = join(self.arrays, np.uint64).reshape(-1, 2)
+        return table[:, 0].copy(), table[:, 1]
 
 
 class RoundScores(Message):
@@ -106,7 +117,7 @@ Reply = (
     | SealedSeeds
     | Census
     | LabelList
-    | PhraseCounts
+    | CountTable
     | RoundScores
     | FinalScores
 )

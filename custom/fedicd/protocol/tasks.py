@@ -2,17 +2,21 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter
 
 from fedicd.documents import Document
 from fedicd.dp.guarantee import Guarantee, RunId
 from fedicd.evaluation.scores import Scores
+from fedicd.protocol.schedule import is_purpose
 from fedicd.protocol.wire import Message
 from fedicd.secagg.messages import Offer
 
-Purpose = Literal[
-    "census", "labels", "phrase_sizes", "phrases", "update", "validation", "final", "codes"
-]
+
+def _known_purpose(purpose: str) -> str:
+    """A site writes it into its audit log, so it cannot be any text of the server's."""
+    if not is_purpose(purpose):
+        raise ValueError("unknown purpose")
+    return purpose
 
 
 class Step(Document):
@@ -66,7 +70,7 @@ class Contribute(Request):
     """Do the local work for one sum, and offer a key. Its arrays hold a new model, if any."""
 
     kind: Literal["contribute"] = "contribute"
-    purpose: Purpose
+    purpose: Annotated[str, AfterValidator(_known_purpose)]
     round: int = Field(0, ge=0, le=100_000)
     attempt: int = Field(1, ge=1)
     scores: Scores | None = None

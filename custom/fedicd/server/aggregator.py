@@ -20,6 +20,7 @@ from fedicd.protocol.replies import (
     SealedSeeds,
     Seed,
 )
+from fedicd.protocol.schedule import Row
 from fedicd.protocol.tasks import (
     Contribute,
     NextPiece,
@@ -195,6 +196,17 @@ class Aggregator:
         )
         releases = self.unanimous(dict(self.replies(relay)))
         return expect(releases, kind)
+
+    def walk(self, rows: Sequence[Row], first: Contribute) -> Iterator[tuple[Row, Reply]]:
+        """Each row's release. `first` is the task of the first row, which may bring a model."""
+        for row in rows:
+            task = first if row is rows[0] else Contribute(purpose=row.purpose, round=row.round)
+            reply = self.blind(task, Message)
+            while row.repeats and isinstance(reply, Done):
+                task = Contribute(purpose=row.purpose, round=task.round + 1)
+                reply = self.blind(task, Message)
+            assert row.releases is not None
+            yield row, expect(reply, row.releases)
 
     @staticmethod
     def unanimous(replies: Mapping[str, Reply]) -> Reply:

@@ -3,9 +3,9 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
@@ -16,10 +16,11 @@ from fedicd.evaluation.scores import Scores
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job
 from fedicd.protocol.tasks import Step
+from fedicd.reports.job_report import JobReport, Privacy
 from fedicd.server.aggregator import Offset
+from fedicd.settings import Settings
 from fedicd.snapshot import Arrays, Snapshot, forget_abandoned
 
-_PHRASES = "phrases"
 # The job process of a server that was killed takes a few seconds to notice.
 _LOCK_SECONDS = 30
 
@@ -56,7 +57,7 @@ class Progress(BaseModel):
     resumes: int = 0
     seconds: float = 0.0
     stage: StageProgress
-    metrics: dict[str, Any] = Field(default_factory=dict)
+    metrics: JobReport
 
 
 class JobCheckpoint:
@@ -67,13 +68,20 @@ class JobCheckpoint:
         if earlier and (not earlier.finished or earlier.submission == (job.submission or "")):
             update = {"submission": job.submission, "resumes": earlier.resumes + 1}
             self.progress = earlier.model_copy(update=update)
+            self.report.settings, self.report.resumes = job.settings, self.progress.resumes
         else:
             self.progress = Progress(
                 run=secrets.token_hex(16),
                 submission=job.submission,
                 stage=StageProgress(members=sorted(sites)),
+                metrics=_blank_report(job.settings, sorted(sites), 0),
             )
         self._opened = time.monotonic() - self.progress.seconds
+        self._statistics = [statistic.name for statistic in job.settings.statistics]
+
+    @property
+    def report(self) -> JobReport:
+        return self.progress.metrics
 
     def seconds(self) -> float:
         """Over all submissions, without the time between them."""
@@ -82,9 +90,9 @@ class JobCheckpoint:
     def start_afresh(self, sites: list[str]) -> None:
         """Under the same run, so that the sites' new records replace their old ones."""
         # A site that is away now may be back when the job is next submitted.
-        members = sorted({*sites, *self.progress.metrics["sites"]})
+        members = sorted({*sites, *self.report.sites})
         self.progress.stage = StageProgress(members=members)
-        self.progress.metrics.clear()
+        self.progress.metrics = _blank_report(self.report.settings, members, self.progress.resumes)
 
     def finish(self) -> None:
         self.progress.finished = True
@@ -92,22 +100,31 @@ class JobCheckpoint:
         if self.progress.stage.step:
             self.save()
 
-    def save(self, *, model: Offset | None = None, phrases: Arrays | None = None) -> None:
+    def save(
+        self, *, model: Offset | None = None, statistics: Mapping[str, Arrays] | None = None
+    ) -> None:
         """`model` is the one that the next step starts from, if it is new."""
-        stage, new = self.progress.stage, {_PHRASES: phrases} if phrases else {}
+        stage, new = self.progress.stage, dict(statistics or {})
         self.progress.seconds = self.seconds()
         rounds = [stage.step.model_round] if stage.step else []
         if model is not None:
             new[f"model-{rounds[0]}"] = {"offset": model}
         rounds += [stage.best.round] if stage.best else []
-        keep = [_PHRASES, *(f"model-{number}" for number in rounds)]
+        keep = [*self._statistics, *(f"model-{number}" for number in rounds)]
         self._snapshot.write(self.progress, new, keep if stage.step else ())
 
     def model(self, number: int) -> Offset:
         return self._snapshot.arrays(f"model-{number}")["offset"]
 
-    def phrases(self) -> Arrays:
-        return self._snapshot.arrays(_PHRASES)
+    def statistic(self, name: str) -> Arrays:
+        return self._snapshot.arrays(name)
+
+
+def _blank_report(settings: Settings, sites: list[str], resumes: int) -> JobReport:
+    privacy = Privacy.of(UNBOUNDED)
+    return JobReport.begin(
+        settings, sites, resumes=resumes, best_round=None, rounds=[], test=None, privacy=privacy
+    )
 
 
 @contextlib.contextmanager

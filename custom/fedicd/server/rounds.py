@@ -1,16 +1,19 @@
 """The server's round loop, which all stages share. Each step ends in a checkpoint."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from fedicd.evaluation.scores import Scores, collapse_warning
-from fedicd.evaluation.validation import merit
-from fedicd.protocol.replies import Done, RoundScores
+from fedicd.evaluation.validation import is_best
+from fedicd.protocol.replies import RoundScores
+from fedicd.protocol.schedule import Row, Schedule
 from fedicd.protocol.tasks import Contribute, Step
 from fedicd.protocol.wire import cut
+from fedicd.reports.job_report import RoundEntry
 from fedicd.server.aggregator import Aggregator, Offset, SiteRefusal
 from fedicd.server.checkpoint import Best, JobCheckpoint
+from fedicd.server.releases import Releases
 from fedicd.server.roster import Roster
 from fedicd.server.watch import Watch
 from fedicd.settings import Settings
@@ -35,47 +38,53 @@ class Rounds:
         watch: Watch,
     ) -> None:
         self._settings = settings
+        self._schedule = Schedule(settings)
         self._checkpoint = checkpoint
-        self._stage = checkpoint.progress.stage
+        self._stage, self._report = checkpoint.progress.stage, checkpoint.report
         self._roster = roster
         self._aggregator = aggregator
         self._watch = watch
 
-    def begin(self, phrases: Arrays | None = None) -> None:
+    def begin(self, statistics: Mapping[str, Arrays]) -> None:
         """Once the sites are set up."""
-        self._stage.step = (
-            Step(purpose="validation", round=0)
-            if self._settings.pretrains
-            else Step(purpose="update", round=1)
-        )
-        self._save(phrases=phrases)
+        self._go_to(self._schedule.resumable[0])
+        self._save(statistics=statistics)
 
-    def run(self, conclude: Callable[[Contribute], None]) -> Offset:
-        """From wherever the checkpoint is. `conclude` gets the task that ends the stage.
-
-        Returns the best round's model.
-        """
+    def run(self, releases: Releases) -> None:
+        """From wherever the checkpoint is, to the end of the stage."""
         stage, started = self._stage, None
         assert stage.step is not None
+        if stage.concluded:
+            return
         number = stage.step.model_round
         offset = self._checkpoint.model(number) if number else None
-        while (step := stage.step).purpose != "final":
-            self._watch.status.round = step.round
-            if step.purpose == "update":
+        while (row := self._row()).purpose != "final":
+            self._watch.status.round = row.round
+            if row.purpose == "update":
                 started = time.monotonic()
-                offset = self._update(step.round, offset)
+                offset = self._update(row, offset)
                 continue
-            self._validate(step.round, offset)
+            self._validate(row, offset)
             if started:
                 self._watch.status.round_seconds = time.monotonic() - started
-            number = step.round
-        if step.round != number:
+            number = row.round
+        if row.round != number:
             del offset
-            offset = self._checkpoint.model(step.round)
+            offset = self._checkpoint.model(row.round)
         assert offset is not None
-        if not stage.concluded:
-            self._conclude(offset, conclude)
-        return offset
+        self._conclude(row, offset, releases)
+
+    def _row(self) -> Row:
+        step = self._stage.step
+        assert step is not None
+        return self._schedule.resuming_at(step.purpose, step.round)
+
+    def _go_to(self, row: Row | None) -> None:
+        assert row is not None
+        if row.purpose == "final":
+            self._stage.best = best = self._stage.best or Best(round=row.rounds[-1], scores={})
+            self._report.best_round, row = best.round, row.at(best.round)
+        self._stage.step = Step.model_validate({"purpose": row.purpose, "round": row.round})
 
     def _step(self, model: Offset | None, work: Callable[[bool], T]) -> T | None:
         """None if a lost sum took the ε for this step. The model so far is paid for, and is kept.
@@ -101,79 +110,59 @@ class Rounds:
             f"{_SKIPPED[step.purpose].format(step.round)}: a sum was lost, and no ε was left to "
             "repeat it. `dp.spare_epsilon` sets some aside."
         )
-        self._checkpoint.progress.metrics["warnings"].append(warning)
+        self._report.warn(warning)
         self._watch.announce(warning)
         return None
 
-    def _update(self, number: int, before: Offset | None) -> Offset:
-        task, value_range = Contribute(purpose="update", round=number), self._settings.value_range
+    def _update(self, row: Row, before: Offset | None) -> Offset:
+        task, aggregator = Contribute(purpose=row.purpose, round=row.round), self._aggregator
+        value_range = self._settings.value_range
         with self._watch.phase("aggregation"):
-            after = self._step(
-                before, lambda _: self._aggregator.add_average(task, value_range, before)
-            )
+            after = self._step(before, lambda _: aggregator.add_average(task, value_range, before))
         offset = before if after is None else after
         assert offset is not None
-        self._stage.carriers = [] if after is None else list(self._aggregator.sites)
-        entry = {
-            "round": number,
-            "stage": self._settings.stage,
-            "sites": len(self._aggregator.sites),
-        }
-        absent = sorted(
-            set(self._checkpoint.progress.metrics["sites"]) - set(self._aggregator.sites)
-        )
-        self._history().append(
-            entry | {"validation": None} | ({"absent": absent} if absent else {})
-        )
-        self._stage.step = Step(purpose="validation", round=number)
+        self._stage.carriers = [] if after is None else list(aggregator.sites)
+        self._add_entry(row.round, len(aggregator.sites))
+        if absent := sorted(set(self._report.sites) - set(aggregator.sites)):
+            self._report.rounds[-1].absent = absent
+        self._go_to(self._schedule.after(row))
         self._save(model=offset)
         return offset
 
-    def _validate(self, number: int, offset: Offset | None) -> None:
+    def _validate(self, row: Row, offset: Offset | None) -> None:
         """Sends the round's model to the sites, whether or not they are to score it."""
-        stage, settings = self._stage, self._settings
+        stage, number = self._stage, row.round
 
         def validate(sent: bool) -> Scores | None:
             arrays = [] if sent or offset is None else cut(offset)
-            task = Contribute(purpose="validation", round=number, arrays=arrays)
-            if number in settings.evaluated_rounds:
-                return self._aggregator.blind(task, RoundScores).scores
-            self._aggregator.blind(task, Done)
-            return None
+            task = Contribute(purpose=row.purpose, round=number, arrays=arrays)
+            ((_, reply),) = self._aggregator.walk([row], task)
+            return reply.scores if isinstance(reply, RoundScores) else None
 
         with self._watch.phase("validation"):
             scores = self._step(offset, validate)
         if number == 0:
-            self._history().append(
-                {"round": 0, "stage": settings.stage, "sites": len(stage.roster)}
-            )
-        self._history()[-1]["validation"] = scores
-        by = settings.selection
-        if (
-            number
-            and scores
-            and (not stage.best or merit(scores, by) >= merit(stage.best.scores, by))
-        ):
+            self._add_entry(0, len(stage.roster))
+        self._report.rounds[-1].validation = scores
+        best = stage.best.scores if stage.best else None
+        if number and scores and is_best(scores, best, self._settings.selection):
             stage.best = Best(round=number, scores=scores)
-        if number < settings.rounds:
-            stage.step = Step(purpose="update", round=number + 1)
-        else:
-            stage.best = stage.best or Best(round=number, scores={})
-            stage.step = Step(purpose="final", round=stage.best.round)
-            self._checkpoint.progress.metrics["best_round"] = stage.best.round
+        self._go_to(self._schedule.after(row))
         self._save()
         self._tell(number, scores)
 
-    def _conclude(self, offset: Offset, conclude: Callable[[Contribute], None]) -> None:
-        best = self._stage.best
+    def _conclude(self, row: Row, offset: Offset, releases: Releases) -> None:
+        best, rows = self._stage.best, [row, *self._schedule.rows[row.place + 1 :]]
         assert best is not None
 
         def final(sent: bool) -> None:
             # The sites still hold the last round's model.
             arrays = [] if sent or best.round == self._settings.rounds else cut(offset)
-            conclude(
-                Contribute(purpose="final", round=best.round, scores=best.scores, arrays=arrays)
+            task = Contribute(
+                purpose=row.purpose, round=row.round, scores=best.scores, arrays=arrays
             )
+            for released in self._aggregator.walk(rows, task):
+                releases.take(*released)
 
         # Sites score a coder at the threshold of its validation.
         if best.scores or self._settings.pretrains:
@@ -182,12 +171,15 @@ class Rounds:
         self._stage.concluded = True
         self._save()
 
-    def _history(self) -> list[dict[str, object]]:
-        return self._checkpoint.progress.metrics["rounds"]
+    def _add_entry(self, number: int, sites: int) -> None:
+        entry = RoundEntry(round=number, stage=self._settings.stage, sites=sites, validation=None)
+        self._report.rounds.append(entry)
 
-    def _save(self, *, model: Offset | None = None, phrases: Arrays | None = None) -> None:
+    def _save(
+        self, *, model: Offset | None = None, statistics: Mapping[str, Arrays] | None = None
+    ) -> None:
         with self._watch.phase("checkpoint"):
-            self._checkpoint.save(model=model, phrases=phrases)
+            self._checkpoint.save(model=model, statistics=statistics)
         self._watch.status.epsilon = self._stage.guarantee.epsilon
 
     def _tell(self, number: int, scores: Scores | None) -> None:

@@ -21,7 +21,8 @@ from fedicd.job import unpack_files
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.protocol.refusals import Refused
-from fedicd.protocol.tasks import Start, Step
+from fedicd.protocol.schedule import Schedule
+from fedicd.protocol.tasks import Start
 from fedicd.protocol.wire import join
 from fedicd.settings import NO_ENCODER, LabelSettings, Settings
 from fedicd.site.fingerprints import fingerprint
@@ -76,13 +77,17 @@ class Admitted:
         if floor > 1 and not self.names_patients:
             raise Refused("no_patient")
 
-    def stream(self) -> Placed:
-        """Read anew, coded or not. A note added to the file since is not the job's."""
+    def placed(self) -> Placed:
+        """The stage's notes. Pretraining reads its own anew, without any that were added since."""
+        if not self.settings.pretrains:
+            yield from ((split, note) for split, own in self.coded.items() for note in own)
+            return
         missing = len(self.notes)
-        for split, note in self.read(self.settings.dataset):
-            if fingerprint(split, note, coded=False) in self.notes:
-                missing -= 1
-                yield split, note
+        with refusing("data"):
+            for split, note in self.read(self.settings.dataset):
+                if fingerprint(split, note, coded=False) in self.notes:
+                    missing -= 1
+                    yield split, note
         if missing:
             raise Refused("notes_changed", "the file changed while the job was starting")
 
@@ -119,16 +124,6 @@ def refusing(rule: str) -> Iterator[None]:
         raise Refused(rule, str(error)) from error
 
 
-def require_step(step: Step, settings: Settings) -> None:
-    rounds = {
-        "update": range(1, settings.rounds + 1),
-        "validation": range(not settings.pretrains, settings.rounds + 1),
-        "final": settings.evaluated_rounds - {0},
-    }
-    if step.round not in rounds[step.purpose] or settings.preflight or settings.model:
-        raise Refused("out_of_order", f"the job has no {step.purpose} {step.round}")
-
-
 def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     with refusing("bad_settings"):
         whole = validate(Settings, start.settings, "the job")
@@ -139,7 +134,7 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
     if start.step:
-        require_step(start.step, settings)
+        Schedule(settings).resuming_at(start.step.purpose, start.step.round)
     if not {stage.stage for stage in stages} <= set(policy.stages):
         raise Refused("stages")
     if not {stage.tune for stage in stages} <= {"none", *policy.tune}:

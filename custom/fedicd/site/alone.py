@@ -3,10 +3,9 @@
 It is the baseline against which federating is judged, and has no noise.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,28 +13,23 @@ from fedicd.corpus.notes import Note, SplitName
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.evaluation.ranking import Decision
-from fedicd.evaluation.scores import Scores, rounded
+from fedicd.evaluation.scores import rounded
 from fedicd.evaluation.validation import (
     code_thresholds,
     count_by_code,
-    merit,
-    validation_counts,
-    validation_scores,
+    is_best,
 )
 from fedicd.icd.codes import Level, all_at_level
 from fedicd.icd.labels import LabelSet
-from fedicd.job import Job, catalogue_for, counts_phrases, listed_labels
-from fedicd.models.encoders.cache import StateCache
+from fedicd.job import Job, catalogue_for
 from fedicd.models.encoders.files import EncoderFiles
-from fedicd.models.hardware import Hardware
 from fedicd.models.model import Model
-from fedicd.models.training.coding import Coding
-from fedicd.models.training.loop import Objective, Pulse, train_round
-from fedicd.models.training.pretraining import Pretraining
+from fedicd.models.training.assembly import Assembly
+from fedicd.models.training.loop import Objective, Pulse
+from fedicd.protocol.schedule import Schedule
+from fedicd.reports.job_report import RoundEntry
 from fedicd.settings import Settings
-from fedicd.site.sums.labels import LabelWalk
-
-Rounds = list[dict[str, Any]]
+from fedicd.site.sums.label_walk import walk_together
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +37,7 @@ class Trained:
     model: Model | None
     """None if the notes have no code that the head could learn."""
     decision: Decision
-    rounds: Rounds
+    rounds: list[RoundEntry]
     best_round: int | None
 
     def decided(self, notes: Iterable[Note], level: Level) -> list[ScoredNote]:
@@ -60,82 +54,73 @@ class Trained:
 
 def own_labels(job: Job, notes: Sequence[Note]) -> LabelSet:
     """With no floor, so only for a model whose scores stay on this machine too."""
-    listed = listed_labels(job.settings, job.label_list)
-    walk = LabelWalk(notes, job.settings.labels, listed, 1, len(notes))
-    while not walk.finished:
-        walk.advance(walk.counts())
-    return walk.label_set()
+    return walk_together(job, [notes], 1)
 
 
 @dataclass(frozen=True)
 class Alone:
-    encoder_files: EncoderFiles | None
-    hardware: Hardware
-    cache: StateCache | None
+    assembly: Assembly
     pulse: Pulse
 
     def train_head(
         self, job: Job, labels: LabelSet, train: Sequence[Note], validation: Sequence[Note]
     ) -> Trained:
         settings = job.settings
-        if not labels.patients and settings.head != "mention":
+        if not labels.patients and not settings.head_spec.knows_catalogue:
             return Trained(None, Decision(0.5), [], None)
-        catalogue = catalogue_for(settings, job)
-        coding = Coding(
-            Model(settings, labels, catalogue, self.encoder_files, self.hardware, self.cache)
-        )
-        if counts_phrases(settings, labels):
-            table = coding.count_phrases(train)
-            coding.use_phrases(table.keys, table.counts)
-        coding.read(train, self.pulse)
+        coding = self.assembly.coding(settings, labels, catalogue_for(settings, job))
+        for statistic in settings.statistics:
+            coding.use(statistic.name, coding.count(statistic.name, train))
+        self._load(coding, {"train": train, "validation": validation}, Path())
         coding.start(job.earlier_model())
-
-        def validate() -> Scores:
-            scored = list(coding.score(validation, "validation", self.pulse))
-            totals = validation_counts(scored, labels.codes, settings.selection)
-            return validation_scores(totals, labels.codes, settings.selection)
-
-        rounds, best = self._best_of_rounds(coding, settings, validate)
-        threshold, own = rounds[best - 1]["validation"]["threshold"], []
+        rounds, best = self._walk(coding, settings)
+        assert best.validation is not None
+        threshold, own = best.validation["threshold"], []
         if settings.thresholds == "per_code":
             scored = list(coding.score(validation, "validation", self.pulse))
             own = code_thresholds(
                 count_by_code(scored, labels.codes), labels.codes, threshold, labels.floor
             )
         decision = Decision(threshold, {entry.code: entry.threshold for entry in own})
-        return Trained(coding.model, decision, rounds, best)
+        return Trained(coding.model, decision, rounds, best.round)
 
     def pretrain(
         self, settings: Settings, notes: Mapping[SplitName, Iterable[Note]], folder: Path
     ) -> EncoderFiles:
         """Writes the encoder into `folder`."""
-        assert self.encoder_files is not None
-        pretraining = Pretraining(settings, self.encoder_files, self.hardware)
-        placed = [(split, note) for split, own in notes.items() for note in own]
-        pretraining.read(placed, len(placed), folder.parent, self.pulse)
-
-        def validate() -> Scores:
-            loss, tokens = pretraining.validate(self.pulse)
-            return {"loss": loss / max(tokens, 1)}
-
-        self._best_of_rounds(pretraining, settings, validate)
+        pretraining = self.assembly.pretraining(settings)
+        self._load(pretraining, notes, folder.parent)
+        self._walk(pretraining, settings)
         return pretraining.save(folder, UNBOUNDED)
 
-    def _best_of_rounds(
-        self, objective: Objective, settings: Settings, validate: Callable[[], Scores]
-    ) -> tuple[Rounds, int]:
-        """Leaves the weights at the best round's. With no validation notes, that is the last."""
+    def _load(
+        self, objective: Objective, notes: Mapping[SplitName, Iterable[Note]], scratch: Path
+    ) -> None:
+        placed = [(split, note) for split, own in notes.items() for note in own]
+        objective.load(placed, len(placed), scratch, self.pulse)
+
+    def _walk(
+        self, objective: Objective, settings: Settings
+    ) -> tuple[list[RoundEntry], RoundEntry]:
+        """The job's own schedule, in which this machine's counts are the totals.
+
+        It leaves the weights at the best round's. With no validation notes, that is the last.
+        """
         # With no shared model, FedProx has nothing to stay near.
         settings = settings.model_copy(update={"fedprox_mu": 0.0})
-        parameters, rounds = objective.parameters(), []
-        best, best_merit, kept = 0, (-1.0, 0.0), {}
-        for number in range(1, settings.rounds + 1):
-            train_round(objective, settings, number, self.pulse)
-            scores = rounded(validate())
-            rounds.append({"round": number, "stage": settings.stage, "validation": scores})
-            if merit(scores, settings.selection) >= best_merit:
-                best, best_merit = number, merit(scores, settings.selection)
-                kept = {name: p.detach().cpu().clone() for name, p in parameters.items()}
+        parameters, rounds, kept = objective.parameters(), [], {}
+        best: RoundEntry | None = None
+        for row in Schedule(settings).resumable:
+            if row.sum == "update":
+                objective.train(settings, row.round, self.pulse)
+            elif row.sum == "validation" and row.round:
+                counts = objective.validation_counts(row.round, self.pulse)
+                scores = rounded(objective.validation_scores(counts))
+                rounds.append(RoundEntry(round=row.round, stage=settings.stage, validation=scores))
+                if is_best(scores, best.validation if best else None, settings.selection):
+                    best = rounds[-1]
+                    kept = {name: p.detach().cpu().clone() for name, p in parameters.items()}
         for name, tensor in kept.items():
             parameters[name].detach().copy_(tensor)
+        assert best is not None
         return rounds, best

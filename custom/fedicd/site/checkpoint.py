@@ -3,7 +3,7 @@
 It is the site's own record of what it opened itself. The server's word never replaces it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +12,10 @@ from pydantic import BaseModel, Field
 from fedicd.evaluation.scores import Scores
 from fedicd.icd.labels import LabelSet
 from fedicd.protocol.refusals import Refused
-from fedicd.site.admission import refusing
+from fedicd.site.admission import Admitted, refusing
 from fedicd.site.fingerprints import as_arrays, from_arrays
 from fedicd.snapshot import Arrays, Snapshot, forget_abandoned
 
-_PHRASES = "phrases"
 _NOTES = "notes"
 
 
@@ -36,17 +35,17 @@ class Record(BaseModel):
     """For each round whose Adam moments are kept, the digest of the models that they came from."""
 
 
-class Memory:
+class SiteCheckpoint:
     record: Record
 
-    def __init__(self, checkpoints: Path, terms: bytes) -> None:
+    def __init__(self, checkpoints: Path, job: Admitted) -> None:
         """Named by the job's terms, so a server can neither choose a path nor swap two jobs."""
         forget_abandoned(checkpoints)
-        self._snapshot = Snapshot(checkpoints / terms.hex()[:32], Record)
+        self._snapshot = Snapshot(checkpoints / job.terms.hex()[:32], Record)
+        self._statistics = [statistic.name for statistic in job.settings.statistics]
 
-    def begin(self, record: Record, notes: Iterable[int], phrases: Arrays | None) -> None:
-        parts = {_NOTES: as_arrays(notes)} | ({_PHRASES: phrases} if phrases else {})
-        self._snapshot.write(record, parts)
+    def begin(self, record: Record, notes: Iterable[int], statistics: Mapping[str, Arrays]) -> None:
+        self._snapshot.write(record, {_NOTES: as_arrays(notes), **statistics})
         self.record = record
 
     def recall(self) -> Record:
@@ -65,9 +64,9 @@ class Memory:
     def keep_notes(self, notes: Iterable[int]) -> None:
         self._write({_NOTES: as_arrays(notes)}, format=2)
 
-    def phrases(self) -> Arrays:
+    def statistic(self, name: str) -> Arrays:
         with refusing("no_checkpoint"):
-            return self._snapshot.arrays(_PHRASES)
+            return self._snapshot.arrays(name)
 
     def moments(self, number: int) -> Arrays:
         with refusing("no_checkpoint"):
@@ -89,5 +88,5 @@ class Memory:
     def _write(self, new: dict[str, Arrays], **changes: object) -> None:
         record = self.record.model_copy(update=changes)
         moments = (f"moments-{number}" for number in record.lineages)
-        self._snapshot.write(record, new, [_NOTES, _PHRASES, *moments])
+        self._snapshot.write(record, new, [_NOTES, *self._statistics, *moments])
         self.record = record

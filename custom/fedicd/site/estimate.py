@@ -14,15 +14,14 @@ from fedicd.icd.labels import LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware, needing_memory
-from fedicd.models.model import Model
-from fedicd.models.training.coding import Coding
+from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.loop import Objective, steps_in_round, train_round
-from fedicd.models.training.pretraining import VALIDATION_CHUNKS, Pretraining
+from fedicd.models.training.pretraining import VALIDATION_CHUNKS
 from fedicd.protocol.wire import LINK_BYTES_PER_SECOND
 from fedicd.settings import Settings
 from fedicd.site.admission import Admitted
+from fedicd.site.device import site_hardware
 from fedicd.site.state_folder import SiteState
-from fedicd.site.steps import site_hardware
 
 _SAMPLE_NOTES = 16
 
@@ -58,14 +57,14 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
     )
     objective: Objective
     with TemporaryDirectory(dir=site_state.folder) as scratch:
+        assembly = Assembly(job.encoder_files, hardware, StateCache(Path(scratch), 10**10))
         if settings.stage == "pretrain":
-            assert job.encoder_files is not None
-            objective = pretraining = Pretraining(settings, job.encoder_files, hardware)
+            objective = pretraining = assembly.pretraining(settings)
             sample = list(
-                itertools.islice((n for n in job.stream() if n[0] == "train"), 4 * _SAMPLE_NOTES)
+                itertools.islice((n for n in job.placed() if n[0] == "train"), 4 * _SAMPLE_NOTES)
             )
             reading = _seconds(
-                lambda: pretraining.read(sample, len(sample), Path(scratch), _unwatched), hardware
+                lambda: pretraining.load(sample, len(sample), Path(scratch), _unwatched), hardware
             )
             scale = notes["train"] / len(sample)
             cache, scratch_bytes = 0.0, 4 * float(objective.lengths().sum()) * scale
@@ -78,10 +77,7 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
             )
             labels = LabelSet(settings.labels.level, sorted(counts), counts, 1, closed=False)
             catalogue = catalogue_for(settings, job.start)
-            states = StateCache(Path(scratch), 10**10)
-            objective = coding = Coding(
-                Model(settings, labels, catalogue, job.encoder_files, hardware, states)
-            )
+            objective = coding = assembly.coding(settings, labels, catalogue)
             if coding.model.encoder:
                 # The first note pays for loading the encoder, and a GPU's kernels.
                 coding.model.encoder.encode([chosen[0].text])

@@ -8,12 +8,12 @@ from fedicd.evaluation.scores import MERGED, CodeRow
 from fedicd.protocol.replies import (
     Accepted,
     Census,
+    CountTable,
     Done,
     FinalScores,
     LabelList,
     Masked,
     Offered,
-    PhraseCounts,
     Refusal,
     RoundScores,
     SealedSeeds,
@@ -51,7 +51,7 @@ def respects_floor(reply: Message, floor: int) -> bool:
             patients = reply.patients.values()
         case LabelList():
             patients = reply.labels.patients.values()
-        case PhraseCounts():
+        case CountTable():
             patients = np.unique(join(reply.arrays, np.uint64)[1::2]).tolist()
         case FinalScores():
             patients = [

@@ -7,12 +7,12 @@ from fedicd.protocol.replies import (
     REPLIES,
     Accepted,
     Census,
+    CountTable,
     Done,
     FinalScores,
     LabelList,
     Masked,
     Offered,
-    PhraseCounts,
     Refusal,
     Reply,
     RoundScores,
@@ -41,11 +41,11 @@ _HOLDS_EXACT_COUNTS: dict[type[Reply], Callable[[Any], object]] = {
     RoundScores: _never,
     Census: lambda reply: reply.notes,
     LabelList: lambda reply: not reply.labels.private,
-    PhraseCounts: lambda _: True,
+    CountTable: lambda _: True,
     FinalScores: lambda reply: reply.rows or reply.parts or reply.duplicates or reply.thresholds,
 }
 # Any message has room for arrays, and nothing would judge them in the others.
-_WITH_ARRAYS = (Masked, PhraseCounts)
+_WITH_ARRAYS = (Masked, CountTable)
 
 
 class Gate:

@@ -2,36 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from fedicd.icd.catalogue import Catalogue
 from fedicd.models.bundle import Bundle
 from fedicd.protocol.replies import FinalScores
-from fedicd.reports.results import final_section, write_model, write_report
+from fedicd.reports.job_report import EncoderEntry, JobReport, RoundEntry
+from fedicd.reports.results import write_model, write_report
 from fedicd.site.admission import Admitted
-from fedicd.version import VERSION
-
-
-def _about(job: Admitted) -> dict[str, Any]:
-    settings = job.settings.model_dump(mode="json")
-    return {
-        "format": 1,
-        "fedicd": VERSION,
-        "settings": settings,
-        "sites": job.start.sites,
-        "warnings": [],
-    }
 
 
 def report_own_losses(
     folder: Path, job: Admitted, losses: Mapping[int, float], kept_round: int, encoder_digest: str
 ) -> None:
-    rounds = [
-        {"round": n, "stage": "pretrain", "validation": {"loss": x}} for n, x in losses.items()
+    report = _own_report(job)
+    report.rounds = [
+        RoundEntry(round=number, stage="pretrain", validation={"loss": loss})
+        for number, loss in losses.items()
     ]
-    encoder = {"name": job.settings.name, "digest": encoder_digest, "round": kept_round}
-    local = {"local": True, "notes": job.sizes.notes, "rounds": rounds, "encoder": encoder}
-    write_report(folder, _about(job) | local, Catalogue({}, {}))
+    report.encoder = EncoderEntry(name=job.settings.name, digest=encoder_digest, round=kept_round)
+    write_report(folder, report, Catalogue({}, {}))
 
 
 def report_own_scores(
@@ -43,15 +32,17 @@ def report_own_scores(
     masking_seconds: float,
 ) -> None:
     """They never leave the site."""
-    local = {
-        "local": True,
-        "notes": job.sizes.notes,
-        "pooled": pooled.scores,
-        "seconds": {"masking": round(masking_seconds, 3)},
-    }
-    write_report(folder, _about(job) | local | final_section(own), catalogue)
+    report = _own_report(job)
+    report.pooled, report.seconds = pooled.scores, {"masking": round(masking_seconds, 3)}
+    report.add_final(own)
+    write_report(folder, report, catalogue)
 
 
 def keep_site_model(folder: Path, job: Admitted, bundle: Bundle, pooled: FinalScores) -> None:
-    metrics = _about(job) | final_section(pooled)
-    write_model(folder, bundle, job.encoder_files, metrics, share_disk=True)
+    report = JobReport.begin(job.settings, job.start.sites)
+    report.add_final(pooled)
+    write_model(folder, bundle, job.encoder_files, report, share_disk=True)
+
+
+def _own_report(job: Admitted) -> JobReport:
+    return JobReport.begin(job.settings, job.start.sites, local=True, notes=job.sizes.notes)

@@ -12,6 +12,7 @@ import numpy as np
 from cryptography import x509
 from numpy.typing import NDArray
 
+from fedicd.models.training.assembly import Assembly
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import (
     Accepted,
@@ -23,6 +24,7 @@ from fedicd.protocol.replies import (
     SealedSeeds,
     Seed,
 )
+from fedicd.protocol.schedule import Row
 from fedicd.protocol.tasks import (
     TASKS,
     Contribute,
@@ -37,6 +39,7 @@ from fedicd.protocol.tasks import (
 )
 from fedicd.protocol.wire import WIRE_VERSION, Damaged, Packet, unpack
 from fedicd.secagg.contribution import Counts, Update
+from fedicd.secagg.fixed_point import Tensors
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import ProtocolError
 from fedicd.settings import Settings
@@ -48,7 +51,7 @@ from fedicd.site.state_folder import SiteState
 from fedicd.site.used_notes import on_the_same_notes, require_first_stage_unchanged
 
 if TYPE_CHECKING:
-    from fedicd.site.steps import Steps, Totals
+    from fedicd.site.stage import Stage
 
 # These leave the site as it was, and the job goes on.
 _HARMLESS = ("damaged", "repeated_task")
@@ -60,11 +63,11 @@ class _Work:
 
     task: Contribute
     """Without its arrays."""
+    row: Row
     asked: bytes
     """The digest of that task, in any attempt."""
     basis: bytes
     vector: Update | Counts
-    conclude: "Callable[[Totals], Reply] | None" = None
     revealed: bool = False
     fault: ProtocolError | None = None
     """Why the true result cannot be uploaded."""
@@ -74,7 +77,12 @@ class Site:
     """Owns the protocol state, and tells its gate which reply that state produced."""
 
     def __init__(
-        self, site_state: SiteState, identity: Identity, root: x509.Certificate, job: str
+        self,
+        site_state: SiteState,
+        identity: Identity,
+        root: x509.Certificate,
+        job: str,
+        assembly: type[Assembly] = Assembly,
     ) -> None:
         self._site_state = site_state
         self._identity = identity
@@ -84,8 +92,9 @@ class Site:
         )
         self.gate = Gate(policy.min_support, site_state.audit, job, dp_required=policy.dp.required)
         self._job_id = job
+        self._assembly = assembly
         self._spending: Spending | None = None
-        self._steps: Steps | None = None
+        self._stage: Stage | None = None
         self._work: _Work | None = None
         self._held: _Work | None = None
         """Unrevealed, and set aside while a new roster counts itself."""
@@ -132,45 +141,45 @@ class Site:
         task = task.model_copy(update={"arrays": whole, "parcels": 0, "serial": None})
         if isinstance(task, Start):
             return self._start(task)
-        steps, work = self._steps, self._work
+        stage, work = self._stage, self._work
         match task:
-            case Regroup() if steps:
-                return self._regroup(task, steps)
-            case Contribute() if steps:
-                return self._offer(task, steps)
-            case Upload() if steps and work:
-                steps.before_release()
+            case Regroup() if stage:
+                return self._regroup(task, stage)
+            case Contribute() if stage:
+                return self._offer(task, stage)
+            case Upload() if stage and work:
+                stage.before_release()
                 if work.fault:
                     raise work.fault
-                with self._timed(steps):
-                    return _upload(task, steps, work.vector)
-            case NextPiece() if steps and work:
-                with self._timed(steps):
+                with self._timed(stage):
+                    return _upload(task, stage, work.vector)
+            case NextPiece() if stage and work:
+                with self._timed(stage):
                     return Masked(arrays=work.vector.next_piece())
-            case Reveal() if steps and work:
+            case Reveal() if stage and work:
                 opening = work.vector.reveal(task.roster)
                 work.revealed = True
-                steps.revealed(work.task, task.roster)
+                stage.revealed(work.row, task.roster)
                 return (
                     Seed(seed=opening)
                     if isinstance(opening, bytes)
                     else SealedSeeds(sealed=opening)
                 )
-            case Open() if steps and work and isinstance(work.vector, Counts) and work.conclude:
+            case Open() if stage and work and isinstance(work.vector, Counts):
                 each = len(task.arrays) // max(len(task.sealed), 1)
                 uploads = {
                     s: task.arrays[n * each : (n + 1) * each] for n, s in enumerate(task.sealed)
                 }
-                with self._timed(steps):
+                with self._timed(stage):
                     totals = work.vector.open(uploads, task.sealed)
-                return work.conclude(totals)
+                return stage.release(work.row, work.task, totals)
         raise Refused("out_of_order", f"{task.kind} is not expected now")
 
     def _start(self, task: Start) -> Accepted:
-        if self._steps:
-            if not (self._steps.hands_over or task.attempt > self._start_attempt):
+        if self._stage:
+            if not (self._stage.hands_over or task.attempt > self._start_attempt):
                 raise Refused("out_of_order", "the job has started already")
-            self._steps = self._work = self._held = None
+            self._stage = self._work = self._held = None
             self._progress.detach()
             # The last stage's model is in a reference cycle, and the next needs its memory.
             gc.collect()
@@ -186,84 +195,81 @@ class Site:
         spending = Spending(job, self._site_state, self._policy.dp, self._job_id, self._spending)
         self._spending = spending
         spending.reserve()
-        kind = _steps_for(job.settings)
-        steps = kind(
-            self._identity.name, spending, self._site_state, self._policy, self._progress.pulse
+        # It brings torch, for which a refusal need not wait.
+        from fedicd.site.stage import Stage
+
+        stage = Stage(
+            self._identity.name,
+            spending,
+            self._site_state,
+            self._policy,
+            self._progress.pulse,
+            self._assembly,
         )
-        self._steps = steps
-        self._progress.attach(job, steps.hardware.bytes_in_use)
+        self._stage = stage
+        self._progress.attach(job, stage.hardware.bytes_in_use)
         return Accepted(
             encoder_digest=job.encoder_files.digest if job.encoder_files else None,
             fewest_sites=self._trust.fewest_sites,
         )
 
-    def _regroup(self, task: Regroup, steps: "Steps") -> Done:
+    def _regroup(self, task: Regroup, stage: "Stage") -> Done:
         self._trust.check_names(task.sites)
         work, held = self._work, self._held
         if work and not work.revealed and work.task.purpose != "census":
             held = work
         # If this fails, no vector stays behind that the ledger may have been told to forget.
         self._work, self._held, self._step = None, None, "regroup"
-        if steps.regroup(task, held.basis if held else None):
+        if stage.regroup(task, held.basis if held else None):
             self._held = held
         return Done()
 
-    def _offer(self, task: Contribute, steps: "Steps") -> Offered:
+    def _offer(self, task: Contribute, stage: "Stage") -> Offered:
         asked, work = task.model_copy(update={"attempt": 1}).digest(), self._work
         # Another attempt at the same work gets fresh keys for the vector that is already held.
         if work is None or work.asked != asked:
             if work and not work.revealed:
                 raise Refused("out_of_order", "the sum before this one is not finished")
             self._work, self._step = None, f"{task.purpose} {task.round}"
-            self._work = work = self._take_up(task, asked, steps)
-        with self._timed(steps):
-            offer = work.vector.offer(steps.context(work.basis, asked, str(task.attempt)))
+            self._work = work = self._take_up(task, asked, stage)
+        with self._timed(stage):
+            offer = work.vector.offer(stage.context(work.basis, asked, str(task.attempt)))
         return Offered(offer=offer, size=work.vector.size)
 
-    def _take_up(self, task: Contribute, asked: bytes, steps: "Steps") -> _Work:
+    def _take_up(self, task: Contribute, asked: bytes, stage: "Stage") -> _Work:
+        row = stage.take_turn(task)
         if self._held and task.purpose != "census":
-            steps.take_turn(task)
             held, self._held = self._held, None
             if task.scores != held.task.scores:
                 raise Refused("bad_task", "the threshold has changed since the last attempt")
             return replace(held, asked=asked)
         self._progress.reach(task.round if task.purpose in ("update", "validation") else None)
-        basis, local = steps.begin(task)
-        task = task.model_copy(update={"arrays": []})
-        if not isinstance(local, Mapping):
-            counts = Counts(self._identity, self._trust, local.counts)
-            work = _Work(task, asked, basis, counts, local.conclude)
+        basis, local = stage.contribute(row, task)
+        vector: Update | Counts
+        if row.releases is None:
+            assert isinstance(local, Mapping)
+            vector, fault = self._update(local, stage.settings)
         else:
-            fault, value_range = None, steps.settings.value_range
-            try:
-                update = Update(self._identity, self._trust, local, value_range)
-            except ProtocolError as error:
-                if not steps.settings.dp.epsilon:
-                    raise
-                # Whether an update is in range is a fact about it, so it waits for the charge.
-                blank = {name: np.zeros_like(tensor) for name, tensor in local.items()}
-                update, fault = Update(self._identity, self._trust, blank, value_range), error
-            work = _Work(task, asked, basis, update, fault=fault)
-        work.vector.threads = steps.threads
-        return work
+            assert isinstance(local, np.ndarray)
+            vector, fault = Counts(self._identity, self._trust, local), None
+        vector.threads = stage.threads
+        return _Work(task.model_copy(update={"arrays": []}), row, asked, basis, vector, fault=fault)
+
+    def _update(self, moved: Tensors, settings: Settings) -> tuple[Update, ProtocolError | None]:
+        try:
+            return Update(self._identity, self._trust, moved, settings.value_range), None
+        except ProtocolError as error:
+            if not settings.private:
+                raise
+            # Whether an update is in range is a fact about it, so it waits for the charge.
+            blank = {name: np.zeros_like(tensor) for name, tensor in moved.items()}
+            return Update(self._identity, self._trust, blank, settings.value_range), error
 
     @contextlib.contextmanager
-    def _timed(self, steps: "Steps") -> Iterator[None]:
+    def _timed(self, stage: "Stage") -> Iterator[None]:
         start = time.process_time()
         yield
-        steps.masking_seconds += time.process_time() - start
-
-
-def _steps_for(settings: Settings) -> "type[Steps]":
-    """These bring torch, for which a refusal need not wait."""
-    if settings.dp.epsilon:
-        from fedicd.site.private_steps import PrivateCodingSteps, PrivatePretrainingSteps
-
-        return PrivatePretrainingSteps if settings.pretrains else PrivateCodingSteps
-    from fedicd.site.coding_steps import CodingSteps
-    from fedicd.site.pretraining_steps import PretrainingSteps
-
-    return PretrainingSteps if settings.pretrains else CodingSteps
+        stage.state.masking_seconds += time.process_time() - start
 
 
 def _rule_for(error: BaseException) -> str:
@@ -288,8 +294,8 @@ def _read(packet: Mapping[str, Any]) -> Task:
         raise Refused("bad_task", str(error)) from None
 
 
-def _upload(task: Upload, steps: "Steps", current: Update | Counts) -> Masked:
+def _upload(task: Upload, stage: "Stage", current: Update | Counts) -> Masked:
     # N was counted over these sites, and holds for no others.
     if isinstance(current, Update):
-        return Masked(arrays=current.upload(task.roster, steps.sites, steps.share))
-    return Masked(arrays=current.upload(task.roster, steps.sites))
+        return Masked(arrays=current.upload(task.roster, stage.state.sites, stage.state.share))
+    return Masked(arrays=current.upload(task.roster, stage.state.sites))

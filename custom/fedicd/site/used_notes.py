@@ -15,7 +15,7 @@ from fedicd.digest import digest
 from fedicd.models.encoders.store import kept_results
 from fedicd.protocol.refusals import Refused
 from fedicd.site.admission import Admitted, refusing
-from fedicd.site.checkpoint import Memory
+from fedicd.site.checkpoint import SiteCheckpoint
 from fedicd.site.fingerprints import as_arrays, fingerprint, from_arrays
 from fedicd.site.state_folder import SiteState
 from fedicd.snapshot import Snapshot
@@ -56,13 +56,13 @@ def require_first_stage_unchanged(job: Admitted, site_state: SiteState) -> None:
 
 def on_the_same_notes(job: Admitted, site_state: SiteState) -> Admitted:
     """A resumed stage, without the notes that were added since it began."""
-    memory = Memory(site_state.checkpoints, job.terms)
-    if memory.recall().format == 1:
+    checkpoint = SiteCheckpoint(site_state.checkpoints, job)
+    if checkpoint.recall().format == 1:
         job = _on_the_same_patients(job, site_state)
         keep_first_stage(job, site_state)
-        memory.keep_notes(job.notes)
+        checkpoint.keep_notes(job.notes)
         return job
-    used = memory.notes()
+    used = checkpoint.notes()
     _require_all(used, job.notes.keys())
     return job.narrowed(used)
 

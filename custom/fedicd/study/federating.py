@@ -1,24 +1,21 @@
 """A study's federated arm: real sites and a real server, in this process."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from fedicd.corpus.source import Source
 from fedicd.corpus.writing import write_notes
 from fedicd.documents import read_document
 from fedicd.errors import InputError
 from fedicd.icd.labels import LabelSet
-from fedicd.job import Job, listed_labels
+from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import EncoderStore
 from fedicd.protocol.refusals import Refused
+from fedicd.reports.job_report import JobReport
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.server.stages import Server
 from fedicd.settings import NO_ENCODER
@@ -26,7 +23,7 @@ from fedicd.simulation.engines import Announce, inprocess_transport
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.admission import admit
 from fedicd.site.policy import Policy
-from fedicd.site.sums.labels import LabelWalk, can_learn
+from fedicd.site.sums.label_walk import can_learn, walk_together
 from fedicd.study.division import Division, coded
 
 
@@ -78,15 +75,15 @@ class Federation:
             )
 
     @contextmanager
-    def run(self, job: Job, announce: Announce) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """The result's folder, which lasts as long as the block, and its metrics."""
+    def run(self, job: Job, announce: Announce) -> Iterator[tuple[Path, JobReport]]:
+        """The result's folder, which lasts as long as the block, and its report."""
         with self._scene(job) as (scratch_sites, folder):
             store, result = EncoderStore(scratch_sites.server_state), folder / "result"
             transport = inprocess_transport(scratch_sites)
             cache = scratch_sites.site_state(transport.sites[0]).cache()
             Server(job, transport, store, folder / "received.jsonl", announce, cache).run(result)
             del transport
-            yield result, json.loads((result / "metrics.json").read_text("utf-8"))
+            yield result, JobReport.read(result)
 
     def check_job(self, job: Job) -> None:
         """What a site refuses of the job alone."""
@@ -100,23 +97,16 @@ class Federation:
 
     def check_notes(self, job: Job) -> None:
         """What the sites refuse of their numbers: a preflight that loads no encoder."""
-        with self.run(without_model(job), lambda _: None) as (_, metrics):
-            if not metrics["preflight"]["ready"]:
-                raise InputError("\n".join(metrics["warnings"]))
+        with self.run(without_model(job), lambda _: None) as (_, report):
+            if report.preflight and not report.preflight.ready:
+                raise InputError("\n".join(report.warnings))
         if job.settings.dp.epsilon is None and not can_learn(job.settings, self._labels(job)):
             raise SiteRefusal(dict.fromkeys(self._names.values(), "empty_label_set"))
 
     def _labels(self, job: Job) -> LabelSet:
         """A preflight counts no codes, but here one user holds every site's notes."""
         sites = [coded(notes) for notes in self.division.train.values()]
-        listed = listed_labels(job.settings, job.label_list)
-        floor, pooled = read_document(Policy, self.policy).min_support, sum(map(len, sites))
-        walks = [LabelWalk(own, job.settings.labels, listed, floor, pooled) for own in sites]
-        while not walks[0].finished:
-            totals = np.sum([walk.counts() for walk in walks], axis=0)
-            for walk in walks:
-                walk.advance(totals)
-        return walks[0].label_set()
+        return walk_together(job, sites, read_document(Policy, self.policy).min_support)
 
 
 def without_model(job: Job) -> Job:

@@ -22,6 +22,8 @@ from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.hardware import Hardware
 from fedicd.models.model import Model
+from fedicd.models.training.assembly import Assembly
+from fedicd.reports.job_report import JobReport
 from fedicd.settings import Settings, Training
 from fedicd.site.alone import Alone, Trained, own_labels
 from fedicd.study.division import BySite, Division, coded, notes_digest, together
@@ -152,9 +154,9 @@ class Workshop:
             )
         if run.arm == "federated":
             self._encode_once(run, job.settings, encoders)
-            with self.federation(run, encoders).run(job, self._show) as (folder, metrics):
-                result = self._score(run, self._federated(folder / "model", metrics))
-            result["epsilon"] = metrics["privacy"]["epsilon"]
+            with self.federation(run, encoders).run(job, self._show) as (folder, report):
+                result = self._score(run, self._federated(folder / "model", report))
+            result["epsilon"] = report.privacy and report.privacy.epsilon
         else:
             train, validation = coded(run.train), coded(run.validation)
             trained = self._alone(encoders).train_head(
@@ -188,7 +190,8 @@ class Workshop:
         def pulse(work: str, done: int, total: int) -> None:
             self._show(f"{work}: {done:,} of {total:,}")
 
-        return Alone(next(iter(encoders.values()), None), self._hardware, self._states(), pulse)
+        files = next(iter(encoders.values()), None)
+        return Alone(Assembly(files, self._hardware, self._states()), pulse)
 
     def _pretrained(self, run: Run, settings: Settings) -> EncoderFiles:
         relevant = settings.model_dump_json(include={*Training.model_fields, "clean", "seed"})
@@ -204,13 +207,13 @@ class Workshop:
                     self._alone(run.encoders).pretrain(settings, notes, draft / ENCODER)  # type: ignore[arg-type]
         return EncoderFiles(folder / ENCODER)
 
-    def _federated(self, folder: Path, metrics: Mapping[str, Any]) -> Trained:
+    def _federated(self, folder: Path, report: JobReport) -> Trained:
         bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
         model = Model.from_bundle(
             bundle, bundle.own_encoder(folder), self._hardware, self._states()
         )
-        rounds = [entry for entry in metrics["rounds"] if entry["stage"] == "head"]
-        return Trained(model, bundle.decision, rounds, metrics["best_round"])
+        rounds = [entry for entry in report.rounds if entry.stage == "head"]
+        return Trained(model, bundle.decision, rounds, report.best_round)
 
     def _score(self, run: Run, trained: Trained) -> Result:
         self._show("scoring the test notes")
@@ -228,9 +231,7 @@ class Workshop:
             "format": _FORMAT,
             "best_round": trained.best_round,
             "threshold": trained.decision.threshold,
-            "rounds": [
-                {name: entry[name] for name in ("round", "validation")} for entry in trained.rounds
-            ],
+            "rounds": [{"round": e.round, "validation": e.validation} for e in trained.rounds],
             **sections([card.tallies[PER_ROW].part(PER_ROW), *card.parts()], card.duplicates),
             "codes": [asdict(row) for row in card.rows()],
         }

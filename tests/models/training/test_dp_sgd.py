@@ -66,7 +66,7 @@ def build(tmp_path, patients, encoder):
         settings, hardware = Settings(**options), Hardware.choose("cpu", precision)
         if settings.pretrains:
             objective = Pretraining(settings, encoder, hardware)
-            objective.read([("train", note) for note in notes], 0, tmp_path, quiet)
+            objective.load([("train", note) for note in notes], 0, tmp_path, quiet)
         else:
             codes = sorted({code for note in patients for code in note.codes})
             labels = LabelSet("full", codes, {}, 5, closed=True, private=True)

@@ -53,7 +53,7 @@ def pretraining(tmp_path, notes, encoder):
             for split, site in [("train", "a"), ("validation", "b")]
             for note in read_notes(notes[site])
         ]
-        objective.read(placed, len(placed), tmp_path, quiet)
+        objective.load(placed, len(placed), tmp_path, quiet)
         return objective, settings
 
     return make

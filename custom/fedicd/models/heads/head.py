@@ -1,7 +1,7 @@
 """What every coding head offers to the training loop, the evaluation and the coder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from fedicd.models.heads.title_space import TitleSpace
 from fedicd.models.training.clipping import Gradients
 
 Span = tuple[int, int]
+Table = Mapping[str, NDArray[Any]]
+"""A statistic: its `keys`, and their `counts` of patients."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +50,18 @@ class Head(torch.nn.Module, ABC):
     """Whether `forward` reads the encoder's states, and not just what the example holds."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
+
+    def count(self, statistic: str, notes: Sequence[Note]) -> Table:
+        """This site's part of a statistic that the head's spec lists, with the floor applied."""
+        raise NotImplementedError
+
+    def use(self, statistic: str, pooled: Table) -> None:
+        """Raises ValueError if it is no such table."""
+        raise NotImplementedError
+
+    def statistic(self, name: str) -> Table:
+        """As `use` was given it, or empty."""
+        raise NotImplementedError
 
     @abstractmethod
     def example(self, text: str) -> Example: ...

@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
 
+from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
 from fedicd.models.heads.ancestry import with_ancestors
@@ -26,6 +28,12 @@ class RowHead(Head):
         self._hierarchical = settings.hierarchy != "none"
         self.codes = self._rows(labels)
         self._all = np.arange(len(self.codes), dtype=np.int32)
+
+    @classmethod
+    def build(
+        cls, labels: LabelSet, catalogue: Catalogue, encoder: Encoder, settings: Settings
+    ) -> Self:
+        return cls(labels, encoder, settings)
 
     def _rows(self, labels: LabelSet) -> list[str]:
         codes = labels.supported

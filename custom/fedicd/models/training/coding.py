@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,17 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note, SplitName
+from fedicd.evaluation import private
 from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.ranking import DECIDED
+from fedicd.evaluation.scores import Scores
+from fedicd.evaluation.validation import validation_counts, validation_scores
 from fedicd.models.bundle import Bundle
-from fedicd.models.heads.head import Example
-from fedicd.models.heads.mention.phrases import PhraseTable
+from fedicd.models.heads.head import Example, Table
 from fedicd.models.model import Model
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
-from fedicd.models.training.loop import Items, Objective, Pulse
+from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
 from fedicd.models.training.weights import Parameters
 
 _ENCODER_RATES = {"full": 2e-5, "lora": 3e-4}
@@ -41,22 +45,25 @@ class Coding(Objective):
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
         self._training: list[_Labelled] = []
+        self._validation: list[Note] = []
         self._items: dict[str, list[int]] = defaultdict(list)
         self._examples: dict[str, Example] = {}
 
     def start(self, earlier: Bundle | None) -> None:
-        """Put the weights where every site starts."""
         self.model.head.embed_titles(self.model.catalogue)
         if earlier:
             self.model.continue_from(earlier)
 
-    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
-        assert self.model.mention
-        return self.model.mention.count_phrases(notes)
+    def count(self, statistic: str, notes: Sequence[Note]) -> Table:
+        return self.model.own_head.count(statistic, notes)
 
-    def use_phrases(self, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> None:
-        assert self.model.mention
-        self.model.mention.phrases = PhraseTable(keys, counts)
+    def use(self, statistic: str, pooled: Table) -> None:
+        self.model.own_head.use(statistic, pooled)
+
+    def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:
+        placed = list(notes)
+        self._validation = [note for split, note in placed if split == "validation"]
+        self.read([note for split, note in placed if split == "train"], pulse)
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
         head, encoder = self.model.head, self.model.encoder
@@ -136,6 +143,24 @@ class Coding(Objective):
             targets *= self._class_weights[np.concatenate([n.example.candidates for n in batch])]
         shares = torch.cat([own.log_softmax(dim=0) for own in logits])
         return -(shares * self.model.head.tensor(targets)).sum()
+
+    def validation_counts(self, number: int, pulse: Pulse) -> Counts:
+        scored = list(self.score(self._validation, "validation", pulse))
+        return validation_counts(scored, self.model.labels.codes, self.model.settings.selection)
+
+    def validation_scores(self, totals: Counts) -> Scores:
+        return validation_scores(totals, self.model.labels.codes, self.model.settings.selection)
+
+    @property
+    def _coarse_thresholds(self) -> Sequence[float]:
+        return [DECIDED] if self.model.single else private.COARSE_THRESHOLDS
+
+    def bounded_validation(self, number: int, pulse: Pulse) -> Counts:
+        scored = self.score(self._validation, "validation", pulse)
+        return private.coding_sums(scored, self._coarse_thresholds)
+
+    def noised_scores(self, totals: Counts, patients: int, noise: float) -> Scores:
+        return private.coding_scores(totals, self._coarse_thresholds, patients, noise)
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
         def example_of(note: Note) -> Example:

@@ -6,12 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedicd.corpus.notes import Note, SplitName
+from fedicd.evaluation.scores import Scores
+from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.transformer import Transformer
 from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, one_thread
 from fedicd.models.training.adamw import AdamW
@@ -22,6 +26,8 @@ from fedicd.settings import Settings
 # Called between units of work with what is being done, and how far it is. It raises to stop.
 Pulse = Callable[[str, int, int], None]
 Items = NDArray[np.intp]
+Counts = NDArray[np.int64]
+Placed = Iterable[tuple[SplitName, Note]]
 
 _WARM_UP = 0.06
 _LARGEST_GRADIENT = 1.0
@@ -31,7 +37,7 @@ T = TypeVar("T")
 
 
 class Objective(ABC):
-    """What a stage trains, and on what. Its batches support `len` and slicing."""
+    """What a stage trains, and how it is validated. Its batches support `len` and slicing."""
 
     hardware: Hardware
     transformer: Transformer | None
@@ -43,6 +49,37 @@ class Objective(ABC):
     """Kept between rounds if the encoder trains: each fresh start of Adam jolts every weight."""
     clips_at_once = False
     """Whether `clipped_sum` can stand in for a backward pass for each patient."""
+
+    @abstractmethod
+    def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:
+        """Takes in the `total` training and validation notes, and ignores any others."""
+
+    def start(self, earlier: Bundle | None) -> None:  # noqa: B027
+        """Puts the weights where every site starts."""
+
+    def train(
+        self,
+        settings: Settings,
+        number: int,
+        pulse: Pulse,
+        private: "GradientSource | None" = None,
+    ) -> None:
+        train_round(self, settings, number, pulse, private)
+
+    @abstractmethod
+    def validation_counts(self, number: int, pulse: Pulse) -> Counts:
+        """Of that round's model. They add across sites."""
+
+    @abstractmethod
+    def validation_scores(self, totals: Counts) -> Scores: ...
+
+    @abstractmethod
+    def bounded_validation(self, number: int, pulse: Pulse) -> Counts:
+        """For DP: a sum to which each patient adds a vector no longer than `UNIT`."""
+
+    @abstractmethod
+    def noised_scores(self, totals: Counts, patients: int, noise: float) -> Scores:
+        """From bounded sums, to which noise of that deviation was added."""
 
     @abstractmethod
     def parameters(self) -> Parameters: ...

@@ -3,9 +3,9 @@
 import array
 import errno
 import itertools
+import math
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,15 +17,17 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from fedicd.corpus.notes import Note, SplitName
 from fedicd.corpus.stop_words import clean
 from fedicd.documents import write_document
 from fedicd.dp.guarantee import Guarantee
+from fedicd.evaluation import private
+from fedicd.evaluation.counts import UNIT
+from fedicd.evaluation.scores import Scores
 from fedicd.models.encoders.files import GUARANTEE, WEIGHTS, EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.hardware import Hardware
 from fedicd.models.training.chunk_file import ChunkFile
-from fedicd.models.training.loop import Items, Objective, Pulse
+from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
 
@@ -38,6 +40,7 @@ _TOKENS_PER_MICRO_BATCH = 4096
 VALIDATION_CHUNKS = 2000
 _VALIDATION_CHUNKS_OF_A_PATIENT = 4
 _UNMASKED = -100
+_LARGEST_TOKEN_LOSS = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,12 +69,13 @@ class Pretraining(Objective):
         self.transformer = Transformer(encoder_files, hardware, language_head=True)
         self.transformer.make_trainable(settings)
         self._vocabulary = len(self.transformer.tokenizer)
+        self.own_losses: dict[int, float] = {}
+        """By round, on this machine's own validation notes."""
 
-    def read(
-        self, notes: Iterable[tuple[SplitName, Note]], total: int, folder: Path, pulse: Pulse
-    ) -> None:
+    def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:
         """Streams. Test patients are never even tokenised."""
-        self._chunks = {"train": ChunkFile(folder), "validation": ChunkFile(folder)}
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._chunks = {"train": ChunkFile(scratch), "validation": ChunkFile(scratch)}
         self._items: dict[str, dict[str, array.array[int]]] = {
             split: defaultdict(lambda: array.array("q")) for split in self._chunks
         }
@@ -154,6 +158,25 @@ class Pretraining(Objective):
                 loss = self.in_parts(batch, partial(self.summed_loss, random=random))
                 losses.append(float(loss) / masked)
         return losses
+
+    def validation_counts(self, number: int, pulse: Pulse) -> Counts:
+        loss, tokens = self.validate(pulse)
+        # Failing on NaN would let a crafted model ask one site whether it holds some word.
+        bounded = min(loss if math.isfinite(loss) else math.inf, _LARGEST_TOKEN_LOSS * tokens)
+        self.own_losses[number] = round(bounded / max(tokens, 1), 4)
+        return np.array([round(bounded * UNIT), tokens])
+
+    def validation_scores(self, totals: Counts) -> Scores:
+        return {"loss": int(totals[0]) / UNIT / max(int(totals[1]), 1)}
+
+    def bounded_validation(self, number: int, pulse: Pulse) -> Counts:
+        losses = self.validate_patients(pulse)
+        sums = private.token_loss_sums(losses)
+        self.own_losses[number] = round(private.token_loss(sums, max(len(losses), 1)), 4)
+        return sums
+
+    def noised_scores(self, totals: Counts, patients: int, noise: float) -> Scores:
+        return {"loss": private.token_loss(totals, patients)}
 
     def save(self, folder: Path, guarantee: Guarantee) -> EncoderFiles:
         """A standard Hugging Face folder: the base encoder's, with new weights and their ε."""

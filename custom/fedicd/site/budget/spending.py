@@ -10,6 +10,7 @@ from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, count_subjects
 from fedicd.dp.renyi import ORDERS, Curve, no_cost
 from fedicd.protocol.refusals import Refused
+from fedicd.protocol.schedule import Schedule
 from fedicd.protocol.tasks import Step
 from fedicd.settings import Settings
 from fedicd.site.admission import Admitted, refusing
@@ -243,32 +244,23 @@ class Spending:
             self._ledger.record(costs, self._policy, replaces)
 
 
-def _splits_of(
-    stage: Settings, subjects: Mapping[SplitName, Collection[str]]
-) -> dict[SplitName, Collection[str]]:
-    used: tuple[SplitName, ...] = SPLITS
-    if stage.stage == "evaluate":
-        used = ("test",)
-    elif stage.pretrains:
-        used = ("train", "validation")
-    return {split: subjects[split] for split in used if subjects[split]}
-
-
-def _releases_before(step: Step, held: bool, stage: Settings, split: SplitName) -> int:
-    if split == "test":
-        return int(held and step.purpose == "final")
-    last = stage.rounds if step.purpose == "final" else step.round
-    if split == "train":
-        return last - (step.purpose == "update" and not held)
-    validated = step.purpose == "final" or (step.purpose == "validation" and held)
-    return sum(number < last + validated for number in stage.evaluated_rounds)
-
-
 def _mechanism(stage: Settings, split: SplitName, patients: int) -> "Mechanism":
     from fedicd.dp.calibration import Mechanism
     from fedicd.models.training.loop import steps_in_round
 
+    releases = Schedule(stage).releases(split)
     if split == "train":
         rate = min(1.0, stage.batch_size / patients)
-        return Mechanism(rate, steps_in_round(patients, stage), stage.rounds)
-    return Mechanism(1.0, 1, 1 if split == "test" else len(stage.evaluated_rounds))
+        return Mechanism(rate, steps_in_round(patients, stage), releases)
+    return Mechanism(1.0, 1, releases)
+
+
+def _splits_of(
+    stage: Settings, subjects: Mapping[SplitName, Collection[str]]
+) -> dict[SplitName, Collection[str]]:
+    return {split: subjects[split] for split in Schedule(stage).splits if subjects[split]}
+
+
+def _releases_before(step: Step, held: bool, stage: Settings, split: SplitName) -> int:
+    schedule = Schedule(stage)
+    return schedule.releases(split, schedule.resuming_at(step.purpose, step.round).place + held)

@@ -1,147 +1,153 @@
-"""The blind sums behind a job's final scores.
+"""The final scores of a coder, after which each site keeps the model and its own report."""
 
-The first agrees on the groups' names, the size of the last and any thresholds by code. The last
-pools the counts of every view. Every site opens it, so it holds no view that may not be released.
-"""
-
-from collections import Counter
-from collections.abc import Collection, Generator, Sequence
-from dataclasses import astuple, dataclass, field
+import contextlib
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from fedicd.corpus.notes import Note
-from fedicd.evaluation.counts import GRID_SIZE, About, GridCounts, ScoredNote
+from fedicd.corpus.duplicates import text_key
+from fedicd.corpus.notes import SplitName
+from fedicd.evaluation import private
+from fedicd.evaluation.counts import ScoredNote
 from fedicd.evaluation.ranking import Decision
-from fedicd.evaluation.scorecard import (
-    ALONE,
-    GROUP_KINDS,
-    PER_TEXT,
-    Duplicates,
-    Scorecard,
-    Tally,
-    View,
-    groups_in,
-    patients_by_text,
-)
-from fedicd.evaluation.validation import (
-    LOWEST_OWN_THRESHOLD,
-    CodeThreshold,
-    code_thresholds,
-    count_by_code,
-)
-from fedicd.icd.codes import from_number, to_number
-from fedicd.models.model import Model
-from fedicd.secagg import sparse
-from fedicd.site.policy import Policy
-from fedicd.site.steps import Totals
-from fedicd.site.sums.group_names import common_groups, pack_groups
-from fedicd.site.sums.group_walk import GroupLimits, walk_groups
-
-# A code's number takes 37 bits, and the kind of count 2.
-_VIEW_SHIFT = 39
-# By row, by text, and at two levels.
-_VIEWS_BY_CODE = 4
-_VOTES = 1000
+from fedicd.evaluation.scorecard import Scorecard
+from fedicd.evaluation.scores import rounded
+from fedicd.files import atomic_folder
+from fedicd.job import Job
+from fedicd.models.encoders.store import new_result
+from fedicd.protocol.refusals import Refused
+from fedicd.protocol.replies import Done, FinalScores
+from fedicd.protocol.tasks import Contribute
+from fedicd.site.alone import Alone
+from fedicd.site.floor import merge_rare_rows
+from fedicd.site.results import keep_site_model, report_own_scores
+from fedicd.site.stage_state import StageState
+from fedicd.site.sums.final_sums import FinalSums
+from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
 
-@dataclass(repr=False)
-class FinalSums:
-    model: Model
-    scored: Sequence[ScoredNote]
-    decision: Decision
-    training: Collection[bytes]
-    """The keys of this site's training texts."""
-    floor: int
-    policy: Policy
-    contributes: bool
-    """Whether this site counts toward `min_sites`."""
-    validation: Sequence[ScoredNote] | None = None
-    """Given if each code may get its own threshold."""
-    alone: Sequence[ScoredNote] | None = None
-    """The same notes, as this site's own model decided them."""
-    thresholds: list[CodeThreshold] = field(default_factory=list)
+class ExactFinalScores(BlindSum):
+    """One `final` sum, and then as many `codes` sums as `FinalSums` needs."""
 
-    def sums(self, own_notes: Sequence[Note]) -> Generator[Totals, Totals, Scorecard]:
-        """Yields this site's part of each sum, is sent its total, and returns the pooled card."""
-        names = self._group_names(own_notes)
-        codes = self.model.labels.codes
-        by_code = [] if self.validation is None else [count_by_code(self.validation, codes)]
-        # Policies may differ. Each site votes for its own, and all then keep to the highest.
-        votes = np.arange(_VOTES) == min(self.policy.min_sites, _VOTES - 1)
-        by_text = patients_by_text(self.scored)
-        sizes = [self._most_keys(), *by_text, any(0 < count < self.floor for count in by_text)]
-        totals = yield np.concatenate([sizes, votes, names.reshape(-1), *by_code])
+    protection = Protection.EXACT
 
-        pooled, voted, table, counted = np.split(
-            totals, np.cumsum([len(sizes), _VOTES, names.size])
+    def contribute(self, task: Contribute) -> Totals:
+        state = self.state
+        if task.purpose == "final":
+            self._final = _scored_for(state, task)
+            if state.settings.thresholds == "per_code" and not state.evaluates:
+                self._final.validation = _scored(state, "validation")
+            if state.settings.compare_alone:
+                self._final.alone = self._scored_alone
+            own_notes = [note for notes in state.job.coded.values() for note in notes]
+            self._sums = self._final.sums(own_notes)
+            self._counts = next(self._sums)
+        return self._counts
+
+    def release(self, task: Contribute, totals: Totals) -> Done | FinalScores:
+        try:
+            self._counts = self._sums.send(totals)
+        except StopIteration as end:
+            return self._release_card(end.value)
+        return Done()
+
+    def _release_card(self, card: Scorecard) -> FinalScores:
+        state, final = self.state, self._final
+        pooled = FinalScores(
+            split=state.population.final_split,
+            scores=card.scores(final.decision.threshold),
+            rows=merge_rare_rows(card.rows(), final.floor),
+            parts=card.parts(),
+            duplicates=card.duplicates,
+            thresholds=final.thresholds,
+            classes=state.job.labels.classes,
         )
-        capacity, with_distinct, with_repeated, too_few_at_a_site = pooled.tolist()
-        if self.validation is not None:
-            threshold = self.decision.threshold
-            self.thresholds = code_thresholds(counted, codes, threshold, self.floor)
-            self.decision = Decision(threshold, {t.code: t.threshold for t in self.thresholds})
-        # With no floor the notes are public, and a site's own scores are no secret.
-        fewest_sites = int(np.flatnonzero(voted).max()) if self.floor > 1 else 1
-        named = common_groups(table.reshape(names.shape), self.floor)
-        limits = GroupLimits(self.floor, fewest_sites, self.policy.max_share, self.contributes)
-        card = self.own_card((yield from walk_groups(self.scored, named, limits)))
-        if with_distinct < self.floor or 0 < with_repeated < self.floor:
-            del card.tallies[PER_TEXT]
-        # Counts by code would tie one patient's diagnosis to a service. By text, their difference
-        # from those by row would list the diagnoses of one site's few patients with a repeat.
-        uncounted = {*GROUP_KINDS, *(["per_text"] if too_few_at_a_site else [])}
-        return (yield from _pool(card, capacity, uncounted))
+        _keep_result(state, pooled, final)
+        return pooled
 
-    def _group_names(self, own_notes: Sequence[Note]) -> Totals:
-        holders = {(g, note.subject) for note in own_notes for g in About.of(note).groups()}
-        own = Counter(group for group, _ in holders)
-        named = {g: n for g, n in groups_in(self.scored).items() if own[g] >= self.floor}
-        return pack_groups(Counter(named))
+    @functools.cached_property
+    def _scored_alone(self) -> list[ScoredNote]:
+        """By a head that this site trains on its own notes, and then forgets.
 
-    def _most_keys(self) -> int:
-        """Whichever thresholds are agreed on."""
-        lowest = min([self.decision.threshold, *self.decision.by_code.values()])
-        lowest = lowest if self.validation is None else min(lowest, LOWEST_OWN_THRESHOLD)
-        keys: set[tuple[int, str]] = set()
-        for own_model, notes in enumerate([self.scored, self.alone or ()]):
-            for note in notes:
-                reached = np.flatnonzero(note.ranking.merits >= lowest).tolist()
-                codes = {*note.gold, *(note.ranking.codes[row] for row in reached)}
-                keys.update((own_model, code) for code in codes)
-        return 4 * _VIEWS_BY_CODE * len(keys)
-
-    def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
-        card = self.model.scorecard(self.scored, self.decision, self.training, groups)
-        if self.alone is not None:
-            card.tallies[ALONE] = Tally.of(self.alone, self.model.labels.codes)
-        return card
+        It has the agreed labels and floor. With the site's own, a job could list one rare code and
+        tell from the scores which site has it.
+        """
+        state, start, coded = self.state, self.state.job.start, self.state.job.coded
+        own = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
+        trained = Alone(state.assembly, state.pulse).train_head(
+            own, state.coding.model.labels, coded["train"], coded["validation"]
+        )
+        return trained.decided(coded[state.population.final_split], state.settings.labels.level)
 
 
-def _pool(
-    card: Scorecard, capacity: int, uncounted: Collection[str]
-) -> Generator[Totals, Totals, Scorecard]:
-    """Views of the kinds in `uncounted` are summed without their counts by code."""
-    has_codes = [kind not in uncounted for kind, _ in card.tallies]
-    by_code = {
-        number << _VIEW_SHIFT | 4 * to_number(code) + kind: count
-        for number, tally in enumerate(card.tallies.values())
-        if has_codes[number]
-        for (code, kind), count in tally.codes.items()
-    }
-    keys, counts = np.array(list(by_code), np.uint64), np.array(list(by_code.values()), np.int64)
-    own = sparse.pack(keys, counts, capacity)
-    own_grids = (tally.grid.vector for tally in card.tallies.values())
-    totals = yield np.concatenate([own.reshape(-1), *own_grids, astuple(card.duplicates)])
+class NoisedFinalScores(BlindSum):
+    """With too few test patients it carries nothing, and the validation's scores stand."""
 
-    table, grids, duplicates = np.split(totals, np.cumsum([own.size, len(has_codes) * GRID_SIZE]))
-    tallies = [
-        Tally(GridCounts(grid), Counter(), counted)
-        for grid, counted in zip(grids.reshape(-1, GRID_SIZE), has_codes, strict=True)
-    ]
-    keys, counts = sparse.unpack(table.reshape(own.shape))
-    for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
-        code, kind = divmod(key % (1 << _VIEW_SHIFT), 4)
-        tallies[key >> _VIEW_SHIFT].codes[from_number(code), kind] = count
-    by_view = dict(zip(card.tallies, tallies, strict=True))
-    return Scorecard(by_view, Duplicates(*duplicates.tolist()))
+    protection = Protection.NOISED
+
+    def contribute(self, task: Contribute) -> Totals:
+        self._final = final = _scored_for(self.state, task)
+        if self.state.population.final_split != "test":
+            return np.zeros(1, np.int64)
+        decided = [note.decided(final.decision) for note in final.scored]
+        return private.coding_sums(decided, [final.decision.threshold])
+
+    def release(self, task: Contribute, totals: Totals) -> FinalScores:
+        state, split, scores = self.state, self.state.population.final_split, task.scores or {}
+        if split == "test":
+            only, patients = [self._final.decision.threshold], state.population.patients[split]
+            scores = rounded(private.coding_scores(totals, only, patients, state.validation_noise))
+        pooled = FinalScores(split=split, scores=scores, rows=[], classes=state.job.labels.classes)
+        _keep_result(state, pooled, self._final)
+        return pooled
+
+
+def _scored(state: StageState, split: SplitName) -> Sequence[ScoredNote]:
+    return list(state.coding.score(state.job.coded[split], split, state.pulse))
+
+
+def _scored_for(state: StageState, task: Contribute) -> FinalSums:
+    if state.evaluates and state.job.bundle:
+        decision = state.job.bundle.decision
+    elif task.scores and 0 < task.scores.get("threshold", 0) < 1:
+        decision = Decision(task.scores["threshold"])
+    else:
+        raise Refused("bad_task", "the final model has no threshold")
+    return FinalSums(
+        state.coding.model,
+        _scored(state, state.population.final_split),
+        decision,
+        {text_key(note.text) for note in state.job.coded["train"]},
+        state.population.floor,
+        state.policy,
+        state.size >= state.population.floor,
+    )
+
+
+def _keep_result(state: StageState, pooled: FinalScores, final: FinalSums) -> None:
+    folder = new_result(state.site_state.folder, state.settings.name)
+    with atomic_folder(folder, private=True) as draft:
+        if not state.evaluates:
+            bundle = final.model.to_bundle(final.decision, state.guarantee)
+            keep_site_model(draft, state.job, bundle, pooled)
+        # The report rests on exact counts, so whether it fails must not show in the reply.
+        try:
+            own = _own_scores(pooled, final)
+            catalogue = final.model.catalogue
+            report_own_scores(draft, state.job, catalogue, own, pooled, state.masking_seconds)
+        except Exception as error:
+            with contextlib.suppress(OSError):
+                state.site_state.log("The site's own report could not be written.", error)
+
+
+def _own_scores(pooled: FinalScores, final: FinalSums) -> FinalScores:
+    card = final.own_card()
+    return FinalScores(
+        split=pooled.split,
+        scores=card.scores(final.decision.threshold),
+        rows=[row for row in card.rows() if row.patients],
+        parts=card.parts(),
+        duplicates=card.duplicates,
+        classes=pooled.classes,
+    )

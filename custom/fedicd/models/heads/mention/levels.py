@@ -13,6 +13,7 @@ from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.heads.ancestry import LEVELS_ABOVE, ancestors_of, with_ancestors
 from fedicd.models.heads.head import Example
 from fedicd.models.heads.mention.ranker import MentionHead
+from fedicd.settings import Settings
 
 
 class LevelledMentionHead(MentionHead):
@@ -67,3 +68,10 @@ class LevelledMentionHead(MentionHead):
             )
             results.append(torch.cat([own, best]))
         return results
+
+
+def build_mention_head(
+    labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
+) -> MentionHead:
+    kind = MentionHead if settings.hierarchy == "none" else LevelledMentionHead
+    return kind(labels, catalogue, encoder, settings.seed)

@@ -11,7 +11,7 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
-from fedicd.models.heads.head import Example, Head, Span, logit_gradients, uniform_parameter
+from fedicd.models.heads.head import Example, Head, Span, Table, logit_gradients, uniform_parameter
 from fedicd.models.heads.mention import features, meaning
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.site_phrases import SitePhrases
@@ -57,13 +57,20 @@ class MentionHead(Head):
         biased = labels.private and labels.closed
         self.code_bias = torch.nn.Parameter(torch.zeros(len(self.codes))) if biased else None
 
-    def count_phrases(self, notes: Sequence[Note]) -> PhraseTable:
-        """This site's part of `phrases`, with the support floor applied."""
+    def count(self, statistic: str, notes: Sequence[Note]) -> Table:
         featuriser = self._featuriser
         self._site_phrases = SitePhrases(
             notes, self._labels, featuriser.readers.read, featuriser.mark
         )
-        return self._site_phrases.table
+        return vars(self._site_phrases.table)
+
+    def use(self, statistic: str, pooled: Table) -> None:
+        table = PhraseTable(pooled["keys"], pooled["counts"])
+        table.check(len(self._labels.patients))
+        self.phrases = table
+
+    def statistic(self, name: str) -> Table:
+        return vars(self.phrases)
 
     def example(self, text: str) -> Example:
         found = self._candidates_of(text, self.phrases)

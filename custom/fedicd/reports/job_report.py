@@ -1,0 +1,159 @@
+"""What a job did and how it scored. It is written as `metrics.json`, and shown in the report."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+from fedicd.dp.guarantee import Guarantee, Unit
+from fedicd.evaluation.scorecard import REST, Duplicates, sections
+from fedicd.evaluation.scores import MERGED, Scores
+from fedicd.files import write_file
+from fedicd.icd.classes import shown_label
+from fedicd.icd.codes import Level
+from fedicd.protocol.replies import FinalScores
+from fedicd.settings import Settings
+from fedicd.version import VERSION
+
+METRICS_FILE = "metrics.json"
+
+PartScores = dict[str, int | float]
+"""The scores of some of the notes, with how many notes and patients those are."""
+
+
+class _Section(BaseModel):
+    """A field that was never set is left out of the file, and one that was set to None is null."""
+
+    model_config = ConfigDict(extra="forbid", validate_assignment=True)
+
+    @model_serializer(mode="wrap")
+    def _as_set(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            key: value for key, value in serialise(self).items() if key in self.model_fields_set
+        }
+
+
+class RoundEntry(_Section):
+    round: int
+    stage: str
+    sites: int | None = None
+    validation: Scores | None
+    absent: list[str] = []
+
+
+class Privacy(_Section):
+    epsilon: float | None
+    delta: float | None
+    unit: Unit | None = None
+
+    @classmethod
+    def of(cls, guarantee: Guarantee) -> Self:
+        return cls(**guarantee.summary())
+
+
+class Labels(_Section):
+    level: Level
+    codes: int
+    floor: int
+
+
+class EncoderEntry(_Section):
+    name: str
+    digest: str
+    round: int
+
+
+class Preflight(_Section):
+    ready: bool
+    sites: dict[str, str]
+    """For each: `accepted`, `absent`, or the rule by which it refused."""
+
+
+class CodeEntry(_Section):
+    code: str
+    patients: int
+    true: int
+    false: int
+    missed: int
+    f1: float
+
+
+class JobReport(_Section):
+    """The server's has all that applies to its job. A site's own has less, and is `local`."""
+
+    format: Literal[1]
+    fedicd: str
+    sites: list[str]
+    best_round: int | None = None
+    rounds: list[RoundEntry] = []
+    test: dict[str, float | None] | None = None
+    privacy: Privacy | None = None
+    warnings: list[str]
+    settings: Settings
+    resumes: int = 0
+    local: bool = False
+    notes: dict[str, int] = {}
+    patients: dict[str, int] = {}
+    encoder: EncoderEntry | None = None
+    labels: Labels | None = None
+    preflight: Preflight | None = None
+    pooled: Scores = {}
+    """In a site's own report, the final scores of all sites."""
+    final_split: Literal["validation", "test"] | None = None
+    validation: dict[str, float | None] | None = None
+    duplicates: Duplicates | None = None
+    per_text: PartScores = {}
+    levels: dict[str, PartScores] = {}
+    periods: dict[str, PartScores] = {}
+    services: dict[str, PartScores] = {}
+    alone: PartScores = {}
+    classes: list[str] = []
+    thresholds: dict[str, float] = {}
+    codes: list[CodeEntry] = []
+    seconds: dict[str, float] = {}
+
+    @classmethod
+    def begin(cls, settings: Settings, sites: list[str], **known: Any) -> Self:
+        return cls(format=1, fedicd=VERSION, sites=sites, warnings=[], settings=settings, **known)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / METRICS_FILE).read_bytes())
+
+    def write(self, folder: Path) -> None:
+        write_file(folder / METRICS_FILE, json.dumps(self.model_dump(mode="json"), indent=1) + "\n")
+
+    @property
+    def final_scores(self) -> dict[str, float | None]:
+        return (self.test if self.final_split == "test" else self.validation) or {}
+
+    @property
+    def merged_row(self) -> str:
+        """The name of the row for all under the floor. A class may well be named as that is."""
+        return REST if self.classes else MERGED
+
+    def warn(self, warning: str) -> None:
+        """Once, however often a step is repeated."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def add_final(self, final: FinalScores) -> None:
+        # Under differential privacy nothing is released by code, so there are no means over codes.
+        means = {name: final.scores.get(name) for name in ("macro_f1", "weighted_f1")}
+        self.final_split = final.split
+        setattr(self, final.split, {**final.scores} | means)
+        for name, section in sections(final.parts, final.duplicates).items():
+            setattr(self, name, section)
+        if final.classes:
+            self.classes = list(final.classes)
+        if final.thresholds:
+            self.thresholds = {entry.code: entry.threshold for entry in final.thresholds}
+        self.codes = [
+            CodeEntry(**asdict(row) | {"code": self._shown(row.code), "f1": round(row.f1, 4)})
+            for row in final.rows
+        ]
+
+    def _shown(self, code: str) -> str:
+        return self.merged_row if code == MERGED else shown_label(code, self.classes)

@@ -1,0 +1,56 @@
+"""From the checkpoint of the best round to the model or encoder that a job delivers."""
+
+from pathlib import Path
+
+from fedicd.errors import FedicdError
+from fedicd.evaluation.ranking import Decision
+from fedicd.files import atomic_folder
+from fedicd.job import Job, catalogue_for
+from fedicd.models.bundle import ENCODER
+from fedicd.models.encoders.store import new_result
+from fedicd.models.training.assembly import Assembly
+from fedicd.models.training.weights import shift
+from fedicd.reports.results import write_model
+from fedicd.server.checkpoint import JobCheckpoint
+from fedicd.settings import Settings
+
+_UNTUNED_THRESHOLD = 0.5
+
+
+def export_model(
+    job: Job,
+    settings: Settings,
+    checkpoint: JobCheckpoint,
+    assembly: Assembly,
+    result: Path,
+) -> None:
+    stage, report = checkpoint.progress.stage, checkpoint.report
+    assert stage.labels is not None
+    assert stage.best is not None
+    coding = assembly.coding(settings, stage.labels, catalogue_for(settings, job))
+    for statistic in settings.statistics:
+        coding.use(statistic.name, checkpoint.statistic(statistic.name))
+    coding.start(job.earlier_model())
+    shift(coding.parameters(), checkpoint.model(stage.best.round))
+    decision = Decision(stage.best.scores.get("threshold", _UNTUNED_THRESHOLD), report.thresholds)
+    bundle = coding.model.to_bundle(decision, stage.guarantee)
+    write_model(result, bundle, assembly.encoder_files, report)
+
+
+def export_encoder(
+    settings: Settings,
+    checkpoint: JobCheckpoint,
+    assembly: Assembly,
+    result: Path,
+    state: Path,
+) -> None:
+    pretraining, kept = assembly.pretraining(settings), checkpoint.report.encoder
+    assert kept is not None
+    shift(pretraining.parameters(), checkpoint.model(kept.round))
+    encoder = pretraining.save(result / ENCODER, checkpoint.progress.stage.guarantee)
+    if encoder.digest != kept.digest:
+        raise FedicdError(
+            "The server's encoder differs from the sites'. Compare the installations."
+        )
+    with atomic_folder(new_result(state, settings.name)) as draft:
+        encoder.copy_to(draft / ENCODER, share_disk=True)

@@ -1,0 +1,110 @@
+"""What a site has at hand in a stage, and what it has learnt from the sums that it opened."""
+
+import json
+
+from fedicd.corpus.notes import SplitName
+from fedicd.digest import digest
+from fedicd.dp.guarantee import UNBOUNDED
+from fedicd.icd.labels import LabelSet
+from fedicd.job import catalogue_for
+from fedicd.models.training.assembly import Assembly
+from fedicd.models.training.coding import Coding
+from fedicd.models.training.loop import Pulse
+from fedicd.protocol.schedule import Schedule
+from fedicd.protocol.tasks import Regroup
+from fedicd.site.admission import refusing
+from fedicd.site.budget.spending import Spending
+from fedicd.site.checkpoint import Record, SiteCheckpoint
+from fedicd.site.policy import Policy
+from fedicd.site.shared_model import SharedModel
+from fedicd.site.state_folder import SiteState
+from fedicd.site.sums.population import Population
+from fedicd.snapshot import Arrays
+
+
+class StageState:
+    population: Population
+    """From the last census, as are the next two."""
+    share: float
+    """This site's part of the training notes, which is its weight in an average."""
+    validation_noise: float
+    """Under DP, the deviation of the noise in a pooled validation."""
+
+    def __init__(
+        self,
+        name: str,
+        spending: Spending,
+        site_state: SiteState,
+        policy: Policy,
+        schedule: Schedule,
+        assembly: Assembly,
+        pulse: Pulse,
+    ) -> None:
+        self.name = name
+        self.spending = spending
+        self.job = job = spending.job
+        self.settings = job.settings
+        self.site_state = site_state
+        self.policy = policy
+        self.assembly = assembly
+        self.pulse = pulse
+        self._planned_splits = schedule.splits
+        self.checkpoint = SiteCheckpoint(site_state.checkpoints, job)
+        self.model = SharedModel(job, self.checkpoint, site_state.cache_folder(), pulse)
+        self.evaluates = job.settings.stage == "evaluate"
+        self.size = job.dataset_patients if self.evaluates else job.sizes.patients["train"]
+        """The patients by which this site counts toward `min_sites`."""
+        self.sites = frozenset(job.start.sites)
+        self.regrouped: Regroup | None = None
+        self.guarantee = UNBOUNDED
+        self.labels: LabelSet | None = None
+        self.labels_digest = b""
+        """With the catalogue that goes with them."""
+        self.statistics: dict[str, Arrays] = {}
+        self.masking_seconds = 0.0
+
+    @property
+    def splits(self) -> list[SplitName]:
+        """Those that the stage trains on or scores. With too few test patients it scores none."""
+        final = self.population.final_split
+        return [final if split == "test" else split for split in self._planned_splits]
+
+    @property
+    def coding(self) -> Coding:
+        assert isinstance(self.model.objective, Coding)
+        return self.model.objective
+
+    def load(self) -> None:
+        """Whatever must work for the site to accept the job."""
+        if self.settings.pretrains:
+            self.model.objective = self.assembly.pretraining(self.settings)
+            return
+        if self.settings.preflight:
+            self.assembly.try_encoder(self.settings)
+        if self.evaluates:
+            assert self.job.bundle is not None
+            with refusing("model"):
+                self.model.objective = self.assembly.evaluation(self.job.bundle)
+
+    def use_labels(self, labels: LabelSet) -> None:
+        if self.settings.preflight:
+            return
+        catalogue = catalogue_for(self.settings, self.job.start)
+        self.model.objective = self.assembly.coding(self.settings, labels, catalogue)
+        self.labels, self.statistics = labels, {}
+        self.labels_digest = digest(json.dumps([vars(labels), vars(catalogue)]))
+
+    def use_statistic(self, name: str, pooled: Arrays) -> None:
+        self.coding.use(name, pooled)
+        self.statistics[name] = pooled
+
+    def restore(self, record: Record) -> None:
+        """From this site's own record, as if it had just opened the sums before the rounds."""
+        if record.labels is None:
+            return
+        pooled = {s.name: self.checkpoint.statistic(s.name) for s in self.settings.statistics}
+        self.use_labels(record.labels)
+        for name, table in pooled.items():
+            # A training note is scored without its own patient's part of the table.
+            self.coding.count(name, self.job.coded["train"])
+            self.use_statistic(name, table)

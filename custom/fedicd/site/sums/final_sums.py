@@ -1,0 +1,147 @@
+"""The blind sums behind a job's final scores.
+
+The first agrees on the groups' names, the size of the last and any thresholds by code. The last
+pools the counts of every view. Every site opens it, so it holds no view that may not be released.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+
+from fedicd.corpus.notes import Note
+from fedicd.evaluation.counts import GRID_SIZE, About, GridCounts, ScoredNote
+from fedicd.evaluation.ranking import Decision
+from fedicd.evaluation.scorecard import (
+    ALONE,
+    GROUP_KINDS,
+    PER_TEXT,
+    Duplicates,
+    Scorecard,
+    Tally,
+    View,
+    groups_in,
+    patients_by_text,
+)
+from fedicd.evaluation.validation import (
+    LOWEST_OWN_THRESHOLD,
+    CodeThreshold,
+    code_thresholds,
+    count_by_code,
+)
+from fedicd.icd.codes import from_number, to_number
+from fedicd.models.model import Model
+from fedicd.secagg import sparse
+from fedicd.site.policy import Policy
+from fedicd.site.sums.group_names import common_groups, pack_groups
+from fedicd.site.sums.group_walk import GroupLimits, walk_groups
+from fedicd.site.sums.sum import Totals
+
+# A code's number takes 37 bits, and the kind of count 2.
+_VIEW_SHIFT = 39
+# By row, by text, and at two levels.
+_VIEWS_BY_CODE = 4
+_VOTES = 1000
+
+
+@dataclass(repr=False)
+class FinalSums:
+    model: Model
+    scored: Sequence[ScoredNote]
+    decision: Decision
+    training: Collection[bytes]
+    """The keys of this site's training texts."""
+    floor: int
+    policy: Policy
+    contributes: bool
+    """Whether this site counts toward `min_sites`."""
+    validation: Sequence[ScoredNote] | None = None
+    """Given if each code may get its own threshold."""
+    alone: Sequence[ScoredNote] | None = None
+    """The same notes, as this site's own model decided them."""
+    thresholds: list[CodeThreshold] = field(default_factory=list)
+
+    def sums(self, own_notes: Sequence[Note]) -> Generator[Totals, Totals, Scorecard]:
+        """Yields this site's part of each sum, is sent its total, and returns the pooled card."""
+        names = self._group_names(own_notes)
+        codes = self.model.labels.codes
+        by_code = [] if self.validation is None else [count_by_code(self.validation, codes)]
+        # Policies may differ. Each site votes for its own, and all then keep to the highest.
+        votes = np.arange(_VOTES) == min(self.policy.min_sites, _VOTES - 1)
+        by_text = patients_by_text(self.scored)
+        sizes = [self._most_keys(), *by_text, any(0 < count < self.floor for count in by_text)]
+        totals = yield np.concatenate([sizes, votes, names.reshape(-1), *by_code])
+
+        pooled, voted, table, counted = np.split(
+            totals, np.cumsum([len(sizes), _VOTES, names.size])
+        )
+        capacity, with_distinct, with_repeated, too_few_at_a_site = pooled.tolist()
+        if self.validation is not None:
+            threshold = self.decision.threshold
+            self.thresholds = code_thresholds(counted, codes, threshold, self.floor)
+            self.decision = Decision(threshold, {t.code: t.threshold for t in self.thresholds})
+        # With no floor the notes are public, and a site's own scores are no secret.
+        fewest_sites = int(np.flatnonzero(voted).max()) if self.floor > 1 else 1
+        named = common_groups(table.reshape(names.shape), self.floor)
+        limits = GroupLimits(self.floor, fewest_sites, self.policy.max_share, self.contributes)
+        card = self.own_card((yield from walk_groups(self.scored, named, limits)))
+        if with_distinct < self.floor or 0 < with_repeated < self.floor:
+            del card.tallies[PER_TEXT]
+        # Counts by code would tie one patient's diagnosis to a service. By text, their difference
+        # from those by row would list the diagnoses of one site's few patients with a repeat.
+        uncounted = {*GROUP_KINDS, *(["per_text"] if too_few_at_a_site else [])}
+        return (yield from _pool(card, capacity, uncounted))
+
+    def _group_names(self, own_notes: Sequence[Note]) -> Totals:
+        holders = {(g, note.subject) for note in own_notes for g in About.of(note).groups()}
+        own = Counter(group for group, _ in holders)
+        named = {g: n for g, n in groups_in(self.scored).items() if own[g] >= self.floor}
+        return pack_groups(Counter(named))
+
+    def _most_keys(self) -> int:
+        """Whichever thresholds are agreed on."""
+        lowest = min([self.decision.threshold, *self.decision.by_code.values()])
+        lowest = lowest if self.validation is None else min(lowest, LOWEST_OWN_THRESHOLD)
+        keys: set[tuple[int, str]] = set()
+        for own_model, notes in enumerate([self.scored, self.alone or ()]):
+            for note in notes:
+                reached = np.flatnonzero(note.ranking.merits >= lowest).tolist()
+                codes = {*note.gold, *(note.ranking.codes[row] for row in reached)}
+                keys.update((own_model, code) for code in codes)
+        return 4 * _VIEWS_BY_CODE * len(keys)
+
+    def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
+        card = self.model.scorecard(self.scored, self.decision, self.training, groups)
+        if self.alone is not None:
+            card.tallies[ALONE] = Tally.of(self.alone, self.model.labels.codes)
+        return card
+
+
+def _pool(
+    card: Scorecard, capacity: int, uncounted: Collection[str]
+) -> Generator[Totals, Totals, Scorecard]:
+    """Views of the kinds in `uncounted` are summed without their counts by code."""
+    has_codes = [kind not in uncounted for kind, _ in card.tallies]
+    by_code = {
+        number << _VIEW_SHIFT | 4 * to_number(code) + kind: count
+        for number, tally in enumerate(card.tallies.values())
+        if has_codes[number]
+        for (code, kind), count in tally.codes.items()
+    }
+    keys, counts = np.array(list(by_code), np.uint64), np.array(list(by_code.values()), np.int64)
+    own = sparse.pack(keys, counts, capacity)
+    own_grids = (tally.grid.vector for tally in card.tallies.values())
+    totals = yield np.concatenate([own.reshape(-1), *own_grids, astuple(card.duplicates)])
+
+    table, grids, duplicates = np.split(totals, np.cumsum([own.size, len(has_codes) * GRID_SIZE]))
+    tallies = [
+        Tally(GridCounts(grid), Counter(), counted)
+        for grid, counted in zip(grids.reshape(-1, GRID_SIZE), has_codes, strict=True)
+    ]
+    keys, counts = sparse.unpack(table.reshape(own.shape))
+    for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
+        code, kind = divmod(key % (1 << _VIEW_SHIFT), 4)
+        tallies[key >> _VIEW_SHIFT].codes[from_number(code), kind] = count
+    by_view = dict(zip(card.tallies, tallies, strict=True))
+    return Scorecard(by_view, Duplicates(*duplicates.tolist()))

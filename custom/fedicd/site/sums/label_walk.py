@@ -1,0 +1,109 @@
+"""Agreeing on the label set by blind sums, with no catalogue.
+
+The sites count patients for every category, keep those at the floor, extend the survivors by one
+character, and so on. A rare code is never counted unless its parent is common. With a public list
+there is one sum, over the list.
+"""
+
+import secrets
+import string
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.codes import ALPHABET, CATEGORIES, LONGEST, all_at_level, dotted, undotted
+from fedicd.icd.labels import LabelSet
+from fedicd.job import Job, listed_labels
+from fedicd.settings import LabelSettings, Settings
+
+# Ends a whole code, to tell "E11 itself" from "any code that starts with E11".
+_END = "$"
+_PATIENTS, _NOTES, _LACKING = range(3)
+
+
+def can_learn(settings: Settings, labels: LabelSet) -> bool:
+    """Only a head that knows the catalogue can suggest a listed code that is under the floor."""
+    return bool(labels.codes if settings.head_spec.knows_catalogue else labels.patients)
+
+
+class LabelWalk:
+    def __init__(
+        self,
+        notes: Sequence[Note],
+        settings: LabelSettings,
+        public: Sequence[str] | None,
+        floor: int,
+        pooled_notes: int,
+    ) -> None:
+        self._settings = settings
+        self._floor = floor
+        self._pooled_notes = pooled_notes
+        self._public = None if public is None else sorted(all_at_level(public, settings.level))
+        self._patients: dict[str, set[str]] = defaultdict(set)
+        self._notes: Counter[str] = Counter()
+        for note in notes:
+            for code in map(undotted, all_at_level(note.codes or (), settings.level)):
+                self._notes[code + _END] += 1
+                for node in (code + _END, *(code[:length] for length in range(3, len(code) + 1))):
+                    self._patients[node].add(note.subject)
+        self._kept: dict[str, int] = {}
+        self._frontier = {
+            "letter": [letter + _END for letter in string.ascii_uppercase],
+            "category": [category + _END for category in CATEGORIES],
+            "full": CATEGORIES,
+        }[settings.level]
+        if self._public is not None:
+            self._frontier = [undotted(code) + _END for code in self._public]
+
+    @property
+    def finished(self) -> bool:
+        return not self._frontier
+
+    def counts(self) -> NDArray[np.int64]:
+        # The server sees the vector's length, so that says little about how many nodes survived.
+        counts = np.zeros((1 << max(12, len(self._frontier).bit_length()), 3), np.int64)
+        for row, node in zip(counts, self._frontier, strict=False):
+            row[_PATIENTS] = len(self._patients.get(node, ()))
+            if self._settings.min_share:
+                row[_NOTES] = self._notes[node]
+            if self._settings.at_every_site and not row[_PATIENTS]:
+                # Random, so that the total says whether any site lacks the code, not how many do.
+                row[_LACKING] = secrets.randbits(64) - 2**63
+        return counts
+
+    def advance(self, totals: NDArray[np.int64]) -> None:
+        frontier: list[str] = []
+        for (patients, notes, lacking), node in zip(totals.tolist(), self._frontier, strict=False):
+            if patients < self._floor or lacking:
+                continue
+            if not node.endswith(_END):
+                ending = _END if len(node) == LONGEST - 1 else ""
+                frontier += [node + _END, *(node + character + ending for character in ALPHABET)]
+            elif notes / self._pooled_notes >= self._settings.min_share:
+                self._kept[dotted(node.removesuffix(_END))] = patients
+        self._frontier = frontier
+
+    def label_set(self) -> LabelSet:
+        # Whether a code under the floor meets a restriction is itself a fact about few patients.
+        counted = self._settings.min_share or self._settings.at_every_site
+        return LabelSet(
+            self._settings.level,
+            sorted(self._kept) if self._public is None or counted else self._public,
+            dict(sorted(self._kept.items())),
+            self._floor,
+            closed=bool(counted) or self._public is not None,
+        )
+
+
+def walk_together(job: Job, sites: Sequence[Sequence[Note]], floor: int) -> LabelSet:
+    """For one user who holds every site's notes, and so needs no blind sum."""
+    listed, pooled = listed_labels(job.settings, job.label_list), sum(map(len, sites))
+    walks = [LabelWalk(own, job.settings.labels, listed, floor, pooled) for own in sites]
+    while not walks[0].finished:
+        totals = np.sum([walk.counts() for walk in walks], axis=0)
+        for walk in walks:
+            walk.advance(totals)
+    return walks[0].label_set()

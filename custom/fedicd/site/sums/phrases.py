@@ -1,0 +1,30 @@
+"""The mention head's table of phrases: first its size, and then its counts of patients."""
+
+import numpy as np
+
+from fedicd.protocol.replies import CountTable, Done
+from fedicd.protocol.tasks import Contribute
+from fedicd.secagg import sparse
+from fedicd.site.sums.sum import BlindSum, Protection, Totals
+
+_NAME = "phrases"
+
+
+class Phrases(BlindSum):
+    """A site adds only the counts that reach the floor among its own patients."""
+
+    protection = Protection.EXACT
+
+    def contribute(self, task: Contribute) -> Totals:
+        if task.purpose != _NAME:
+            self._own = self.state.coding.count(_NAME, self.state.job.coded["train"])
+            return np.array([len(self._own["keys"])])
+        return sparse.pack(self._own["keys"], self._own["counts"], self._capacity)
+
+    def release(self, task: Contribute, totals: Totals) -> Done | CountTable:
+        if task.purpose != _NAME:
+            self._capacity = int(totals[0])
+            return Done()
+        keys, counts = sparse.unpack(totals)
+        self.state.use_statistic(_NAME, {"keys": keys, "counts": counts})
+        return CountTable.of(keys, counts)

@@ -1,0 +1,12 @@
+import pytest
+
+from fedicd.head_specs import HEADS
+from tests.protocol import arithmetic
+
+
+@pytest.fixture
+def arithmetic_scene(scene, tmp_path, monkeypatch):
+    """Makes federations of four small sites, for jobs with `arithmetic.JOB`'s settings."""
+    monkeypatch.setitem(HEADS, "arithmetic", arithmetic.SPEC)
+    notes = arithmetic.write_notes(tmp_path)
+    return lambda **options: scene(notes=notes, assembly=arithmetic.ArithmeticAssembly, **options)
