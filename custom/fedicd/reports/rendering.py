@@ -1,6 +1,7 @@
 """Templates, in which whatever a user named stays text."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -42,5 +43,10 @@ def _environment(package: str) -> Environment:
     return environment
 
 
+def render_pieces(package: str, template: str, **values: Any) -> Iterator[str]:
+    """For a page that may not fit in memory."""
+    return _environment(package).get_template(template).generate(**values)
+
+
 def render(package: str, template: str, **values: Any) -> str:
-    return _environment(package).get_template(template).render(**values)
+    return "".join(render_pieces(package, template, **values))

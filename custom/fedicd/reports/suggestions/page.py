@@ -7,15 +7,15 @@ from dataclasses import asdict
 from importlib.resources import files
 from typing import IO, Any
 
-from jinja2 import Environment, StrictUndefined
-
 from fedicd.models.suggestion import Predictions, displaced
+from fedicd.reports.rendering import render_pieces
 
+_PACKAGE = "fedicd.reports.suggestions"
 _SIGNATURE = b'<meta name="generator" content="fedicd predict">'
 
 
-def _template(name: str) -> str:
-    return (files("fedicd.reports.suggestions") / "templates" / name).read_text("utf-8")
+def _asset(name: str) -> str:
+    return (files(_PACKAGE) / "templates" / name).read_text("utf-8")
 
 
 def _hash(source: str) -> str:
@@ -31,10 +31,11 @@ def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
 
 def render(predictions: Predictions, *, threshold: float | None) -> Iterator[str]:
     """Notes travel as JSON, because parsing HTML drops NUL and CR, which would shift offsets."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return environment.from_string(_template("page.html")).generate(
-        style=_template("page.css"),
-        script=_template("page.js"),
+    return render_pieces(
+        _PACKAGE,
+        "page.html",
+        style=_asset("page.css"),
+        script=_asset("page.js"),
         hash=_hash,
         threshold=threshold,
         records=_records(predictions),
