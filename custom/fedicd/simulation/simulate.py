@@ -4,7 +4,6 @@ import contextlib
 import re
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from fedicd.models.encoders.files import EncoderFiles
 from fedicd.public_cache import cache_home
 from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
 from fedicd.simulation.engines import ENGINES, Announce, provisioned
+from fedicd.simulation.following import following_sites
 from fedicd.simulation.local_job import LocalJob
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.budget.statement import statement
@@ -85,7 +85,9 @@ def simulate(
         with (
             atomic_folder(out) as draft,
             _keeping_logs(scratch),
-            _following_sites(scratch_sites, announce),
+            following_sites(
+                {site: scratch_sites.site_state(site).folder for site in notes}, announce
+            ),
         ):
             arguments = scratch / "job", scratch_sites, scratch, draft, announce
             if watch and engine == "provisioned":
@@ -121,31 +123,3 @@ def _keeping_logs(scratch: Path) -> Iterator[None]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
         raise FedicdError(f"{error}\nThe server's and the sites' logs are in {kept}") from error
-
-
-@contextlib.contextmanager
-def _following_sites(scratch_sites: ScratchSites, announce: Announce) -> Iterator[None]:
-    """A site tells the server nothing while it works, so its progress comes from its own log."""
-    stop = threading.Event()
-
-    def follow() -> None:
-        shown: dict[str, str] = {}
-        while not stop.wait(10):
-            latest = {}
-            for site in scratch_sites.notes:
-                with contextlib.suppress(OSError, IndexError):
-                    line = (
-                        scratch_sites.site_state(site).log_file.read_text("utf-8").splitlines()[-1]
-                    )
-                    if "Z progress: " in line and shown.get(site) != line:
-                        shown[site], latest[site] = line, line.partition("progress: ")[2]
-            if latest:
-                announce("  " + "; ".join(f"{site}: {text}" for site, text in latest.items()))
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
