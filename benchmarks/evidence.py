@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from fedicd import Coder
-from fedicd.files import read_lines
+from fedicd.files import read_text
 from fedicd.icd.codes import parse_code
 
 LEAST_OVERLAP = 0.75
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("notes", type=Path)
     args = parser.parse_args()
-    notes = [json.loads(line) for _, line in read_lines(args.notes) if line.strip()]
+    notes = [json.loads(line) for line in read_text(args.notes).split("\n") if line.strip()]
     if not all({"codes", "evidence"} <= note.keys() for note in notes):
         sys.exit(f"{args.notes}: every note needs `codes` and `evidence`")
 

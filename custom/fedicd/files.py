@@ -1,6 +1,5 @@
 """Reading users' text files, and writing files and folders whole or not at all."""
 
-import codecs
 import os
 import secrets
 import shutil
@@ -9,37 +8,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from fedicd.decoding import Decoder
 from fedicd.digest import digest
 from fedicd.errors import InputError
 
 CHECKSUM_BYTES = 32
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered lines of a UTF-8 file, or of a UTF-16 one that starts with a byte order mark."""
+def read_text(path: Path) -> str:
+    """With a line feed after each line, however the file ends them."""
     try:
         with path.open("rb") as raw:
-            wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        # Escaping keeps a bad byte on its own line, so that the error can name the line.
-        with path.open(
-            encoding="utf-16" if wide else "utf-8-sig", errors="surrogateescape"
-        ) as file:
-            for number, line in enumerate(file, 1):
-                if not is_unicode(line) or "\0" in line:
-                    raise InputError(
-                        f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
-                    )
-                yield number, line.rstrip("\n")
+            lines = Decoder(path, remedy="Save the file as UTF-8.").lines(raw)
+            return "".join(line.rstrip("\r\n") + "\n" for line in lines)
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give a file that you can read.") from None
-    except UnicodeError:
-        raise InputError(f"{path}: damaged UTF-16 text. Save the file as UTF-8.") from None
-
-
-def read_text(path: Path) -> str:
-    return "".join(f"{line}\n" for _, line in read_lines(path))
 
 
 def is_unicode(text: str) -> bool:

@@ -188,6 +188,41 @@ def test_a_fhir_export_gives_inline_text_and_confirmed_codes_only(tmp_path):
     assert told.count("Left out") == 7
 
 
+def test_attachments_that_state_no_encoding_are_read_as_files_are(tmp_path):
+    def export(*contents):
+        rows = [document(str(n), {"data": data}, None) for n, data in enumerate(contents)]
+        return write_rows(tmp_path / "DocumentReference.ndjson", rows).parent
+
+    notes, told = read(export(*(TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16"))))
+    assert ([note.text for note in notes], "1252" in told) == ([TEXT] * 3, False)
+    notes, told = read(export(TEXT.encode("cp1252")))
+    assert (notes[0].text, "1252" in told) == (TEXT, True)
+    notes, _ = read(export(TEXT.encode("cp850"), TEXT.encode()), encoding="cp850")
+    assert [note.text for note in notes] == [TEXT] * 2
+    with pytest.raises(InputError, match=r"line 1.*UTF-16 and does not say so"):
+        read(export("Fever".encode("utf-16-le")))
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("<tr><td>Con<br>fiebre<td>sin<br>tos<tr><td>Alta", "Con\nfiebre sin\ntos\nAlta"),
+        ("<ol><li>HTA<li>neumo<span>nía</span></ol>", "HTA\nneumonía"),
+        ('<div style="display:flex">tos</div><div style="display:flex">seca</div>', "tos\nseca"),
+        ('<?xml version="1.0" encoding="cp1252"?><meta charset="cp1252">años', "años"),
+        ("<html><body>Alta</body></html><html><body>Adenda</body></html>", "Alta\nAdenda"),
+        pytest.param("<font>" * 300 + "Alta", "Alta", id="deep"),
+        pytest.param("<p>Alta</p>" + "<font>" * 3000 + "Adenda", None, id="too deep"),
+    ],
+)
+def test_html_is_read_whole_and_in_order_or_left_out_and_counted(tmp_path, markup, text):
+    html = document("html", {"contentType": "text/html", "data": markup.encode()}, None)
+    write_rows(tmp_path / "DocumentReference.ndjson", [html, document("plain", {"data": b"x"})])
+    notes, told = read(tmp_path)
+    assert {note.id: note.text for note in notes}.get("html") == text
+    assert ("nest too deeply: 1" in told) == (text is None)
+
+
 def test_a_fhir_export_in_another_edition_says_which(tmp_path):
     excluded = [
         {

@@ -239,7 +239,10 @@ def test_the_encoding_is_told_when_guessed_and_refused_when_mixed(tmp_path, tabl
     late = "id,text\n" + "".join(f"{n},plain\n" for n in range(9000)) + "x,…\n"
     notes, told = read(table(late, "cp1252"))
     assert (notes[-1].text, "Windows-1252" in told) == (TEXT, True)
-    assert read(table("id,text\n1,…\n", "utf-16-le")) == ([Note("1", TEXT)], "")
+    unmarked = table("id,text\n1,…\n", "utf-16-le")
+    with pytest.raises(InputError, match=r"UTF-16 without a byte order mark.*--encoding"):
+        read(unmarked)
+    assert read(unmarked, encoding="utf-16-le") == ([Note("1", TEXT)], "")
     assert read(table("id,text\n1,…\n", "cp850"), encoding="cp850") == ([Note("1", TEXT)], "")
     for first, second in (("utf-8", "cp1252"), ("cp1252", "utf-8")):
         mixed = f"id,text\n1,{TEXT}\n".encode(first) + f"2,{TEXT}\n".encode(second)

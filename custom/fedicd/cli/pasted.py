@@ -1,6 +1,5 @@
 """One plain-text note, from standard input or from a file of its own."""
 
-import codecs
 import json
 import sys
 from pathlib import Path
@@ -8,11 +7,13 @@ from pathlib import Path
 from fedicd.cli.terminal import warn
 from fedicd.corpus.notes import Note
 from fedicd.corpus.readers.cells import guessed_encoding
+from fedicd.decoding import decode
 from fedicd.errors import InputError
-from fedicd.tables.text import GUESSED, TextFile
+from fedicd.tables.text import TextFile
 
 LARGEST_NOTE_BYTES = 2_000_000
 
+_NOT_TEXT = "Standard input is not plain text. Save the note as UTF-8 text."
 _AS_A_FILE = "For many notes, give their file: fedicd predict MODEL NOTES --out FILE."
 
 
@@ -20,7 +21,7 @@ def read_note_file(path: Path, encoding: str | None) -> Note:
     """As a folder of notes would give it."""
     file = TextFile(path, encoding)
     note = Note(path.stem, file.read_note())
-    if file.encoding == GUESSED:
+    if file.decoder.guessed:
         warn(guessed_encoding(path.name))
     return note
 
@@ -34,29 +35,19 @@ def read_pasted_note() -> Note:
             f"Standard input is over {LARGEST_NOTE_BYTES:,} bytes, too long for one note. "
             + _AS_A_FILE
         )
-    text = _decode(content)
-    if text is None or "\0" in text or text.startswith("%PDF-"):
-        raise InputError("Standard input is not plain text. Save the note as UTF-8 text.")
+    try:
+        text, guessed = decode(content)
+    except UnicodeError:
+        raise InputError(_NOT_TEXT) from None
+    if "\0" in text or text.startswith("%PDF-"):
+        raise InputError(_NOT_TEXT)
+    if guessed:
+        warn("Standard input is not UTF-8, so it was read as Windows-1252.")
     if not text.strip():
         raise InputError(f"Standard input is empty. Pipe in the text of one note. {_AS_A_FILE}")
     if _is_json_lines(text):
         raise InputError(f"Standard input is JSON Lines, not the text of one note. {_AS_A_FILE}")
     return Note("stdin", text)
-
-
-def _decode(content: bytes) -> str | None:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeError:
-        if wide or content.startswith(codecs.BOM_UTF8) or b"\0" in content:
-            return None
-    try:
-        text = content.decode("cp1252")
-    except UnicodeError:
-        return None
-    warn("Standard input is not UTF-8, so it was read as Windows-1252.")
-    return text
 
 
 def _is_json_lines(text: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fedicd.decoding import marked_encoding
 from fedicd.errors import InputError
 from fedicd.tables.delimited import read_delimited
 from fedicd.tables.json_lines import read_json_lines
@@ -53,7 +54,7 @@ def open_tables(path: Path, dialect: Dialect, merit: Merit) -> Iterator[Table]:
         from fedicd.tables.parquet import read_parquet
 
         yield read_parquet(path)
-    elif other or head[257:262] == b"ustar" or _is_binary(head):
+    elif other or head[257:262] == b"ustar" or _is_binary(head, dialect.encoding):
         raise _unreadable(path, other or "not text")
     else:
         opening = _first_line(path, dialect.encoding)
@@ -69,7 +70,7 @@ def is_plain_text(path: Path, encoding: str | None) -> bool:
     """Prose or a delimited table, and none of the other kinds of file."""
     with open_bytes(path) as file:
         head = file.read(512)
-    if head.startswith((*_WORKBOOKS, _PARQUET, *_OTHERS)) or _is_binary(head):
+    if head.startswith((*_WORKBOOKS, _PARQUET, *_OTHERS)) or _is_binary(head, encoding):
         return False
     opening = _first_line(path, encoding)
     return bool(opening) and not (_MARKUP.match(opening) or _JSON.match(opening))
@@ -79,10 +80,9 @@ def _first_line(path: Path, encoding: str | None) -> str:
     return next(filter(None, map(str.strip, TextFile(path, encoding))), "")
 
 
-def _is_binary(head: bytes) -> bool:
+def _is_binary(head: bytes, encoding: str | None) -> bool:
     # In UTF-16 any byte can be half of a letter.
-    wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:2]
-    return not wide and len(_CONTROL.findall(head)) > 8
+    return len(_CONTROL.findall(head)) > 8 and not (encoding or marked_encoding(head))
 
 
 def _unreadable(path: Path, what: str) -> InputError:

@@ -87,7 +87,7 @@ class Table:
         """The encoding is certain only once all rows are read."""
         parts = [self.kind]
         if self.text_file:
-            parts.append(self.text_file.encoding or "ASCII")
+            parts.append(self.text_file.decoder.name)
         if not self.header or self.header_row > 1:
             parts.append(f"header in row {self.header_row}" if self.header else "no header")
         return ", ".join(parts)

@@ -14,7 +14,6 @@ from fedicd.corpus.readers.verdicts import FIELD
 from fedicd.errors import InputError
 from fedicd.icd.spellings import EMPTY
 from fedicd.tables.table import Row, as_text, is_blank
-from fedicd.tables.text import GUESSED
 
 DAY_FIRST = "dates read with the day first, which --month-first changes"
 
@@ -79,7 +78,7 @@ class Cells:
             yield number, row
         for number, _ in footer:
             self._findings.leave_out("stray lines below the table", self.place(number))
-        if table.text_file and table.text_file.encoding == GUESSED:
+        if table.text_file and table.text_file.decoder.guessed:
             self._findings.warn(guessed_encoding(table.path.name))
 
     def _misaligned(self, number: int, cells: int) -> InputError:

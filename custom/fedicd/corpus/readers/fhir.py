@@ -14,11 +14,11 @@ from fedicd.corpus.readers.cells import guessed_encoding
 from fedicd.corpus.readers.code_file import ORPHANS
 from fedicd.corpus.readers.dates import read_date
 from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
-from fedicd.corpus.readers.html_text import html_text
 from fedicd.corpus.source import Source
+from fedicd.decoding import decode
 from fedicd.errors import InputError
 from fedicd.tables.json_lines import json_objects
-from fedicd.tables.text import GUESSED, TextFile
+from fedicd.tables.text import TextFile
 
 Resource = dict[str, Any]
 
@@ -204,25 +204,28 @@ class FhirExport:
             self._findings.leave_out(f"documents that {reason}", place)
             return None
         best = media(readable[0])
-        pages = (self._page(each, place) for each in readable if media(each) == best)
-        return "\n\n".join(dict.fromkeys(map(html_text, pages) if "html" in best else pages))
+        pages = [self._page(each, place) for each in readable if media(each) == best]
+        if "html" in best:
+            # Every site's job imports this module, and few read HTML.
+            from fedicd.corpus.readers.html_text import html_text
+
+            texts = [text for text in map(html_text, pages) if text is not None]
+            if len(texts) < len(pages):
+                self._findings.leave_out("documents whose HTML tags nest too deeply", place)
+                return None
+            pages = texts
+        return "\n\n".join(dict.fromkeys(pages))
 
     def _page(self, attachment: Resource, place: str) -> str:
         stated = _CHARSET.search(attachment.get("contentType") or "")
         try:
             content = base64.b64decode("".join(attachment["data"].split()), validate=True)
-            return self._decode(content, stated[1] if stated else None)
+            text, guessed = decode(content, stated[1] if stated else None, self._source.encoding)
         except (ValueError, LookupError):
             raise InputError(
                 f"{self._source.notes}, {place}: the attachment is not base64, or not in the "
-                "encoding that it states. Export it again."
+                "encoding that it states, or is UTF-16 and does not say so. Export it again."
             ) from None
-
-    def _decode(self, content: bytes, stated: str | None) -> str:
-        if stated:
-            return content.decode(stated).removeprefix("\ufeff")
-        try:
-            return content.decode("utf-8-sig")
-        except UnicodeDecodeError:
+        if guessed:
             self._findings.warn(guessed_encoding("An attachment"))
-            return content.decode(self._source.encoding or GUESSED)
+        return text

@@ -9,7 +9,7 @@ from fedicd.corpus.readers.cells import guessed_encoding
 from fedicd.corpus.readers.code_file import CodeFile
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
-from fedicd.tables.text import GUESSED, TextFile
+from fedicd.tables.text import TextFile
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".jsonl", ".gz")
 
@@ -72,7 +72,7 @@ def folder_notes(
             continue
         file = TextFile(path, source.encoding)
         note = Note(path.stem, file.read_note())
-        if file.encoding == GUESSED:
+        if file.decoder.guessed:
             findings.warn(guessed_encoding(f"A file in {folder}"))
         for codes in code_files:
             note = codes.complete(note, (note.id,), place)
