@@ -1,4 +1,8 @@
-"""Two kinds of chart, as inline SVG. A plotting library would load in every site's job."""
+"""Two kinds of chart, as inline SVG.
+
+Not by matplotlib: each site draws its own report, so every hospital would have to install and vet
+about 100 MB of libraries, and load them in each job, to save about 60 lines here.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Reading word vectors as word2vec, fastText and GloVe write them, one word at a time."""
+"""Reading word vectors as word2vec, fastText and GloVe write them, one word at a time.
+
+Not by gensim: it holds the whole file in memory, is slower on text, fails on GloVe's words with
+spaces, and accepts NaN.
+"""
 
 import codecs
 import gzip
