@@ -19,6 +19,7 @@ RIVAL_FEATURES = 9
 _RIVALS = 150
 
 Floats = NDArray[np.float32]
+Pairs = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,14 +39,18 @@ class Mentions:
     def ends(self, by_word: NDArray[np.number]) -> Floats:
         """The rows of its first word, and those of its last."""
         # A note may have no word, and then there is only this row.
-        padded = np.pad(by_word.astype(np.float32), ((0, 1), (0, 0)))
+        padded = np.zeros((len(by_word) + 1, by_word.shape[1]), np.float32)
+        padded[:-1] = by_word
         return padded[[self.first_words, self.last_words]] * (self.strengths > 0)[:, None]
 
-    def overlaps(self) -> NDArray[np.bool_]:
-        first, last, found = self.first_words, self.last_words, self.strengths > 0
-        shared = (first[:, None] <= last[:_RIVALS]) & (first[:_RIVALS] <= last[:, None])
+    def overlaps(self) -> Pairs:
+        """Each pair of a candidate and a rival that share a word."""
+        first, last, found = self.first_words, self.last_words, np.flatnonzero(self.strengths > 0)
+        best = found[found < _RIVALS]
+        shared = (first[found, None] <= last[best]) & (first[best] <= last[found, None])
         np.fill_diagonal(shared, val=False)
-        return shared & found[:, None] & found[:_RIVALS]
+        rows, rivals = np.divmod(np.flatnonzero(shared), max(1, len(best)))
+        return found[rows], best[rivals]
 
 
 def cue_features(words: Words, mentions: Mentions) -> Floats:
@@ -71,33 +76,31 @@ def rival_features(
 
     Candidates come best first. Rivals within the family and outside it are told apart.
     """
-    kin = families[:, None] == families[:_RIVALS]
     first, last, scores = of_titles.first_words, of_titles.last_words, of_titles.strengths
     by_title, by_any = of_titles.overlaps(), mentions.overlaps()
+    own, rival = by_title
     longer = (
-        by_title
-        & (first[:_RIVALS] <= first[:, None])
-        & (last[:_RIVALS] >= last[:, None])
-        & ((last - first)[:_RIVALS] > (last - first)[:, None])
+        (first[rival] <= first[own])
+        & (last[rival] >= last[own])
+        & ((last - first)[rival] > (last - first)[own])
     )
-    close = by_any & (mentions.strengths[:_RIVALS] > 0.8 * mentions.strengths[:, None])
+    close = mentions.strengths[by_any[1]] > 0.8 * mentions.strengths[by_any[0]]
 
-    def highest(values: NDArray[np.floating], among: NDArray[np.bool_]) -> Floats:
-        # Few candidates share words, so most of `among` is false.
-        rows, rivals = np.divmod(np.flatnonzero(among), max(1, among.shape[1]))
-        best = np.zeros(len(among), values.dtype)
-        np.maximum.at(best, rows, values[rivals])
+    def highest(values: Floats, pairs: Pairs, among: NDArray[np.bool_]) -> Floats:
+        best = np.zeros(len(values), values.dtype)
+        np.maximum.at(best, pairs[0][among], values[pairs[1][among]])
         return best
 
     features = [
         scores,
         mentions.strengths,
-        highest(np.log1p(patients).astype(np.float32) / 3, close),
+        highest(np.log1p(patients).astype(np.float32) / 3, by_any, close),
     ]
-    for side in (kin, ~kin):
+    for kin in (True, False):
+        of_title, of_any = ((families[a] == families[b]) == kin for a, b in (by_title, by_any))
         features += [
-            highest(scores, by_title & side) - scores,
-            highest(scores, longer & side),
-            highest(precisions, by_any & side),
+            highest(scores, by_title, of_title) - scores,
+            highest(scores, by_title, longer & of_title),
+            highest(precisions, by_any, of_any),
         ]
     return np.column_stack(features)

@@ -99,6 +99,8 @@ class TitleIndex:
         slots = np.full(self._codes, -1)
         slots[codes] = np.arange(len(codes))
         titles = np.flatnonzero(slots[self._owners] >= 0)
+        if not len(titles):
+            return match
         in_note, totals = self._weights[titles] @ likeness.anywhere, self._totals[titles]
         bounds, owners = _score(in_note, totals), self._owners[titles]
         whole = np.zeros(len(codes), np.float32)
@@ -111,6 +113,31 @@ class TitleIndex:
         features[:, -1] = whole * (features[:, SCORE] > 0)
         return match
 
+    def _shared_words(
+        self, titles: NDArray[np.intp], by_word: sparse.csr_array, start: int
+    ) -> tuple[sparse.csr_array, Floats]:
+        """For just the spellings that both have: their weights in each title, and their likeness
+        to each word of the stretch. scipy's own slicing would take most of a short note's time."""
+        entries, edges = members(self._sizes, titles), by_word.indptr[start : start + _STRETCH + 1]
+        of_titles, of_note = self._weights.indices[entries], by_word.indices[edges[0] : edges[-1]]
+        in_titles, in_note = np.zeros((2, by_word.shape[1]), bool)
+        in_titles[of_titles], in_note[of_note] = True, True
+        shared = np.flatnonzero(in_titles & in_note)
+
+        kept = np.flatnonzero(in_note[of_titles])
+        starts = np.searchsorted(kept, np.append(0, np.cumsum(self._sizes[titles])))
+        weights = (
+            self._weights.data[entries[kept]],
+            np.searchsorted(shared, of_titles[kept]),
+            starts,
+        )
+
+        kept = np.flatnonzero(in_titles[of_note])
+        places = np.repeat(np.arange(len(edges) - 1), np.diff(edges))[kept]
+        found = np.zeros((len(shared), len(edges) - 1), np.float32)
+        found[np.searchsorted(shared, of_note[kept]), places] = by_word.data[edges[0] + kept]
+        return sparse.csr_array(weights, (len(titles), len(shared))), found
+
     def _match_stretch(
         self,
         words: Words,
@@ -121,10 +148,7 @@ class TitleIndex:
         match: TitleMatch,
     ) -> None:
         """Keep in `match` whatever this stretch of the note matches better than earlier ones."""
-        stretch = likeness.by_word[start : start + _STRETCH]
-        weights = self._weights[titles]
-        vocabulary = np.intersect1d(stretch.indices, weights.indices)
-        weights, found = weights[:, vocabulary], stretch[:, vocabulary].T.toarray(order="C")
+        weights, found = self._shared_words(titles, likeness.by_word, start)
         found *= 1 - _QUALIFIED * words.cues[start : start + _STRETCH].max(axis=1)
         reach = _reach(words, start)
         amounts = weights @ _window_maxima(found, reach)
