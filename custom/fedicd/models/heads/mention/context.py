@@ -86,7 +86,7 @@ def rival_features(
     )
     close = mentions.strengths[by_any[1]] > 0.8 * mentions.strengths[by_any[0]]
 
-    def highest(values: Floats, pairs: Pairs, among: NDArray[np.bool_]) -> Floats:
+    def highest(values: NDArray[np.floating], pairs: Pairs, among: NDArray[np.bool_]) -> Floats:
         best = np.zeros(len(values), values.dtype)
         np.maximum.at(best, pairs[0][among], values[pairs[1][among]])
         return best
