@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from opacus.accountants.analysis.rdp import compute_rdp
 
 from fedicd.dp.renyi import ORDERS, Curve, epsilon, epsilons_by_order
 
@@ -18,6 +17,9 @@ _HEADROOM = 1 - 1e-6
 # A job plans again after each fault, and most of that search repeats the one before.
 @functools.lru_cache(maxsize=1 << 16)
 def _one_step(sample_rate: float, noise: float, order: int) -> float:
+    # Opacus takes seconds to import, and a job without differential privacy never needs it.
+    from opacus.accountants.analysis.rdp import compute_rdp
+
     return max(
         float(compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=[order])[0]), 0.0
     )

@@ -23,6 +23,7 @@ from fedicd.flare import patches
 from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import kit_of
 from fedicd.protocol.wire import Packet
+from fedicd.secagg.masks import CHUNK_BYTES
 from fedicd.server.run import RunFolder, run_job
 from fedicd.telemetry.status import ServerStatus, read_statuses
 
@@ -53,7 +54,7 @@ class Standing:
 
 
 def _is_large(packet: Packet) -> bool:
-    return len(packet.get("arrays", ())) > 1
+    return sum(getattr(array, "nbytes", 0) for array in packet.get("arrays", ())) > CHUNK_BYTES
 
 
 class WaitingRoom:
