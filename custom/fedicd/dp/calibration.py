@@ -17,8 +17,10 @@ _HEADROOM = 1 - 1e-6
 # A job plans again after each fault, and most of that search repeats the one before.
 @functools.lru_cache(maxsize=1 << 16)
 def _one_step(sample_rate: float, noise: float, order: int) -> float:
-    # Opacus takes seconds to import, and a job without differential privacy never needs it.
+    # Importing Opacus takes over a second, which a job without noise should not pay.
     from opacus.accountants.analysis.rdp import compute_rdp
+
+    # Opacus takes seconds to import, and a job without differential privacy never needs it.
 
     return max(
         float(compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=[order])[0]), 0.0
