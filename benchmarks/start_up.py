@@ -22,11 +22,13 @@ REPEATS, LEAST = 3, 2
 BUILD = """
 import time
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention.features import Featuriser
 
 start = time.process_time()
-Featuriser(LabelSet("full", ["I10"], {"I10": 5}, 5, closed=False), Catalogue.of("icd10cm", {}))
+labels = LabelSet("full", ["I10"], {"I10": 5}, 5, closed=False)
+Featuriser(labels, Catalogue.of("icd10cm", {}), DIAGNOSES)
 print(time.process_time() - start)
 """
 

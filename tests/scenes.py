@@ -15,6 +15,7 @@ from fedicd.corpus.splits import stated_splits
 from fedicd.documents import read_mapping
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.code_tables import read_titles
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import EncoderStore
@@ -201,7 +202,7 @@ class Scene:
             note
             for site_state in site_states
             for note in site_state.splitter().coded_notes(
-                site_state.config().datasets["default"], self.stated(site_state)
+                site_state.config().datasets["default"], self.stated(site_state), DIAGNOSES
             )[name]
         ]
 

@@ -15,7 +15,6 @@ from fedicd.documents import read_mapping
 from fedicd.errors import InputError
 from fedicd.files import read_text
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.classes import class_labels
 from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
 from fedicd.languages.rules import BUILT_IN
 from fedicd.models.bundle import Bundle, read_bundle_files
@@ -95,14 +94,8 @@ class Job:
 
 def catalogue_for(settings: Settings, job: Job | Start) -> Catalogue:
     languages = BUILT_IN if settings.language == "auto" else [settings.language]
-    if classes := settings.labels.classes:
-        names = {label: [name] for label, name in class_labels(classes).items()}
-        return Catalogue(names, {}, note_languages=list(languages))
-    return Catalogue.of(settings.labels.system, job.titles, job.synonyms, languages)
-
-
-def listed_labels(settings: Settings, label_list: list[str] | None) -> list[str] | None:
-    return list(class_labels(settings.labels.classes)) or label_list
+    labels = settings.labels
+    return labels.label_system.catalogue(labels.system, job.titles, job.synonyms, languages)
 
 
 def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:

@@ -18,6 +18,8 @@ from fedicd.errors import InputError
 from fedicd.head_specs import HEADS, HeadSpec, Statistic
 from fedicd.icd.classes import MOST_CLASSES, same_name
 from fedicd.icd.codes import Level, System
+from fedicd.icd.label_system import LabelSystem
+from fedicd.icd.labels import system_for
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -87,7 +89,9 @@ def _check_classes(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-Classes = Annotated[tuple[str, ...], BeforeValidator(_as_classes), AfterValidator(_check_classes)]
+ClassNames = Annotated[
+    tuple[str, ...], BeforeValidator(_as_classes), AfterValidator(_check_classes)
+]
 
 
 class LabelSettings(Document):
@@ -99,7 +103,11 @@ class LabelSettings(Document):
     list: Name | None = None
     descriptions: Name | None = None
     synonyms: Name | None = None
-    classes: Classes = ()
+    classes: ClassNames = ()
+
+    @property
+    def label_system(self) -> LabelSystem:
+        return system_for(self.classes)
 
 
 class DpSettings(Document):
@@ -196,8 +204,7 @@ class Settings(Training):
     @property
     def selection(self) -> Metric:
         """What chooses the round."""
-        by_class = self.labels.classes and self.dp.epsilon is None
-        return self.select_by or ("macro_f1" if by_class else "micro_f1")
+        return self.select_by or ("micro_f1" if self.private else self.labels.label_system.headline)
 
     @property
     def bundle_name(self) -> str | None:

@@ -6,6 +6,7 @@ from fedicd import InputError
 from fedicd.corpus.notes import Note
 from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import Splitter, stated_splits
+from fedicd.icd.diagnoses import DIAGNOSES
 from tests.scenes import write_rows
 
 GOOD = '{"id": "n1", "text": "Varón\u2028de 70", "codes": ["i10", "E119", "I10."], "patient": 7}'
@@ -55,7 +56,7 @@ def rows(patients, notes_each):
 
 
 def places(splitter, path):
-    splits = splitter.coded_notes(path, stated_splits([path]))
+    splits = splitter.coded_notes(path, stated_splits([path]), DIAGNOSES)
     return {(note.patient, name) for name, notes in splits.items() for note in notes}
 
 

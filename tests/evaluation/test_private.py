@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from fedicd.evaluation import private
 from fedicd.evaluation.counts import UNIT, ScoredNote, count_grid
 from fedicd.evaluation.scores import overall_scores
+from fedicd.icd.diagnoses import DIAGNOSES
 
 CODES = [f"A{number:02}" for number in range(12)]
 NOTES = st.tuples(
@@ -15,7 +16,7 @@ NOTES = st.tuples(
 
 
 def scored(subject, gold, logits):
-    return ScoredNote.of(subject, frozenset(gold), CODES, np.array(logits, np.float32))
+    return ScoredNote.of(subject, frozenset(gold), CODES, np.array(logits, np.float32), DIAGNOSES)
 
 
 @given(

@@ -14,10 +14,11 @@ from fedicd.evaluation.counts import (
     count_grid,
 )
 from fedicd.evaluation.scores import collapse_warning, overall_scores
+from fedicd.icd.diagnoses import DIAGNOSES
 
 CODES = ["E10", "E11", "E11.6", "E11.65", "E11.9", "S72", "S72.001A", "I10"]
 NOTES = st.builds(
-    lambda gold, logits: ScoredNote.of("p", gold, CODES, np.array(logits)),
+    lambda gold, logits: ScoredNote.of("p", gold, CODES, np.array(logits), DIAGNOSES),
     st.frozensets(st.sampled_from(CODES), min_size=1),
     st.lists(st.integers(-10, 10).map(lambda n: n / 2), min_size=8, max_size=8),
 )
@@ -49,5 +50,5 @@ def test_private_scores_follow_the_hierarchy_within_a_patients_bound(notes, thre
 
 
 def test_a_model_that_suggests_all_that_the_hierarchy_allows_is_flagged():
-    note = ScoredNote.of("p", frozenset({"I10"}), CODES, np.full(len(CODES), 9.0))
+    note = ScoredNote.of("p", frozenset({"I10"}), CODES, np.full(len(CODES), 9.0), DIAGNOSES)
     assert "nearly every" in collapse_warning(overall_scores(count_grid([note], CODES), 0.5))

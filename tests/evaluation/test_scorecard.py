@@ -16,6 +16,8 @@ from fedicd.evaluation.validation import (
     validation_counts,
     validation_scores,
 )
+from fedicd.icd.classes import Classes
+from fedicd.icd.diagnoses import DIAGNOSES
 
 CODES = np.array([f"{letter}0{n}.{m}" for letter in "ABC" for n in range(3) for m in range(3)])
 
@@ -26,7 +28,7 @@ def draw(seed, notes=120):
     gold[np.arange(notes), random.integers(20, size=notes)] = True
     logits = random.normal(gold * 4.0 - 3, 1.3)
     scored = [
-        ScoredNote.of(f"p{n}", frozenset(CODES[truth].tolist()), CODES.tolist(), row)
+        ScoredNote.of(f"p{n}", frozenset(CODES[truth].tolist()), CODES.tolist(), row, DIAGNOSES)
         for n, (truth, row) in enumerate(zip(gold, logits, strict=True))
     ]
     return gold, 1 / (1 + np.exp(-logits)), scored
@@ -63,7 +65,7 @@ def test_every_score_equals_scikit_learns_at_every_level_and_in_every_group(seed
         replace(note, about=About(bytes([n]), service)).decided(decision)
         for n, (note, service) in enumerate(zip(scored, services.tolist(), strict=True))
     ]
-    card = Scorecard.of(notes, CODES.tolist(), "full")
+    card = Scorecard.of(notes, CODES.tolist(), DIAGNOSES, "full")
     found = sections(card.parts(), card.duplicates)
     assert_as_scikit_learn(card.scores(0.4), gold, probabilities, chosen)
     for level, width in (("category", 3), ("letter", 9)):
@@ -76,9 +78,11 @@ def test_every_score_equals_scikit_learns_at_every_level_and_in_every_group(seed
 
 def test_a_label_that_was_not_scored_ranks_last_in_the_auc():
     note = ScoredNote.of(
-        "p", frozenset({"A00", "A01", "Z99"}), ["A00", "A02"], np.array([1.0, -50])
+        "p", frozenset({"A00", "A01", "Z99"}), ["A00", "A02"], np.array([1.0, -50]), DIAGNOSES
     )
-    card = Scorecard.of([note.decided(Decision(0.5))], ["A00", "A01", "A02", "A03"], "category")
+    card = Scorecard.of(
+        [note.decided(Decision(0.5))], ["A00", "A01", "A02", "A03"], DIAGNOSES, "category"
+    )
     assert card.scores(0.5)["auc"] == metrics.roc_auc_score([1, 1, 0, 0], [0.7, 0, 1e-9, 0])
 
 
@@ -89,19 +93,18 @@ def test_ten_thousand_rows_of_670_texts_with_18_conflicts_are_652_groups():
     logits[np.arange(670), truth] += 2
     labels = truth[texts]
     labels[670:688] = (labels[670:688] + 1) % 7
-    classes = [f"00{n}" for n in range(7)]
+    system = Classes("abcdefg")
+    classes = system.roots
     spellings = ("Caso número {}", "CASO  NÚMERO {}\n", "caso nu\u0301mero\u00a0{}")
     notes = [
         replace(
-            ScoredNote.of(
-                f"p{row}", frozenset({classes[label]}), classes, logits[text], single=True
-            ),
+            ScoredNote.of(f"p{row}", frozenset({classes[label]}), classes, logits[text], system),
             about=About.of(Note("", spellings[row % 3].format(text))),
         )
         for row, (text, label) in enumerate(zip(texts, labels, strict=True))
     ]
     training = {About.of(Note("", f"caso número {text}")).text for text in (1, 2, 9999)}
-    card = Scorecard.of(notes, classes, None, training)
+    card = Scorecard.of(notes, classes, system, "full", training)
     assert card.duplicates == Duplicates(10_634, 670, 18, np.isin(texts, (1, 2)).sum(), 2)
     per_text, guesses = sections(card.parts(), None)["per_text"], logits.argmax(axis=1)
     assert per_text["notes"] == 652

@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from fedicd.evaluation.counts import THRESHOLDS, GridCounts, ScoredNote, count_codes, count_grid
 from fedicd.evaluation.scores import best_threshold, code_rows, collapse_warning, final_scores
+from fedicd.icd.diagnoses import DIAGNOSES
 
 CODES = [f"A{number:02}" for number in range(30)]
 
@@ -25,7 +26,7 @@ def test_pooled_scores_equal_scikit_learns_on_the_concatenated_notes(seed):
     logits = random.normal(gold * 2.0 - 2, 1.5)
     probabilities = 1 / (1 + np.exp(-logits))
     notes = [
-        ScoredNote.of(f"p{n}", frozenset(np.array(CODES)[truth].tolist()), CODES, row)
+        ScoredNote.of(f"p{n}", frozenset(np.array(CODES)[truth].tolist()), CODES, row, DIAGNOSES)
         for n, (truth, row) in enumerate(zip(gold, logits, strict=True))
     ]
     scores = pooled_scores([notes[:7], notes[7:60], notes[60:]])
@@ -52,7 +53,9 @@ def test_pooled_scores_equal_scikit_learns_on_the_concatenated_notes(seed):
 
 
 def test_gold_codes_outside_the_label_set_count_against_the_model():
-    note = ScoredNote.of("p", frozenset({"A00", "Z99"}), ["A00", "A01"], np.array([3.0, -3.0]))
+    note = ScoredNote.of(
+        "p", frozenset({"A00", "Z99"}), ["A00", "A01"], np.array([3.0, -3.0]), DIAGNOSES
+    )
     scores = pooled_scores([[note]], 0.5)
     assert [scores[name] for name in ("micro_recall", "macro_f1", "map", "outside_label_set")] == [
         0.5
@@ -61,5 +64,5 @@ def test_gold_codes_outside_the_label_set_count_against_the_model():
 
 @pytest.mark.parametrize(("logit", "warning"), [(-1e30, "no correct code"), (1e30, "nearly every")])
 def test_a_model_that_suggests_nothing_or_everything_is_flagged(logit, warning):
-    note = ScoredNote.of("p", frozenset({"A00"}), CODES, np.full(len(CODES), logit))
+    note = ScoredNote.of("p", frozenset({"A00"}), CODES, np.full(len(CODES), logit), DIAGNOSES)
     assert warning in collapse_warning(pooled_scores([[note]], 0.5))

@@ -1,14 +1,16 @@
 import pytest
 
 from fedicd.icd.catalogue import Catalogue, builtin_terms
-from fedicd.icd.codes import CATEGORIES, from_number, parse_code, to_number, undotted
+from fedicd.icd.codes import parse_code, undotted
+from fedicd.icd.diagnoses import DIAGNOSES
 
 
 def test_every_catalogue_code_parses_to_itself_and_is_within_the_label_walk():
     codes = [code for code in builtin_terms() if len(code) > 1]
     assert len(codes) > 46_000
-    assert all(parse_code(undotted(c).lower()) == c == from_number(to_number(c)) for c in codes)
-    assert {code[:3] for code in codes} <= set(CATEGORIES)
+    assert all(parse_code(undotted(c).lower()) == c for c in codes)
+    assert all(DIAGNOSES.from_number(DIAGNOSES.to_number(c)) == c for c in codes)
+    assert {code[:3] for code in codes} <= set(DIAGNOSES.roots)
 
 
 @pytest.mark.parametrize(

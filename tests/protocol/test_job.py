@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from fedicd import Coder
-from fedicd.icd.codes import all_at_level
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.heads.mention.phrases import CODE_MASK, RELATIONS, find_phrases
 from fedicd.models.training.weights import Weights
@@ -30,7 +30,8 @@ def bundle_of(finished):
 
 def patients_by_code(notes, level="full"):
     return Counter(
-        c for c, _ in {(c, n.subject) for n in notes for c in all_at_level(n.codes, level)}
+        c
+        for c, _ in {(c, n.subject) for n in notes for c in DIAGNOSES.all_at_level(n.codes, level)}
     )
 
 
@@ -111,7 +112,7 @@ def test_each_head_learns_at_each_level(scene, notes, head, level):
     }
     assert bundle_of(federation).labels.patients == expected
     (suggestions,) = Coder.load(federation.result).predict(["Presenta fiebre."])
-    assert all({s.code} == all_at_level([s.code], level) for s in suggestions)
+    assert all({s.code} == DIAGNOSES.all_at_level([s.code], level) for s in suggestions)
 
 
 def agreed_labels(federation, **settings):

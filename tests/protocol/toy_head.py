@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import torch
 
-from fedicd.icd.codes import all_at_level
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.models.heads.head import Example, Head
 
 
@@ -20,7 +20,7 @@ class PriorHead(Head):
 
     def count(self, statistic, notes):
         level = self._labels.level
-        held = {(code, n.subject) for n in notes for code in all_at_level(n.codes, level)}
+        held = {(code, n.subject) for n in notes for code in DIAGNOSES.all_at_level(n.codes, level)}
         patients = Counter(code for code, _ in held)
         counts = np.array([patients[code] for code in self.codes])
         rows = np.flatnonzero(counts >= self._labels.floor)

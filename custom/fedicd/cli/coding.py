@@ -157,7 +157,7 @@ def evaluate(model: ModelFolder, notes: NotesPath, flags: Flags, device: Device 
             f"The model codes in {system}, and these notes are in {source.system}. "
             "Give notes of the model's edition."
         )
-    total = require_coded(source, labels.classes, findings)
+    total = require_coded(source, labels.label_system, findings)
     for line in findings.lines():
         warn(line)
     scores = _load(model, device).evaluate(with_progress(read_notes(source), total))

@@ -1,10 +1,10 @@
 """A note, whichever file it came from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fedicd.icd.classes import UNLISTED, class_labels, same_name
+from fedicd.icd.label_system import LabelSystem
 
 SplitName = Literal["train", "validation", "test"]
 
@@ -51,9 +51,9 @@ def is_patient(subject: str) -> bool:
     return subject.startswith("patient:")
 
 
-def with_classes(notes: Iterable[Note], classes: Sequence[str]) -> Iterator[Note]:
-    """If the job lists classes, each note's `label` takes the place of its codes."""
-    labels = {same_name(name): label for label, name in class_labels(classes).items()}
+def labelled(notes: Iterable[Note], system: LabelSystem) -> Iterator[Note]:
+    """With the system's labels as their `codes`, which is all that training and scoring read."""
     for note in notes:
-        codes = (labels.get(same_name(note.label), UNLISTED),) if note.label else None
-        yield replace(note, codes=codes, evidence=()) if classes else note
+        gold = system.gold(note)
+        evidence = tuple(mention for mention in note.evidence if mention.code in (gold or ()))
+        yield replace(note, codes=gold, evidence=evidence)

@@ -1,12 +1,12 @@
 """The one way in for notes. Errors name files, rows and ids, and are for the local user only."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from fedicd.corpus.findings import Findings
-from fedicd.corpus.notes import Mention, Note, Placed, with_classes
+from fedicd.corpus.notes import Mention, Note, Placed
 from fedicd.corpus.readers.code_file import UNCODED, CodeFile
 from fedicd.corpus.readers.fhir import FhirExport, is_fhir
 from fedicd.corpus.readers.folder import folder_notes, visible_files, with_layout
@@ -14,7 +14,7 @@ from fedicd.corpus.readers.tabular import NoteTable
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 from fedicd.files import is_unicode
-from fedicd.icd.classes import UNLISTED
+from fedicd.icd.label_system import LabelSystem
 from fedicd.tables import limits
 
 
@@ -36,26 +36,17 @@ def read_placed(source: Source | Path, findings: Findings | None = None) -> Iter
         findings.noticed |= uncoded.noticed
 
 
-def require_coded(source: Source, classes: Sequence[str], findings: Findings) -> int:
-    """That some notes have codes or, if there are `classes`, one of those. Counts all notes."""
-    total, coded = 0, 0
-    for place, given in read_placed(source, findings):
-        (note,) = with_classes([given], classes)
-        total, coded = total + 1, coded + (note.codes not in (None, (UNLISTED,)))
-        if classes and note.codes is None:
-            findings.notice("notes without a `label`, which only pretraining uses", place)
-        if note.codes == (UNLISTED,):
-            findings.notice("notes whose `label` is not listed, which count as errors", place)
-    if classes and not coded:
-        raise InputError(
-            f"{source.notes} has no note whose `label` is one of {', '.join(classes[:10])}. "
-            "Check `labels.classes`, or name the column with --column label=NAME."
-        )
+def require_coded(source: Source, system: LabelSystem, findings: Findings) -> int:
+    """That some notes have labels of the system. Counts all notes."""
+    total, coded = 0, False
+    for place, note in read_placed(source, findings):
+        total, gold = total + 1, system.gold(note)
+        if flaw := system.flaw(gold):
+            findings.notice(flaw, place)
+        elif gold is not None:
+            coded = True
     if not coded:
-        raise InputError(
-            f"{source.notes} has no coded notes. Give each note its `codes`, or name the file "
-            "that has them with --codes. To learn each note's `label`, set `labels.classes`."
-        )
+        raise InputError(f"{source.notes} {system.lacking}")
     return total
 
 

@@ -1,17 +1,18 @@
 """The split of a site's patients into training, validation and test."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes, hmac
 
-from fedicd.corpus.notes import Note, SplitName, with_classes
+from fedicd.corpus.notes import Note, SplitName, labelled
 from fedicd.corpus.reading import read_notes
 from fedicd.corpus.source import Source
 from fedicd.digest import digest
 from fedicd.errors import InputError
+from fedicd.icd.label_system import LabelSystem
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 
@@ -43,11 +44,9 @@ class Splitter:
         return ((stated.get(note.subject) or self.place(note.subject), note) for note in notes)
 
     def coded_notes(
-        self, source: Source | Path, stated: Mapping[str, SplitName], classes: Sequence[str] = ()
+        self, source: Source | Path, stated: Mapping[str, SplitName], system: LabelSystem
     ) -> dict[SplitName, list[Note]]:
-        coded = [
-            note for note in with_classes(read_notes(source), classes) if note.codes is not None
-        ]
+        coded = [note for note in labelled(read_notes(source), system) if note.codes is not None]
         splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
         for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated):

@@ -14,8 +14,11 @@ _MULTILINGUAL_TOKENS = 100_000
 
 
 def reads_titles(settings: Settings) -> bool:
-    trains = settings.stage in ("head", "pipeline") and not settings.labels.classes
-    return trains and settings.head_spec.reads_titles
+    return (
+        settings.trains_head
+        and settings.labels.label_system.published
+        and settings.head_spec.reads_titles
+    )
 
 
 def language_warning(

@@ -12,7 +12,7 @@ from fedicd.corpus.duplicates import text_key
 from fedicd.corpus.language import WORD, fold
 from fedicd.corpus.notes import Note
 from fedicd.evaluation.ranking import LARGEST_LOGIT, Decision, Ranking
-from fedicd.icd.codes import Level, all_at_level
+from fedicd.icd.label_system import LabelSystem
 
 THRESHOLDS = np.arange(1, 100) / 100
 CUTOFFS = (5, 8, 15)
@@ -76,14 +76,13 @@ class ScoredNote:
         gold: frozenset[str],
         codes: Sequence[str],
         logits: NDArray[np.floating],
-        *,
-        single: bool = False,
+        system: LabelSystem,
     ) -> Self:
-        ranking, order = Ranking.of(codes, logits, single=single)
+        ranking, order = Ranking.of(codes, logits, system)
         hits = _hits(ranking, gold)
         bounded = logits[order].astype(np.float64).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         loss = float(np.logaddexp(0, np.where(hits, -bounded, bounded)).sum())
-        if single:
+        if system.single:
             # Its cross-entropy, once it is divided by the number of codes as every loss is.
             loss = len(codes) * float(np.logaddexp(0, -bounded[hits]).sum())
         return cls(subject, gold, ranking, hits, loss)
@@ -91,8 +90,9 @@ class ScoredNote:
     def decided(self, decision: Decision) -> Self:
         return replace(self, ranking=self.ranking.decided(decision))
 
-    def at_level(self, level: Level) -> Self:
-        ranking, gold = self.ranking.at_level(level), all_at_level(self.gold, level)
+    def at_level(self, level: str) -> Self:
+        ranking = self.ranking.at_level(level)
+        gold = ranking.system.all_at_level(self.gold, level)
         return replace(self, gold=gold, ranking=ranking, hits=_hits(ranking, gold))
 
     def steps(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.int64]:

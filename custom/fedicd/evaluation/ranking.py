@@ -8,17 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.icd.codes import Level, at_level, lineage
+from fedicd.icd.label_system import LabelSystem
 
 # One absurd logit must not overflow the pooled loss.
 LARGEST_LOGIT = 100.0
 # Any threshold would do for a ranking that is decided.
 DECIDED = 0.5
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def ancestors(code: str) -> tuple[str, ...]:
-    return tuple(lineage(code))[1:]
 
 
 def probabilities_of(logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -39,6 +34,7 @@ class Ranking:
     So E11.9 displaces E11, which keeps its place in the ranking.
     """
 
+    system: LabelSystem
     codes: Sequence[str]
     probabilities: NDArray[np.float64]
     merits: NDArray[np.float64]
@@ -51,44 +47,47 @@ class Ranking:
         # From worst to best, so that the best descendant is the last to write.
         order = np.argsort(self.merits, kind="stable")
         rows = zip(order.tolist(), self.merits[order].tolist(), strict=True)
+        ancestors = self.system.ancestors
         below = {above: merit for row, merit in rows for above in ancestors(self.codes[row])}
         return np.array([below.get(code, -1.0) for code in self.codes], np.float64)
 
     @classmethod
     def of(
-        cls, codes: Sequence[str], logits: NDArray[np.floating], *, single: bool = False
+        cls, codes: Sequence[str], logits: NDArray[np.floating], system: LabelSystem
     ) -> tuple[Self, NDArray[np.intp]]:
         """The ranking, and the position in `codes` of each of its rows.
 
-        Where a note has a `single` class, the best is suggested whatever the threshold.
+        Where a note has a single label, the best is suggested whatever the threshold.
         """
         order = np.argsort(-logits, kind="stable")
         probabilities = probabilities_of(logits[order])
         ranked = [codes[position] for position in order.tolist()]
-        if single:
-            return cls.deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
-        return cls(ranked, probabilities, probabilities), order
+        ranking = cls(system, ranked, probabilities, probabilities)
+        if system.single:
+            return ranking._deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
+        return ranking, order
 
-    @classmethod
-    def deciding(
-        cls, codes: Sequence[str], probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
+    def _deciding(
+        self, codes: Sequence[str], probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
     ) -> Self:
-        return cls(codes, probabilities, passes.astype(np.float64), is_decided=True)
+        return type(self)(
+            self.system, codes, probabilities, passes.astype(np.float64), is_decided=True
+        )
 
     def decided(self, decision: Decision) -> Self:
         if self.is_decided:
             return self
         own = np.array([decision.by_code.get(code, decision.threshold) for code in self.codes])
-        return self.deciding(self.codes, self.probabilities, self.probabilities >= own)
+        return self._deciding(self.codes, self.probabilities, self.probabilities >= own)
 
-    def at_level(self, level: Level) -> Self:
+    def at_level(self, level: str) -> Self:
         """Of a decided ranking. A parent has its best code's score, and any code's suggestion."""
-        parents = [at_level(code, level) for code in self.codes]
+        parents = [self.system.at_level(code, level) for code in self.codes]
         best = dict(zip(reversed(parents), self.probabilities[::-1].tolist(), strict=True))
         chosen = {parents[row] for row in np.flatnonzero(self.merits).tolist()}
         ranked = list(dict.fromkeys(parents))
         passes = np.array([parent in chosen for parent in ranked], bool)
-        return self.deciding(ranked, np.array([best[parent] for parent in ranked]), passes)
+        return self._deciding(ranked, np.array([best[parent] for parent in ranked]), passes)
 
     def reach(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.intp]:
         """Rows `first` and `end`: each code is suggested at `thresholds[first:end]`, which rise."""
@@ -98,7 +97,7 @@ class Ranking:
     def suggested(self, threshold: float) -> NDArray[np.bool_]:
         passes = self.merits >= threshold
         rows = np.flatnonzero(passes).tolist()
-        displaced = {above for row in rows for above in ancestors(self.codes[row])}
+        displaced = {above for row in rows for above in self.system.ancestors(self.codes[row])}
         passes[rows] = [self.codes[row] not in displaced for row in rows]
         return passes
 

@@ -15,7 +15,7 @@ from fedicd.evaluation.scores import (
     overall_scores,
     rounded,
 )
-from fedicd.icd.codes import Level, all_at_level
+from fedicd.icd.label_system import LabelSystem
 
 Kind = Literal["per_row", "per_text", "alone", "levels", "services", "periods", "sites"]
 View = tuple[Kind, str]
@@ -26,12 +26,6 @@ PER_TEXT: View = ("per_text", "")
 ALONE: View = ("alone", "")
 GROUP_KINDS: tuple[Kind, ...] = ("services", "periods")
 REST = "(other)"
-
-_LEVELS_ABOVE: dict[Level, tuple[Level, ...]] = {
-    "full": ("category", "letter"),
-    "category": ("letter",),
-    "letter": (),
-}
 
 
 @dataclass(frozen=True)
@@ -118,16 +112,17 @@ class Scorecard:
         cls,
         notes: Sequence[ScoredNote],
         label_set: Collection[str],
-        level: Level | None,
+        system: LabelSystem,
+        level: str,
         training: Collection[bytes] = (),
         groups: Collection[View] | None = None,
     ) -> Self:
-        """`notes` are decided. Classes have no `level`. Without `groups`, all that occur count."""
+        """`notes` are decided. Without `groups`, all that occur count."""
         distinct, duplicates = distinct_texts(notes, training)
         tallies = {PER_ROW: Tally.of(notes, label_set), PER_TEXT: Tally.of(distinct, label_set)}
-        for above in _LEVELS_ABOVE[level] if level else ():
+        for above in system.levels_above(level):
             raised = [note.at_level(above) for note in notes]
-            tallies["levels", above] = Tally.of(raised, all_at_level(label_set, above))
+            tallies["levels", above] = Tally.of(raised, system.all_at_level(label_set, above))
         members: dict[View, list[ScoredNote]] = {
             group: [] for group in sorted(groups_in(notes) if groups is None else groups)
         }

@@ -1,1 +1,1 @@
-"""ICD-10 codes: their spelling, hierarchy, titles and label sets."""
+"""ICD-10 codes and other labels: their spelling, hierarchy, titles and label sets."""

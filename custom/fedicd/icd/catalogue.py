@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from fedicd.icd.codes import LONGEST, System, dotted, is_label, lineage, undotted
+from fedicd.icd.codes import LONGEST, System, dotted, undotted
 from fedicd.icd.tabular import builtin_terms as builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 
@@ -31,8 +31,6 @@ class Catalogue:
 
     def __post_init__(self) -> None:
         lists = (self.terms, self.synonyms, self.wordings)
-        if not all(is_label(code) for codes in (self.titles, *lists) for code in codes):
-            raise ValueError("a catalogue lists something that is not a code")
         if not all(all(terms.values()) for terms in lists):
             raise ValueError("a catalogue lists a code without its title")
         if not (self.note_languages and set(self.note_languages) <= self.languages.keys()):
@@ -62,8 +60,11 @@ class Catalogue:
         return cls(terms, titles, synonyms or {}, dict(wordings), note_languages=list(languages))
 
     def describe(self, code: str) -> str:
-        """The most specific title known, the user's before the built-in one."""
-        for ancestor in lineage(code):
+        """The most specific title known, the user's before the built-in one.
+
+        A letter's is not that of the codes under it: it would say too little.
+        """
+        for ancestor in (code, *(code[:length] for length in range(len(code) - 1, 2, -1))):
             if ancestor in self.titles:
                 return self.titles[ancestor]
             if ancestor in self.terms:

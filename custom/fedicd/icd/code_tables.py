@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fedicd.errors import InputError
-from fedicd.icd.codes import System, parse_code, parse_label
+from fedicd.icd.codes import System, parse_code
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.spellings import read_codes
 from fedicd.tables.names import plain_name
 from fedicd.tables.opening import open_tables
@@ -42,7 +43,7 @@ def _columns(header: Sequence[str], wanted: Wanted) -> tuple[int | None, int | N
 def _merit(header: Sequence[str], wanted: Wanted) -> int:
     code, title = _columns(header, wanted)
     # A title can be a word such as "Código", but no header holds a code.
-    if code is None or parse_label(re.split(r"[\s;,|]", header[0])[0]):
+    if code is None or DIAGNOSES.parse(re.split(r"[\s;,|]", header[0])[0]):
         return 0
     return 1 + (title is not None)
 
@@ -70,7 +71,7 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str
                 f"{place}: the {second} holds the delimiter. Put it in quotation marks."
             )
         try:
-            codes = [letter] if (letter := parse_label(written)) and len(letter) == 1 else None
+            codes = [letter] if (letter := DIAGNOSES.parse(written)) and len(letter) == 1 else None
             codes = codes or list(read_codes(written, system).codes)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None

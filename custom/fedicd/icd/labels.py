@@ -1,9 +1,19 @@
-"""The label set that the sites agreed on."""
+"""The label systems that there are, and the label set that the sites agreed on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fedicd.icd.codes import Level, is_label
+from fedicd.icd.classes import Classes
+from fedicd.icd.codes import Level
+from fedicd.icd.diagnoses import DIAGNOSES, Diagnoses
+from fedicd.icd.label_system import LabelSystem
+
+SYSTEMS: list[type[LabelSystem]] = [Diagnoses, Classes]
+
+
+def system_for(classes: Sequence[str]) -> LabelSystem:
+    """That of a job which lists these classes, or none."""
+    return Classes(classes) if classes else DIAGNOSES
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class LabelSet:
             and all(0 < n < 2**31 for n in self.patients.values())
         ):
             raise ValueError("counts patients for a code that it does not list")
-        if any(not is_label(code) for code in self.codes):
+        if not any(all(map(system.is_label, self.codes)) for system in SYSTEMS):
             raise ValueError("lists something that is not a code")
 
     @property

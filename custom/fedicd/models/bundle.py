@@ -1,5 +1,6 @@
 """The model bundle: one folder with everything that prediction needs. Reading it needs no torch."""
 
+import itertools
 import json
 import operator
 from collections.abc import Mapping
@@ -84,11 +85,15 @@ class Bundle:
             for name in (TENSORS, CATALOGUE):
                 if digest(files[name]).hex() != manifest.digests[name]:
                     raise InputError(f"{source}/{name} is damaged. {_REMEDY}")
-            catalogue: Any = json.loads(files[CATALOGUE])
+            catalogue = Catalogue(**json.loads(files[CATALOGUE]))
+            words = (catalogue.terms, catalogue.titles, catalogue.synonyms, catalogue.wordings)
+            labels = itertools.chain(manifest.labels.codes, *words)
+            if not all(map(manifest.settings.labels.label_system.is_label, labels)):
+                raise ValueError("lists something that is not one of its labels")
             return cls(
                 manifest.settings,
                 manifest.labels,
-                Catalogue(**catalogue),
+                catalogue,
                 load(files[TENSORS]),
                 Decision(manifest.threshold, manifest.thresholds),
                 manifest.encoder_digest,

@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fedicd.corpus.notes import Note, with_classes
+from fedicd.corpus.notes import Note, labelled
 from fedicd.errors import InputError
 from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
 from fedicd.evaluation.scorecard import sections
 from fedicd.files import is_unicode
-from fedicd.icd.classes import shown_label
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.models.hardware import Hardware, needing_memory
 from fedicd.models.model import Model
@@ -28,7 +27,7 @@ class Coder:
     def __init__(self, model: Model, decision: Decision) -> None:
         self._model, self._decision = model, decision
         # None where no one threshold says what is suggested.
-        self.threshold = None if model.single or decision.by_code else decision.threshold
+        self.threshold = None if model.system.single or decision.by_code else decision.threshold
 
     @classmethod
     @needing_memory("while the model was loaded", _REMEDY)
@@ -51,19 +50,19 @@ class Coder:
     def _suggest(self, text: str, top: int) -> list[Suggestion]:
         if not isinstance(text, str) or not is_unicode(text):
             raise InputError("A note is not a string of whole characters. Pass each as text.")
-        head = self._model.head
+        head, system = self._model.head, self._model.system
         example = head.example(text)
         codes = [head.codes[position] for position in example.candidates.tolist()]
-        ranking, order = Ranking.of(codes, self._model.logits(example), single=self._model.single)
+        ranking, order = Ranking.of(codes, self._model.logits(example), system)
         suggested = ranking.decided(self._decision).suggested(DECIDED)
         rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
-        chosen, classes = order[rows].tolist(), self._model.settings.labels.classes
+        chosen = order[rows].tolist()
         reasons = zip(
             head.evidence(example, chosen), self._model.ancestors(example, chosen), strict=True
         )
         return [
             Suggestion(
-                shown_label(ranking.codes[row], classes),
+                system.shown(ranking.codes[row]),
                 round(float(ranking.probabilities[row]), 6),
                 bool(suggested[row]),
                 self._model.catalogue.describe(ranking.codes[row]),
@@ -81,7 +80,7 @@ class Coder:
     @needing_memory("while a note was scored", _REMEDY)
     def evaluate(self, notes: Iterable[Note]) -> dict[str, Any]:
         """Scores on the coded notes. Every gold code counts, also those outside the label set."""
-        given = with_classes(notes, self._model.settings.labels.classes)
+        given = labelled(notes, self._model.system)
         scored = list(self._model.score(note for note in given if note.codes is not None))
         card = self._model.scorecard(scored, self._decision)
         found = dict(sections(card.parts(), card.duplicates))

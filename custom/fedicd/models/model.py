@@ -16,7 +16,6 @@ from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.evaluation.ranking import Decision
 from fedicd.evaluation.scorecard import Scorecard, View
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.models.bundle import Bundle, is_derived
 from fedicd.models.encoders.cache import StateCache
@@ -48,7 +47,7 @@ class Model:
         self.labels = labels
         self.catalogue = catalogue
         self.hardware = hardware
-        self.single = bool(settings.labels.classes)
+        self.system = settings.labels.label_system
         encoder = (
             Encoder.of(settings, encoder_files, hardware, cache, trained=trained)
             if encoder_files
@@ -64,7 +63,7 @@ class Model:
         self.head = self.own_head
         if settings.hierarchy != "none":
             fuzzy = settings.hierarchy == "fuzzy"
-            self.head = HierarchicalHead(self.head, labels.level, fuzzy=fuzzy)
+            self.head = HierarchicalHead(self.head, self.system, labels.level, fuzzy=fuzzy)
         self.head.to(hardware.device)
         self.light = self.head.light and not self.transformer
 
@@ -141,7 +140,7 @@ class Model:
         )
 
     def gold(self, note: Note) -> frozenset[str]:
-        return all_at_level(note.codes or (), self.labels.level)
+        return self.system.all_at_level(note.codes or (), self.labels.level)
 
     @torch.no_grad()
     def logits(self, example: Example) -> NDArray[np.float32]:
@@ -153,7 +152,7 @@ class Model:
             logits = self.head([example])[0]
         # Failing here would let a crafted model ask one site whether some note holds some word.
         logits = logits.nan_to_num(nan=-1e4)
-        return (_softmax_logits(logits) if self.single else logits).cpu().numpy()
+        return (_softmax_logits(logits) if self.system.single else logits).cpu().numpy()
 
     @torch.no_grad()
     def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
@@ -168,7 +167,7 @@ class Model:
             example = example_of(note) if example_of else self.head.example(note.text)
             codes = [self.head.codes[position] for position in example.candidates.tolist()]
             logits = self.logits(example)
-            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, single=self.single)
+            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
             yield replace(scored, about=About.of(note))
 
     def scorecard(
@@ -179,8 +178,8 @@ class Model:
         groups: Collection[View] | None = None,
     ) -> Scorecard:
         decided = [note.decided(decision) for note in scored]
-        level = None if self.single else self.labels.level
-        return Scorecard.of(decided, self.labels.codes, level, training, groups)
+        labels = self.labels
+        return Scorecard.of(decided, labels.codes, self.system, labels.level, training, groups)
 
 
 def _softmax_logits(logits: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fedicd.corpus.notes import Note
-from fedicd.evaluation.ranking import ancestors
+from fedicd.icd.diagnoses import DIAGNOSES
 
 _LONGEST_QUOTE = 200
 
@@ -53,4 +53,4 @@ Predictions = Iterable[tuple[Note, Sequence[Suggestion]]]
 def displaced(suggestions: Sequence[Suggestion]) -> dict[str, str]:
     """Each ancestor of a suggested code, and the best suggestion that stands in its place."""
     chosen = (each.code for each in reversed(suggestions) if each.suggested)
-    return {ancestor: code for code in chosen for ancestor in ancestors(code)}
+    return {ancestor: code for code in chosen for ancestor in DIAGNOSES.ancestors(code)}

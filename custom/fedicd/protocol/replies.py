@@ -14,7 +14,7 @@ from fedicd.icd.labels import LabelSet
 from fedicd.protocol.refusals import RULES
 from fedicd.protocol.wire import Message, cut, join
 from fedicd.secagg.messages import Offer
-from fedicd.settings import Classes
+from fedicd.settings import ClassNames
 
 
 def _known_rule(rule: str) -> str:
@@ -101,7 +101,7 @@ class FinalScores(Message):
     scores: Scores
     rows: list[CodeRow]
     parts: list[Part] = Field(default_factory=list)
-    classes: Classes = ()
+    classes: ClassNames = ()
     """From the job or its model, which the server may not hold."""
     duplicates: Duplicates | None = None
     thresholds: list[CodeThreshold] = Field(default_factory=list)

@@ -11,8 +11,9 @@ from fedicd.dp.guarantee import Guarantee, Unit
 from fedicd.evaluation.scorecard import REST, Duplicates, sections
 from fedicd.evaluation.scores import MERGED, Scores
 from fedicd.files import write_file
-from fedicd.icd.classes import shown_label
 from fedicd.icd.codes import Level
+from fedicd.icd.label_system import LabelSystem
+from fedicd.icd.labels import system_for
 from fedicd.protocol.replies import FinalScores
 from fedicd.settings import Settings
 from fedicd.version import VERSION
@@ -130,9 +131,14 @@ class JobReport(_Section):
         return (self.test if self.final_split == "test" else self.validation) or {}
 
     @property
+    def label_system(self) -> LabelSystem:
+        """An evaluation learns its model's classes only from the final scores."""
+        return system_for(self.classes if self.final_split else self.settings.labels.classes)
+
+    @property
     def merged_row(self) -> str:
         """The name of the row for all under the floor. A class may well be named as that is."""
-        return REST if self.classes else MERGED
+        return MERGED if self.label_system.published else REST
 
     def warn(self, warning: str) -> None:
         """Once, however often a step is repeated."""
@@ -150,10 +156,9 @@ class JobReport(_Section):
             self.classes = list(final.classes)
         if final.thresholds:
             self.thresholds = {entry.code: entry.threshold for entry in final.thresholds}
+        system = self.label_system
+        names = {row.code: system.shown(row.code) for row in final.rows} | {MERGED: self.merged_row}
         self.codes = [
-            CodeEntry(**asdict(row) | {"code": self._shown(row.code), "f1": round(row.f1, 4)})
+            CodeEntry(**asdict(row) | {"code": names[row.code], "f1": round(row.f1, 4)})
             for row in final.rows
         ]
-
-    def _shown(self, code: str) -> str:
-        return self.merged_row if code == MERGED else shown_label(code, self.classes)

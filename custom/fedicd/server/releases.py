@@ -70,13 +70,10 @@ class Releases:
         self._report.labels = Labels(
             level=labels.level, codes=len(labels.codes), floor=labels.floor
         )
-        extent = f"{len(labels.codes)} codes" if labels.codes else "the whole catalogue"
-        classes = self._settings.labels.classes
-        self._watch.announce(
-            f"Label set: {len(classes)} classes"
-            if classes
-            else f"Label set: {extent} at the {labels.level} level"
-        )
+        system = self._settings.labels.label_system
+        extent = f"{len(labels.codes)} {system.plural}" if labels.codes else "the whole catalogue"
+        level = f" at the {labels.level} level" if len(system.levels) > 1 else ""
+        self._watch.announce(f"Label set: {extent}{level}")
 
     def _final(self, final: FinalScores) -> None:
         self._report.add_final(final)

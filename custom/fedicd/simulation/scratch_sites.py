@@ -66,7 +66,7 @@ class ScratchSites:
             stated_splits([source])
             own = Findings()
             if coded_as:
-                require_coded(source, coded_as.classes, own)
+                require_coded(source, coded_as.label_system, own)
             else:
                 collections.deque(read_notes(source, own), maxlen=0)
             require_patients(source, read_notes(source), policy.min_support)

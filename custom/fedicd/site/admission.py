@@ -16,7 +16,7 @@ from fedicd.digest import digest
 from fedicd.documents import validate
 from fedicd.dp.guarantee import Guarantee, Unit
 from fedicd.errors import InputError
-from fedicd.icd.codes import parse_label
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.job import unpack_files
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.encoders.files import EncoderFiles
@@ -129,7 +129,7 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
         whole = validate(Settings, start.settings, "the job")
         stages = whole.stages()
         listed = [*(start.label_list or ()), *start.titles, *start.synonyms]
-        if any(parse_label(code) != code for code in listed):
+        if not all(map(DIAGNOSES.is_label, listed)):
             raise InputError("the job lists something that is not a code")
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
@@ -157,7 +157,8 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
     labels = (bundle.settings if bundle else last).labels
-    if not (last.pretrains or labels.classes) and datasets[last.dataset].system != labels.system:
+    system = labels.label_system
+    if system.published and not last.pretrains and datasets[last.dataset].system != labels.system:
         raise Refused("code_system", f"the dataset is {datasets[last.dataset].system}")
     encoder_files = _encoder(settings, bundle, start.encoder_digest, site_state, policy)
     if encoder_files and encoder_files.is_static and settings.tune != "none":
@@ -168,7 +169,7 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
         stated = stated_splits(datasets.values())
         coded: dict[SplitName, list[Note]] = {}
         if not last.pretrains:
-            splits = splitter.coded_notes(datasets[last.dataset], stated, labels.classes)
+            splits = splitter.coded_notes(datasets[last.dataset], stated, system)
             coded = {split: [n for n in own if n.has_text] for split, own in splits.items()}
 
         def read(dataset: str) -> Placed:

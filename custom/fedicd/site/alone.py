@@ -19,7 +19,6 @@ from fedicd.evaluation.validation import (
     count_by_code,
     is_best,
 )
-from fedicd.icd.codes import Level, all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job, catalogue_for
 from fedicd.models.encoders.files import EncoderFiles
@@ -28,7 +27,7 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.loop import Objective, Pulse
 from fedicd.protocol.schedule import Schedule
 from fedicd.reports.job_report import RoundEntry
-from fedicd.settings import Settings
+from fedicd.settings import LabelSettings, Settings
 from fedicd.site.sums.label_walk import walk_together
 
 
@@ -40,16 +39,15 @@ class Trained:
     rounds: list[RoundEntry]
     best_round: int | None
 
-    def decided(self, notes: Iterable[Note], level: Level) -> list[ScoredNote]:
+    def decided(self, notes: Iterable[Note], labels: LabelSettings) -> list[ScoredNote]:
         if self.model:
             return [note.decided(self.decision) for note in self.model.score(notes)]
-        return [
-            replace(
-                ScoredNote.of(note.subject, all_at_level(note.codes or (), level), [], np.zeros(0)),
-                about=About.of(note),
-            ).decided(self.decision)
-            for note in notes
-        ]
+        system, decided = labels.label_system, []
+        for note in notes:
+            gold = system.all_at_level(note.codes or (), labels.level)
+            unscored = ScoredNote.of(note.subject, gold, [], np.zeros(0), system)
+            decided.append(replace(unscored, about=About.of(note)).decided(self.decision))
+        return decided
 
 
 def own_labels(job: Job, notes: Sequence[Note]) -> LabelSet:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
@@ -72,10 +71,9 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
             notes = {split: len(coded) for split, coded in job.coded.items()}
             every = [note for coded in job.coded.values() for note in coded]
             chosen = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
-            counts = Counter(
-                c for n in every for c in all_at_level(n.codes or (), settings.labels.level)
-            )
-            labels = LabelSet(settings.labels.level, sorted(counts), counts, 1, closed=False)
+            system, level = settings.labels.label_system, settings.labels.level
+            counts = Counter(c for n in every for c in system.all_at_level(n.codes or (), level))
+            labels = LabelSet(level, sorted(counts), counts, 1, closed=False)
             catalogue = catalogue_for(settings, job.start)
             objective = coding = assembly.coding(settings, labels, catalogue)
             if coding.model.encoder:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fedicd.corpus.findings import Findings
-from fedicd.corpus.notes import Note, SplitName, with_classes
+from fedicd.corpus.notes import Note, SplitName, labelled
 from fedicd.corpus.partitions import Partition
 from fedicd.corpus.readers.columns import UnclearColumn
 from fedicd.corpus.reading import read_notes, require_coded
@@ -104,10 +104,10 @@ class Corpus:
 
     def _read_source(self, name: str | None, labels: LabelSettings) -> list[Note]:
         source, findings = self._source(name, labels), Findings()
-        require_coded(source, labels.classes, findings)
+        require_coded(source, labels.label_system, findings)
         for line in findings.lines():
             self._warn(f"{name}: {line}" if name else line)
-        return list(with_classes(read_notes(source), labels.classes))
+        return list(labelled(read_notes(source), labels.label_system))
 
     def _split_notes(self, split: Split, labels: LabelSettings) -> dict[SplitName, BySite]:
         """Done once, so that every arm, partition and seed has the same held-out patients."""

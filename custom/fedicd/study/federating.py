@@ -10,6 +10,7 @@ from fedicd.corpus.source import Source
 from fedicd.corpus.writing import write_notes
 from fedicd.documents import read_document
 from fedicd.errors import InputError
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
@@ -51,7 +52,10 @@ class Federation:
             path = self.scratch / "notes" / f"{self.division.digests[site]}.jsonl"
             if not path.exists():
                 notes = [*self.division.train[site], *self.division.validation[site]]
-                write_notes(path, (replace(n, codes=None) if labels.classes else n for n in notes))
+                if labels.label_system is not DIAGNOSES:
+                    # A file's `codes` are read as diagnoses. Other labels have their own field.
+                    notes = [replace(note, codes=None) for note in notes]
+                write_notes(path, notes)
             sources[name] = Source(
                 notes=path, system=labels.system, one_note_per_patient=self.division.names_patients
             )

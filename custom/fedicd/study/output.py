@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedicd.files import write_file
+from fedicd.icd.labels import system_for
 from fedicd.reports.rendering import METRICS, render
 from fedicd.reports.suggestions.spreadsheet import as_cell
 from fedicd.study.summary import BEST_ALONE, views_of
@@ -41,7 +42,13 @@ def write_study(out: Path, study: Mapping[str, Any]) -> None:
         ]
         write_file(out / f"{name}.csv", _as_csv(rows))
     page = render(
-        __package__, "study.html", study=study, ARMS=ARMS, dots=_dots, apart=_furthest_apart
+        __package__,
+        "study.html",
+        study=study,
+        ARMS=ARMS,
+        dots=_dots,
+        apart=_furthest_apart,
+        system_for=system_for,
     )
     write_file(out / "report.html", page)
 

@@ -230,7 +230,8 @@ def _cell(plan: Plan, choices: Mapping[str, str], given: Mapping[str, str], fold
     if settings.stage not in ("head", "pipeline") or settings.preflight:
         raise InputError("A study trains a head. Give the icd-head, icd-head-dp or pipeline job.")
     plain = settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0}).model_dump()
-    if settings.labels.classes:
+    if settings.labels.label_system.headline != "micro_f1":
+        # Without DP the default would be the headline, by which DP cannot choose its round.
         plain["select_by"] = settings.selection
     changes = [
         setting.removeprefix("baseline.") for setting in own if setting.startswith("baseline.")

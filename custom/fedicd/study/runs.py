@@ -14,7 +14,6 @@ from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.evaluation.scorecard import PER_ROW, Scorecard, Tally, sections
 from fedicd.files import atomic_folder, write_file
-from fedicd.icd.codes import all_at_level
 from fedicd.job import Job
 from fedicd.models.bundle import ENCODER, Bundle, read_bundle_files
 from fedicd.models.encoders.cache import StateCache
@@ -52,15 +51,20 @@ class Task:
     def of(cls, job: Job, division: Division) -> "Task":
         asked, sites = job.settings.labels, [coded(own) for own in division.train.values()]
         pooled = own_labels(job, coded(together(division.train)))
-        labels = set(pooled.codes)
+        system, labels = asked.label_system, set(pooled.codes)
         for notes in sites if asked.at_every_site else ():
-            labels &= all_at_level((c for note in notes for c in note.codes or ()), asked.level)
-        reduced, test = pooled.closed and not asked.classes, division.test
+            labels &= system.all_at_level(
+                (c for note in notes for c in note.codes or ()), asked.level
+            )
+        reduced, test = pooled.closed and system.published, division.test
         if reduced:
             test = {
                 site: [
                     replace(
-                        n, codes=tuple(sorted(all_at_level(n.codes or (), asked.level) & labels))
+                        n,
+                        codes=tuple(
+                            sorted(system.all_at_level(n.codes or (), asked.level) & labels)
+                        ),
                     )
                     for n in own
                 ]
@@ -218,11 +222,12 @@ class Workshop:
     def _score(self, run: Run, trained: Trained) -> Result:
         self._show("scoring the test notes")
         labels, task = run.job.settings.labels, run.task
-        by_site = {site: trained.decided(own, labels.level) for site, own in task.test.items()}
+        by_site = {site: trained.decided(own, labels) for site, own in task.test.items()}
         card = Scorecard.of(
             [note for own in by_site.values() for note in own],
             task.labels,
-            None if labels.classes else labels.level,
+            labels.label_system,
+            labels.level,
             {text_key(note.text) for note in coded(run.train)},
         )
         if len(by_site) > 1:

@@ -7,8 +7,6 @@ from typing import Any
 
 from fedicd.evaluation.frequency import BANDS, f1_by_frequency
 from fedicd.evaluation.scores import CodeRow
-from fedicd.icd.classes import shown_label
-from fedicd.icd.codes import all_at_level
 from fedicd.job import catalogue_for
 from fedicd.study.division import coded, together
 from fedicd.study.runs import Result, Run
@@ -99,7 +97,7 @@ def _by_frequency(seeds: Sequence[Sequence[Result]], counts: Counter[str]) -> di
 def _by_code(
     run: Run, arms: Mapping[str, list[list[Result]]], counts: Counter[str]
 ) -> list[dict[str, Any]]:
-    settings = run.job.settings
+    settings, system = run.job.settings, run.job.settings.labels.label_system
     catalogue, rows = catalogue_for(settings, run.job), {}
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     for arm, seeds in arms.items():
@@ -109,8 +107,8 @@ def _by_code(
                 rows[row.code] = row
     return [
         {
-            "code": shown_label(code, settings.labels.classes),
-            "title": "" if settings.labels.classes else catalogue.describe(code),
+            "code": system.shown(code),
+            "title": catalogue.describe(code) if system.published else "",
             "training_notes": counts[code],
             "test_notes": row.true + row.missed,
             **{arm: round(statistics.fmean(scores[code, arm] or [0]), 4) for arm in arms},
@@ -134,11 +132,12 @@ def _on_own_patients(done: Done, metric: str) -> dict[str, dict[str, Estimate]]:
 def summarise(done: Done, metric: str | None) -> dict[str, Any]:
     first = done[0][0]
     settings = first.cell.local.job.settings
-    metric = metric or ("macro_f1" if settings.labels.classes else "micro_f1")
-    arms, level = _arms(done, metric), settings.labels.level
+    system, level = settings.labels.label_system, settings.labels.level
+    metric = metric or system.headline
+    arms = _arms(done, metric)
     singles = {arm: seeds for arm, seeds in arms.items() if arm != "alone"}
     training = coded(together(first.division.train))
-    counts = Counter(code for note in training for code in all_at_level(note.codes or (), level))
+    counts = Counter(c for note in training for c in system.all_at_level(note.codes or (), level))
     widest = (arms.get("pooled") or arms.get("federated") or arms[BEST_ALONE])[0][0]
     followed = settings.selection
     sites = [] if first.division.is_partitioned or "alone" not in arms else first.division.train

@@ -88,7 +88,7 @@ def test_with_hard_masking_no_code_is_suggested_without_its_parent(build, own, h
     for text in ["", *(note.text for note in own)]:
         example = model.head.example(text)
         codes = [model.head.codes[position] for position in example.candidates]
-        ranking, order = Ranking.of(codes, model.logits(example))
+        ranking, order = Ranking.of(codes, model.logits(example), model.system)
         lines = model.ancestors(example, order.tolist())
         rows = zip(ranking.codes, ranking.probabilities, lines, strict=True)
         for code, score, (category, letter) in rows:

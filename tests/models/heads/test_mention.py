@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.languages.rules import Language
 from fedicd.models.heads.mention.features import WIDTHS, Featuriser
@@ -19,12 +20,12 @@ LABELS = LabelSet("full", ["I10"], {"I10": 5}, 5, False)
 
 @pytest.fixture(scope="module")
 def english_titles():
-    return Featuriser(LABELS, Catalogue(small_terms(), {}))
+    return Featuriser(LABELS, Catalogue(small_terms(), {}), DIAGNOSES)
 
 
 def featuriser_with(**given):
     with small_catalogue():
-        return Featuriser(LABELS, Catalogue.of("icd10cm", {}, **given))
+        return Featuriser(LABELS, Catalogue.of("icd10cm", {}, **given), DIAGNOSES)
 
 
 def best_match(featuriser, text):

@@ -9,6 +9,7 @@ from fedicd import Coder
 from fedicd.corpus.notes import Mention, Note
 from fedicd.corpus.reading import read_notes
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention.features import Featuriser
 from fedicd.models.heads.mention.phrases import (
@@ -28,8 +29,8 @@ def counter_for(notes, floor, titles=None, level="full"):
     patients = Counter(c for c, _ in {(c[:cut], n.subject) for n in notes for c in n.codes})
     kept = {code: count for code, count in patients.items() if count >= floor}
     labels = LabelSet(level, sorted(kept), kept, floor, False)
-    featuriser = Featuriser(labels, Catalogue(small_terms(), titles or {}))
-    return lambda own: SitePhrases(own, labels, featuriser.readers.read, featuriser.mark)
+    featuriser = Featuriser(labels, Catalogue(small_terms(), titles or {}), DIAGNOSES)
+    return lambda own: SitePhrases(own, labels, DIAGNOSES, featuriser.readers.read, featuriser.mark)
 
 
 def table_of(notes, floor, **options):

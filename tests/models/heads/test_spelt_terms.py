@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention import spelt_terms
 from fedicd.models.heads.mention.family import Families
@@ -27,7 +28,7 @@ def read(tmp_path, monkeypatch):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
         spelt_terms._spell.cache_clear()
         text = "Zorp, neumonía y fractura. Fever and hypertension."
-        found = Featuriser(labels, catalogue).candidates(text, NO_TABLE, 50)
+        found = Featuriser(labels, catalogue, DIAGNOSES).candidates(text, NO_TABLE, 50)
         return found.codes.tobytes(), found.features.tobytes()
 
     return read
@@ -95,7 +96,7 @@ def test_a_code_has_its_own_titles_or_an_ancestors_and_above_full_its_descendant
     level, codes, expected
 ):
     catalogue = Catalogue({"A00.1": ["x1 x2", "x1 (or) x2", "(x3)"], "A00": ["x0"]}, {})
-    families = Families(LabelSet(level, codes, {}, 5, closed=True), catalogue)
+    families = Families(LabelSet(level, codes, {}, 5, closed=True), catalogue, DIAGNOSES)
     titles = families.titles(SpeltTerms.of(catalogue.terms, catalogue))
     words = np.split(np.array(titles.spellings)[titles.words], np.cumsum(titles.sizes)[:-1])
     assert expected == [

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
 from fedicd.evaluation.ranking import probabilities_of
-from fedicd.icd.codes import Level
+from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.ancestry import ANY_BELOW, LEVELS_ABOVE, ancestors_of, with_ancestors
+from fedicd.models.heads.ancestry import ANY_BELOW, ancestors_of, with_ancestors
 from fedicd.models.heads.head import Ancestor, Example, Head, Span
 
 # A head starts every label as rare, but a child is not rare once its parent is given. Without
@@ -49,19 +49,19 @@ class HierarchicalHead(Head):
     So the levels share one reading of the note, and each has its own output weights.
     """
 
-    def __init__(self, joint: Head, level: Level, *, fuzzy: bool) -> None:
+    def __init__(self, joint: Head, system: LabelSystem, level: str, *, fuzzy: bool) -> None:
         super().__init__()
         self.joint = joint
         self.codes = [code for code in joint.codes if not code.endswith(ANY_BELOW)]
         self.default_learning_rate = joint.default_learning_rate
         self.light, self.reads_words = joint.light, joint.reads_words
-        self._level, self._fuzzy = level, fuzzy
-        self._depth = len(LEVELS_ABOVE[level])
+        self._system, self._level, self._fuzzy = system, level, fuzzy
+        self._depth = len(system.levels_above(level))
         places = {code: place for place, code in enumerate(joint.codes)}
-        # A letter is its own parent.
+        # A label of the coarsest level is its own parent.
         self._parents = np.arange(len(places))
         for code in self.codes:
-            line = [places[label] for label in (code, *ancestors_of(code, level))]
+            line = [places[label] for label in (code, *ancestors_of(code, system, level))]
             self._parents[line[:-1]] = line[1:]
 
     def example(self, text: str) -> Example:
@@ -84,10 +84,10 @@ class HierarchicalHead(Head):
         starts = np.cumsum(sizes) - sizes
         rows = [start + self._parent_rows(e) for start, e in zip(starts, batch, strict=True)]
         parents = torch.tensor(np.concatenate(rows), device=own.device)
-        is_letter = parents == torch.arange(len(own), device=own.device)
+        is_top = parents == torch.arange(len(own), device=own.device)
         masked = own
         for _ in range(self._depth):
-            masked = torch.where(is_letter, own, mask(own, masked.index_select(0, parents)))
+            masked = torch.where(is_top, own, mask(own, masked.index_select(0, parents)))
         return list(masked.split(sizes))
 
     def forward(
@@ -106,7 +106,8 @@ class HierarchicalHead(Head):
         return self.joint.training_logits(list(map(_joint, batch)), dropout)
 
     def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:
-        return self.joint.targets(_joint(example), frozenset(with_ancestors(gold, self._level)))
+        every = frozenset(with_ancestors(gold, self._system, self._level))
+        return self.joint.targets(_joint(example), every)
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         return self.joint.evidence(_joint(example), chosen)

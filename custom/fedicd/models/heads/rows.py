@@ -26,6 +26,7 @@ class RowHead(Head):
         super().__init__()
         self._encoder = encoder
         self._hierarchical = settings.hierarchy != "none"
+        self._system = settings.labels.label_system
         self.codes = self._rows(labels)
         self._all = np.arange(len(self.codes), dtype=np.int32)
 
@@ -37,7 +38,7 @@ class RowHead(Head):
 
     def _rows(self, labels: LabelSet) -> list[str]:
         codes = labels.supported
-        return with_ancestors(codes, labels.level) if self._hierarchical else codes
+        return with_ancestors(codes, self._system, labels.level) if self._hierarchical else codes
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
         return dict.fromkeys(self.row_parameters, self._rows(labels))

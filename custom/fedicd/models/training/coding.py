@@ -40,7 +40,9 @@ class Coding(Objective):
         self.model = model
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
-        self.clips_at_once = model.head.clips_at_once and not (model.transformer or model.single)
+        self.clips_at_once = model.head.clips_at_once and not (
+            model.transformer or model.system.single
+        )
         self._class_weights = (
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
@@ -117,7 +119,7 @@ class Coding(Objective):
     def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head
         by_note = head.training_logits([note.example for note in batch], random)
-        if self.model.single:
+        if self.model.system.single:
             return self._cross_entropy(batch, by_note)
         logits = torch.cat(by_note)
         targets = head.tensor(np.concatenate([note.targets for note in batch]))
@@ -153,7 +155,7 @@ class Coding(Objective):
 
     @property
     def _coarse_thresholds(self) -> Sequence[float]:
-        return [DECIDED] if self.model.single else private.COARSE_THRESHOLDS
+        return [DECIDED] if self.model.system.single else private.COARSE_THRESHOLDS
 
     def bounded_validation(self, number: int, pulse: Pulse) -> Counts:
         scored = self.score(self._validation, "validation", pulse)

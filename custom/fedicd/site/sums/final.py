@@ -78,7 +78,7 @@ class ExactFinalScores(BlindSum):
         trained = Alone(state.assembly, state.pulse).train_head(
             own, state.coding.model.labels, coded["train"], coded["validation"]
         )
-        return trained.decided(coded[state.population.final_split], state.settings.labels.level)
+        return trained.decided(coded[state.population.final_split], state.settings.labels)
 
 
 class NoisedFinalScores(BlindSum):

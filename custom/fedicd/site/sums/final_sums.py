@@ -30,7 +30,7 @@ from fedicd.evaluation.validation import (
     code_thresholds,
     count_by_code,
 )
-from fedicd.icd.codes import from_number, to_number
+from fedicd.icd.label_system import NUMBER_BITS, LabelSystem
 from fedicd.models.model import Model
 from fedicd.secagg import sparse
 from fedicd.site.policy import Policy
@@ -38,10 +38,8 @@ from fedicd.site.sums.group_names import common_groups, pack_groups
 from fedicd.site.sums.group_walk import GroupLimits, walk_groups
 from fedicd.site.sums.sum import Totals
 
-# A code's number takes 37 bits, and the kind of count 2.
-_VIEW_SHIFT = 39
-# By row, by text, and at two levels.
-_VIEWS_BY_CODE = 4
+# A key is a view, a code's number, and two bits for the kind of count.
+_VIEW_SHIFT = NUMBER_BITS + 2
 _VOTES = 1000
 
 
@@ -91,7 +89,7 @@ class FinalSums:
         # Counts by code would tie one patient's diagnosis to a service. By text, their difference
         # from those by row would list the diagnoses of one site's few patients with a repeat.
         uncounted = {*GROUP_KINDS, *(["per_text"] if too_few_at_a_site else [])}
-        return (yield from _pool(card, capacity, uncounted))
+        return (yield from _pool(card, self.model.system, capacity, uncounted))
 
     def _group_names(self, own_notes: Sequence[Note]) -> Totals:
         holders = {(g, note.subject) for note in own_notes for g in About.of(note).groups()}
@@ -109,7 +107,8 @@ class FinalSums:
                 reached = np.flatnonzero(note.ranking.merits >= lowest).tolist()
                 codes = {*note.gold, *(note.ranking.codes[row] for row in reached)}
                 keys.update((own_model, code) for code in codes)
-        return 4 * _VIEWS_BY_CODE * len(keys)
+        # Four kinds of count: by text, and by row at each level.
+        return 4 * (1 + len(self.model.system.levels)) * len(keys)
 
     def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
         card = self.model.scorecard(self.scored, self.decision, self.training, groups)
@@ -119,12 +118,12 @@ class FinalSums:
 
 
 def _pool(
-    card: Scorecard, capacity: int, uncounted: Collection[str]
+    card: Scorecard, system: LabelSystem, capacity: int, uncounted: Collection[str]
 ) -> Generator[Totals, Totals, Scorecard]:
     """Views of the kinds in `uncounted` are summed without their counts by code."""
     has_codes = [kind not in uncounted for kind, _ in card.tallies]
     by_code = {
-        number << _VIEW_SHIFT | 4 * to_number(code) + kind: count
+        number << _VIEW_SHIFT | 4 * system.to_number(code) + kind: count
         for number, tally in enumerate(card.tallies.values())
         if has_codes[number]
         for (code, kind), count in tally.codes.items()
@@ -142,6 +141,6 @@ def _pool(
     keys, counts = sparse.unpack(table.reshape(own.shape))
     for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
         code, kind = divmod(key % (1 << _VIEW_SHIFT), 4)
-        tallies[key >> _VIEW_SHIFT].codes[from_number(code), kind] = count
+        tallies[key >> _VIEW_SHIFT].codes[system.from_number(code), kind] = count
     by_view = dict(zip(card.tallies, tallies, strict=True))
     return Scorecard(by_view, Duplicates(*duplicates.tolist()))

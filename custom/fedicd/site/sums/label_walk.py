@@ -1,22 +1,20 @@
 """Agreeing on the label set by blind sums, with no catalogue.
 
-The sites count patients for every category, keep those at the floor, extend the survivors by one
-character, and so on. A rare code is never counted unless its parent is common. With a public list
-there is one sum, over the list.
+The sites count patients for every root, such as a category, keep those at the floor, extend the
+survivors by one character, and so on. A rare code is never counted unless its parent is common.
+With a public list there is one sum, over the list.
 """
 
 import secrets
-import string
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
-from fedicd.icd.codes import ALPHABET, CATEGORIES, LONGEST, all_at_level, dotted, undotted
 from fedicd.icd.labels import LabelSet
-from fedicd.job import Job, listed_labels
+from fedicd.job import Job
 from fedicd.settings import LabelSettings, Settings
 
 # Ends a whole code, to tell "E11 itself" from "any code that starts with E11".
@@ -34,29 +32,33 @@ class LabelWalk:
         self,
         notes: Sequence[Note],
         settings: LabelSettings,
-        public: Sequence[str] | None,
+        label_list: list[str] | None,
         floor: int,
         pooled_notes: int,
     ) -> None:
         self._settings = settings
         self._floor = floor
         self._pooled_notes = pooled_notes
-        self._public = None if public is None else sorted(all_at_level(public, settings.level))
+        self._system = system = settings.label_system
+        listed, level = system.listed(label_list), settings.level
+        self._public = None if listed is None else sorted(system.all_at_level(listed, level))
         self._patients: dict[str, set[str]] = defaultdict(set)
         self._notes: Counter[str] = Counter()
         for note in notes:
-            for code in map(undotted, all_at_level(note.codes or (), settings.level)):
+            for code in system.all_at_level(note.codes or (), level):
                 self._notes[code + _END] += 1
-                for node in (code + _END, *(code[:length] for length in range(3, len(code) + 1))):
+                for node in (code + _END, code, *system.ancestors(code)):
                     self._patients[node].add(note.subject)
         self._kept: dict[str, int] = {}
-        self._frontier = {
-            "letter": [letter + _END for letter in string.ascii_uppercase],
-            "category": [category + _END for category in CATEGORIES],
-            "full": CATEGORIES,
-        }[settings.level]
-        if self._public is not None:
-            self._frontier = [undotted(code) + _END for code in self._public]
+        if self._public is None:
+            self._frontier = self._nodes(sorted(system.all_at_level(system.roots, level)))
+        else:
+            self._frontier = [code + _END for code in self._public]
+
+    def _nodes(self, labels: Iterable[str]) -> list[str]:
+        """A label that can have no children needs no sum to tell it from them."""
+        system, level = self._system, self._settings.level
+        return [label if any(system.children(label, level)) else label + _END for label in labels]
 
     @property
     def finished(self) -> bool:
@@ -80,10 +82,10 @@ class LabelWalk:
             if patients < self._floor or lacking:
                 continue
             if not node.endswith(_END):
-                ending = _END if len(node) == LONGEST - 1 else ""
-                frontier += [node + _END, *(node + character + ending for character in ALPHABET)]
+                children = self._system.children(node, self._settings.level)
+                frontier += [node + _END, *self._nodes(children)]
             elif notes / self._pooled_notes >= self._settings.min_share:
-                self._kept[dotted(node.removesuffix(_END))] = patients
+                self._kept[node.removesuffix(_END)] = patients
         self._frontier = frontier
 
     def label_set(self) -> LabelSet:
@@ -100,8 +102,8 @@ class LabelWalk:
 
 def walk_together(job: Job, sites: Sequence[Sequence[Note]], floor: int) -> LabelSet:
     """For one user who holds every site's notes, and so needs no blind sum."""
-    listed, pooled = listed_labels(job.settings, job.label_list), sum(map(len, sites))
-    walks = [LabelWalk(own, job.settings.labels, listed, floor, pooled) for own in sites]
+    pooled = sum(map(len, sites))
+    walks = [LabelWalk(own, job.settings.labels, job.label_list, floor, pooled) for own in sites]
     while not walks[0].finished:
         totals = np.sum([walk.counts() for walk in walks], axis=0)
         for walk in walks:

@@ -1,8 +1,6 @@
 """The label set: counted from the sites' patients or, under DP, taken from the job."""
 
-from fedicd.icd.codes import all_at_level
 from fedicd.icd.labels import LabelSet
-from fedicd.job import listed_labels
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, LabelList
 from fedicd.protocol.tasks import Contribute
@@ -19,7 +17,7 @@ class CountedLabels(BlindSum):
             self._walk = LabelWalk(
                 state.job.coded["train"],
                 state.settings.labels,
-                listed_labels(state.settings, state.job.start.label_list),
+                state.job.start.label_list,
                 state.population.floor,
                 state.population.notes["train"],
             )
@@ -41,9 +39,9 @@ class ListedLabels(EmptySum):
 
     def release(self, task: Contribute, totals: Totals) -> LabelList:
         state, settings = self.state, self.state.settings
-        listed = listed_labels(settings, state.job.start.label_list)
-        level = settings.labels.level
-        codes = sorted(all_at_level(listed or (), level))
+        system, level = settings.labels.label_system, settings.labels.level
+        listed = system.listed(state.job.start.label_list)
+        codes = sorted(system.all_at_level(listed or (), level))
         if not codes and (listed is not None or not settings.head_spec.knows_catalogue):
             raise Refused("empty_label_set")
         floor = state.population.floor

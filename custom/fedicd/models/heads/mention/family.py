@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.codes import at_level, lineage, undotted
+from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention.spelt_terms import Places, SpeltTerms
 from fedicd.models.heads.mention.titles import Titles
@@ -33,11 +33,11 @@ FREQUENCY_FEATURES = 4
 class _Tree:
     """Some codes and their ancestors, numbered, so that arrays can climb it for all at once."""
 
-    def __init__(self, codes: Iterable[str]) -> None:
+    def __init__(self, codes: Iterable[str], system: LabelSystem) -> None:
         above: dict[str, str] = {}
         for code in codes:
             # Up to the first that is already placed, or to the category.
-            line = list(lineage(code))
+            line = list(system.lineage(code))
             for child, parent in pairwise([*line, line[-1]]):
                 if child in above:
                     break
@@ -61,15 +61,15 @@ class _Tree:
 
 
 class Families:
-    def __init__(self, labels: LabelSet, catalogue: Catalogue) -> None:
-        self._level = labels.level
+    def __init__(self, labels: LabelSet, catalogue: Catalogue, system: LabelSystem) -> None:
+        self._system, self._level = system, labels.level
         known = list(catalogue.terms)
         others = () if labels.closed else (code for code in known if len(code) > 1)
         self.codes = sorted(
-            dict.fromkeys([*(at_level(c, labels.level) for c in others), *labels.codes])
+            dict.fromkeys([*(system.at_level(c, labels.level) for c in others), *labels.codes])
         )
         self.positions = {code: position for position, code in enumerate(self.codes)}
-        self._tree = tree = _Tree(dict.fromkeys([*known, *self.codes]))
+        self._tree = tree = _Tree(dict.fromkeys([*known, *self.codes]), system)
         self._nodes = tree.nodes(self.codes)
         described = tree.nearest(known)
         parent_of = [
@@ -95,7 +95,7 @@ class Families:
         firsts, lasts = (np.array([code[n] for code in self.codes], str) for n in (0, -1))
         sizes = np.bincount(self.groups)[self.groups]
         facts: list[ArrayLike] = [
-            [(len(undotted(code)) - 3) / 2 for code in self.codes],
+            [(len(self._system.characters(code)) - 3) / 2 for code in self.codes],
             [code not in with_children for code in self.codes],
             lasts == "9",
             lasts == "0",
@@ -118,7 +118,7 @@ class Families:
         """Each code's own terms, else its nearest ancestor's, and above `full` its descendants'."""
         nearest = self._tree.nearest(terms.codes)[self._nodes]
         titled = np.flatnonzero(nearest >= 0)
-        ancestors = (at_level(code, self._level) for code in terms.codes)
+        ancestors = (self._system.at_level(code, self._level) for code in terms.codes)
         above = np.fromiter(map(self.positions.get, ancestors, repeat(-1)), np.intp)
         own, source_nodes = self._nodes, self._tree.nodes(terms.codes)
         below = np.flatnonzero(above >= 0)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.codes import at_level
+from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.head import Span
 from fedicd.models.heads.mention import context, counts, family, titles
@@ -63,10 +63,10 @@ class Candidates:
 
 
 class Featuriser:
-    def __init__(self, labels: LabelSet, catalogue: Catalogue) -> None:
-        self.families = family.Families(labels, catalogue)
+    def __init__(self, labels: LabelSet, catalogue: Catalogue, system: LabelSystem) -> None:
+        self.families = family.Families(labels, catalogue, system)
         self.readers = shared_readers(catalogue.languages, catalogue.note_languages)
-        self._labels = labels
+        self._labels, self._system = labels, system
         own_titles = {code: [title] for code, title in catalogue.titles.items()}
         sources = [
             [self.families.titles(SpeltTerms.of(terms, catalogue)) for terms in parts]
@@ -93,7 +93,8 @@ class Featuriser:
                 np.any([(starts < end) & (start < ends) for start, end in mention.spans], axis=0),
             )
             for mention in note.evidence
-            if mention.spans and (code := at_level(mention.code, self._labels.level)) in codes
+            if mention.spans
+            and (code := self._system.at_level(mention.code, self._labels.level)) in codes
         ]
         unmarked = sorted(set(codes) - {code for code, _ in marks})
         # A job chooses the titles. With one that names a surname it could move one patient's

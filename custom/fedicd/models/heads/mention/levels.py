@@ -10,7 +10,7 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
-from fedicd.models.heads.ancestry import LEVELS_ABOVE, ancestors_of, with_ancestors
+from fedicd.models.heads.ancestry import ancestors_of, with_ancestors
 from fedicd.models.heads.head import Example
 from fedicd.models.heads.mention.ranker import MentionHead
 from fedicd.settings import Settings
@@ -22,17 +22,18 @@ class LevelledMentionHead(MentionHead):
     """
 
     def __init__(
-        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, seed: int
+        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
     ) -> None:
-        super().__init__(labels, catalogue, encoder, seed)
+        super().__init__(labels, catalogue, encoder, settings)
+        system, level = settings.labels.label_system, labels.level
         self.clips_at_once = False
-        own, self.codes = self.codes, with_ancestors(self.codes, labels.level)
+        own, self.codes = self.codes, with_ancestors(self.codes, system, level)
         places = {code: place for place, code in enumerate(self.codes)}
         self._ancestors = np.array(
-            [[places[above] for above in ancestors_of(code, labels.level)] for code in own],
+            [[places[above] for above in ancestors_of(code, system, level)] for code in own],
             np.int32,
         )
-        levels = len(LEVELS_ABOVE[labels.level])
+        levels = len(system.levels_above(level))
         self.level_weight = torch.nn.Parameter(torch.zeros(levels, sum(self.hidden_weight.shape)))
         self.level_bias = torch.nn.Parameter(torch.zeros(levels))
 
@@ -74,4 +75,4 @@ def build_mention_head(
     labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
 ) -> MentionHead:
     kind = MentionHead if settings.hierarchy == "none" else LevelledMentionHead
-    return kind(labels, catalogue, encoder, settings.seed)
+    return kind(labels, catalogue, encoder, settings)

@@ -16,6 +16,7 @@ from fedicd.models.heads.mention import features, meaning
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.models.training.clipping import Gradients, clip_factors
+from fedicd.settings import Settings
 
 _HIDDEN = 64
 _TRAINING_CANDIDATES = 300
@@ -29,11 +30,11 @@ class MentionHead(Head):
     default_learning_rate = 0.01
 
     def __init__(
-        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, seed: int
+        self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
     ) -> None:
         super().__init__()
-        self._labels = labels
-        self._featuriser = features.Featuriser(labels, catalogue)
+        self._labels, self._system = labels, settings.labels.label_system
+        self._featuriser = features.Featuriser(labels, catalogue, self._system)
         # Scoring a note and then showing its evidence need the same candidates.
         self._candidates_of = functools.lru_cache(maxsize=1)(
             functools.partial(self._featuriser.candidates, limit=_SCORED_CANDIDATES)
@@ -44,7 +45,7 @@ class MentionHead(Head):
         self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
         self.clips_at_once = not (encoder and meaning.trained_codes(labels))
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
-        random = np.random.RandomState(seed)
+        random = np.random.RandomState(settings.seed)
         self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
         self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
         self.output_weight = uniform_parameter(random, _HIDDEN)
@@ -60,7 +61,7 @@ class MentionHead(Head):
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
         featuriser = self._featuriser
         self._site_phrases = SitePhrases(
-            notes, self._labels, featuriser.readers.read, featuriser.mark
+            notes, self._labels, self._system, featuriser.readers.read, featuriser.mark
         )
         return vars(self._site_phrases.table)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
-from fedicd.icd.codes import all_at_level
+from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention.phrases import (
     CODE_MASK,
@@ -67,6 +67,7 @@ class SitePhrases:
         self,
         notes: Sequence[Note],
         labels: LabelSet,
+        system: LabelSystem,
         read: Callable[[str], Words],
         mark: Callable[[Note, Words, Sequence[str]], Marks],
     ) -> None:
@@ -74,7 +75,7 @@ class SitePhrases:
         self._patients: dict[str, list[_Counted]] = defaultdict(list)
         in_order = []
         for note in notes:
-            codes = sorted(all_at_level(note.codes or (), labels.level) & self._rows.keys())
+            codes = sorted(system.all_at_level(note.codes or (), labels.level) & self._rows.keys())
             words = read(note.text)
             in_order.append(self._keys(words, codes, mark(note, words, codes)))
             self._patients[note.subject].append(in_order[-1])
