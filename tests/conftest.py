@@ -1,10 +1,17 @@
 import gc
+import itertools
 import os
+import shutil
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fedicd.corpus.reading import read_notes
+from fedicd.corpus.splits import Splitter
+from fedicd.models.encoders.cache import StateCache
+from fedicd.settings import SplitShares
+from fedicd.simulation.demo import TITLES_FILE
 from tests import scenes
 
 settings.register_profile("fedicd", deadline=None, suppress_health_check=list(HealthCheck))
@@ -54,6 +61,33 @@ def _own_account():
 def notes(tmp_path_factory):
     """Three hospitals' files. Every text, id and patient holds the marker."""
     return scenes.write_marked_notes(tmp_path_factory.mktemp("notes"))
+
+
+@pytest.fixture(scope="session")
+def few_notes(tmp_path_factory, notes):
+    """For a job that must finish but need not learn much. Each site has patients in each split."""
+    folder, few = tmp_path_factory.mktemp("few-notes"), {}
+    shutil.copy(notes["a"].with_name(TITLES_FILE), folder)
+    # Placed alike by the default shares and by those of the scenes.
+    splitters = [
+        Splitter.from_seed(0, s.validation, s.test) for s in (SplitShares(), scenes.SHARES)
+    ]
+    for (site, path), training in zip(notes.items(), (16, 13, 10), strict=True):
+        rows, chosen = scenes.read_rows(path), set()
+        subjects = {note.patient: note.subject for note in read_notes(path)}
+        for split, count in {"train": training, "validation": 3, "test": 3}.items():
+            placed = (p for p in subjects if {s.place(subjects[p]) for s in splitters} == {split})
+            chosen.update(itertools.islice(placed, count))
+        few[site] = scenes.write_rows(
+            folder / path.name, [r for r in rows if r["patient"] in chosen]
+        )
+    return few
+
+
+@pytest.fixture(scope="session")
+def state_cache(tmp_path_factory):
+    """Spares each model that a test builds from embedding the same titles again."""
+    return StateCache(tmp_path_factory.mktemp("states"), 10**9)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,9 @@ from fedicd.public_cache import cached_on_disk
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "package/deep").mkdir(parents=True)
+    monkeypatch.setattr(public_cache, "_PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(public_cache, "_LOADED_PROGRAM", public_cache._program())
     return tmp_path / "cache/fedicd/catalogue"
 
 
@@ -48,9 +51,7 @@ def test_an_edited_program_reads_no_earlier_entry_and_a_running_one_writes_none(
         monkeypatch.setattr(public_cache, "_LOADED_PROGRAM", public_cache._program())
 
     source = tmp_path / "package/deep/words.py"
-    source.parent.mkdir(parents=True)
     source.write_text("LONGEST = 40")
-    monkeypatch.setattr(public_cache, "_PACKAGE", tmp_path / "package")
     start()
     upper(b"a")
     source.write_text("LONGEST = 41")
@@ -103,7 +104,6 @@ def test_it_keeps_the_most_recently_used_within_its_limit(upper, built, folder, 
 
 def test_writers_that_evict_each_others_entries_all_get_their_own(upper, monkeypatch):
     monkeypatch.setattr(public_cache, "LIMIT_BYTES", 30_000)
-    monkeypatch.setattr(public_cache, "_program", lambda: public_cache._LOADED_PROGRAM)
     inputs = [10_000 * bytes([letter]) for letter in b"aabbccdd" * 25]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(upper, inputs)) == [given.upper() for given in inputs]

@@ -90,9 +90,9 @@ def test_titles_in_another_language_need_a_multilingual_encoder(tmp_path, notes,
 
 
 @pytest.mark.slow
-def test_exports_train_predict_and_evaluate_as_json_lines_do(tmp_path, notes):
+def test_exports_train_predict_and_evaluate_as_json_lines_do(tmp_path, few_notes):
     flags = []
-    for site, path in notes.items():
+    for site, path in few_notes.items():
         rows = read_rows(path)
         texts = [
             ["Episodio", "NHC", "Informe"],
@@ -105,32 +105,34 @@ def test_exports_train_predict_and_evaluate_as_json_lines_do(tmp_path, notes):
     job = ["simulate", "icd-head", "--engine=inprocess", "--set=encoder=none", "--set=rounds=1"]
     with small_catalogue():
         shown = succeed(*job, *flags, "--out", tmp_path / "csv")
-        succeed(*job, *(f"--site={s}={p}" for s, p in notes.items()), "--out", tmp_path / "jsonl")
+        succeed(
+            *job, *(f"--site={s}={p}" for s, p in few_notes.items()), "--out", tmp_path / "jsonl"
+        )
     assert "a: a.csv is not UTF-8" in shown
     assert "Warning: The notes are in Spanish, the codes' titles are in English" in shown
     model, other = (tmp_path / run / "model" for run in ("csv", "jsonl"))
     assert (model / "head.safetensors").read_bytes() == (other / "head.safetensors").read_bytes()
 
     exported = [tmp_path / "a.csv", "--codes", tmp_path / "a.tsv"]
-    assert succeed("evaluate", model, *exported) == succeed("evaluate", model, notes["a"])
+    assert succeed("evaluate", model, *exported) == succeed("evaluate", model, few_notes["a"])
     assert fedicd("evaluate", model, *exported, "--system=icd10gm").status == 2
-    for name, source in (("1.jsonl", tmp_path / "a.csv"), ("2.jsonl", notes["a"])):
+    for name, source in (("1.jsonl", tmp_path / "a.csv"), ("2.jsonl", few_notes["a"])):
         succeed("predict", model, source, "--out", tmp_path / name)
     assert read_rows(tmp_path / "1.jsonl") == read_rows(tmp_path / "2.jsonl")
 
 
 @pytest.mark.slow
-def test_a_federation_uses_one_edition(tmp_path, notes):
-    titles = notes["a"].with_name("titles.tsv")
+def test_a_federation_uses_one_edition(tmp_path, few_notes):
+    titles = few_notes["a"].with_name("titles.tsv")
     job = ["simulate", "icd-head", "--engine=inprocess", "--set=encoder=none", "--set=rounds=1"]
-    job += [f"--site={site}={notes[site]}" for site in "ab"]
-    who = write(tmp_path / "c.yaml", f"notes: {notes['c']}\nsystem: icd10who\n")
+    job += [f"--site={site}={few_notes[site]}" for site in "ab"]
+    who = write(tmp_path / "c.yaml", f"notes: {few_notes['c']}\nsystem: icd10who\n")
     ended = fedicd(*job, f"--site=c={who}", "--out", tmp_path / "mixed")
     assert (ended.status, "c refused by the rule `code_system`" in ended.err) == (2, True)
     job += [f"--site=c={who}", "--set=labels.system=icd10who", "--out", tmp_path / "who"]
     assert "`labels.descriptions`" in fedicd(*job).err
     succeed(*job, f"--set=labels.descriptions={titles}")
-    succeed("predict", tmp_path / "who", notes["a"], "--out", tmp_path / "p.jsonl", "--top=500")
+    succeed("predict", tmp_path / "who", few_notes["a"], "--out", tmp_path / "p.jsonl", "--top=500")
     ranked = {entry["code"] for entry in read_rows(tmp_path / "p.jsonl")[0]["codes"]}
     listed = {line.split("\t")[0] for line in titles.read_text().splitlines()}
     assert listed <= ranked <= listed | {code[:3] for code in listed}

@@ -23,8 +23,8 @@ from tests.scenes import (
 
 
 @pytest.fixture
-def simulate(tmp_path, notes):
-    def run(*options, sites=notes):
+def simulate(tmp_path, few_notes):
+    def run(*options, sites=few_notes):
         with small_catalogue():
             flags = [
                 "--engine=inprocess",
@@ -79,8 +79,8 @@ def test_bad_input_gets_a_short_error_and_leaves_nothing(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_two_sites_need_the_policy_that_says_so(simulate, notes):
-    two = {name: notes[name] for name in "ab"}
+def test_two_sites_need_the_policy_that_says_so(simulate, few_notes):
+    two = {name: few_notes[name] for name in "ab"}
     assert_short_error(simulate(sites=two), 2, "`min_sites`")
     assert simulate("--policy=two-site", sites=two).status == 0
 
@@ -92,12 +92,12 @@ def test_a_run_is_never_overwritten(simulate, tmp_path):
     assert (tmp_path / "out/metrics.json").read_bytes() == before
 
 
-def test_init_from_and_evaluate_take_a_runs_folder(simulate, tmp_path, notes, encoder):
+def test_init_from_and_evaluate_take_a_runs_folder(simulate, tmp_path, few_notes, encoder):
     assert (
         simulate(f"--set=encoder={encoder.folder}", "--set=head=linear", "--set=tune=lora").status
         == 0
     )
-    common = ["--engine=inprocess", *site_flags(notes)]
+    common = ["--engine=inprocess", *site_flags(few_notes)]
     with small_catalogue():
         succeed(
             "simulate",
@@ -124,7 +124,7 @@ def test_init_from_and_evaluate_take_a_runs_folder(simulate, tmp_path, notes, en
     assert scores["test"] == second["test"]
 
 
-def test_synonyms_reach_the_model_and_stay_when_it_is_continued(simulate, tmp_path, notes):
+def test_synonyms_reach_the_model_and_stay_when_it_is_continued(simulate, tmp_path, few_notes):
     def evidence_for_cholera(run):
         (found,) = Coder.load(tmp_path / run / "model").predict(["Presenta zorp."], top=1000)
         return [(e.start, e.end) for each in found if each.code == "A00.9" for e in each.evidence]
@@ -135,19 +135,19 @@ def test_synonyms_reach_the_model_and_stay_when_it_is_continued(simulate, tmp_pa
     synonyms.unlink()
     flags = ["--engine=inprocess", "--set=rounds=1", f"--set=init_from={tmp_path / 'out'}"]
     with small_catalogue():
-        succeed("simulate", "icd-head", "--out", tmp_path / "next", *flags, *site_flags(notes))
+        succeed("simulate", "icd-head", "--out", tmp_path / "next", *flags, *site_flags(few_notes))
     assert evidence_for_cholera("out") == evidence_for_cholera("next") == [(9, 13)]
     catalogue = json.loads((tmp_path / "next/model/catalogue.json").read_text())
     assert catalogue["synonyms"] == {"A00.9": ["zorp", 'mal "azul", agudo']}
     assert catalogue["note_languages"] == ["es"]
 
 
-def test_predict_and_evaluate_agree(trained, notes, tmp_path):
+def test_predict_and_evaluate_agree(trained, few_notes, tmp_path):
     out = tmp_path / "codes.jsonl"
-    succeed("predict", trained.result / "model", notes["c"], "--out", out, "--top=1000")
+    succeed("predict", trained.result / "model", few_notes["c"], "--out", out, "--top=1000")
     true = suggested = gold = 0
     precisions = []
-    for note, row in zip(read_rows(notes["c"]), read_rows(out), strict=True):
+    for note, row in zip(read_rows(few_notes["c"]), read_rows(out), strict=True):
         assert row["id"] == note["id"]
         assert set(row["codes"][0]) == {"code", "score", "suggested", "description", "evidence"}
         chosen = {entry["code"] for entry in row["codes"] if entry["suggested"]}
@@ -160,7 +160,7 @@ def test_predict_and_evaluate_agree(trained, notes, tmp_path):
             rank for rank, entry in enumerate(row["codes"], 1) if entry["code"] in note["codes"]
         ]
         precisions.append(sum(n / rank for n, rank in enumerate(ranks, 1)) / len(note["codes"]))
-    scores = json.loads(succeed("evaluate", trained.result / "model", notes["c"]))
+    scores = json.loads(succeed("evaluate", trained.result / "model", few_notes["c"]))
     assert (scores["micro_f1"], scores["map"]) == pytest.approx(
         (2 * true / (suggested + gold), np.mean(precisions)), abs=5e-5
     )

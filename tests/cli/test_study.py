@@ -38,8 +38,8 @@ def _small_catalogue():
 
 
 @pytest.fixture(scope="module")
-def corpus(tmp_path_factory, notes):
-    rows = [row | {"centre": site} for site, path in notes.items() for row in read_rows(path)]
+def corpus(tmp_path_factory, few_notes):
+    rows = [row | {"centre": site} for site, path in few_notes.items() for row in read_rows(path)]
     for number, row in enumerate(rows):
         row["service"], row["date"] = ["Uro", "Cardio"][number % 2], f"{2022 + number % 3}-01-02"
         row["label"] = HOSTILE if any(code[0] == "E" for code in row["codes"]) else "otro"
@@ -55,14 +55,14 @@ def counting_runs():
     return mock.patch.object(Workshop, "make", autospec=True, side_effect=Workshop.make)
 
 
-def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, notes):
-    command = ["study", "icd-head", *site_flags(notes), *QUICK, "--seeds=2", "--out", tmp_path]
+def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, few_notes):
+    command = ["study", "icd-head", *site_flags(few_notes), *QUICK, "--seeds=2", "--out", tmp_path]
     command += [
         # Trained further, every seed reaches the same F1, and a wrong deviation would not show.
         "--set=rounds=1",
         "--set=learning_rate=0.001",
         "--grid=fedprox_mu=0,0.5",
-        f"--set=labels.descriptions={notes['a'].with_name('titles.tsv')}",
+        f"--set=labels.descriptions={few_notes['a'].with_name('titles.tsv')}",
     ]
     with (
         mock.patch.object(
@@ -129,12 +129,12 @@ def test_classes_of_one_corpus_stay_text_in_every_file(tmp_path, corpus, encoder
 
 
 def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
-    tmp_path, notes, encoder
+    tmp_path, few_notes, encoder
 ):
     flags = [f"--set=encoder={encoder.folder}", "--set=rounds=1", "--set=pretrain.rounds=1"]
     flags += ["--set=pretrain.local_steps=2", "--set=labels.min_share=0.15", "--seeds=1"]
     flags += ["--set=pretrain.learning_rate=0.05"]
-    succeed("study", "lebena", *site_flags(notes)[:2], *flags, "--out", tmp_path)
+    succeed("study", "lebena", *site_flags(few_notes)[:2], *flags, "--out", tmp_path)
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert len(list((tmp_path / "encoders").iterdir())) == 4
     assert cells[0]["arms"]["pooled"] != cells[2]["arms"]["pooled"]
@@ -143,10 +143,10 @@ def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
         assert {run["per_row"]["outside_label_set"] for run in cell["runs"]} == {0}
 
 
-def test_only_the_federated_arm_has_noise(tmp_path, notes):
+def test_only_the_federated_arm_has_noise(tmp_path, few_notes):
     flags = [*QUICK, "--grid=dp.epsilon=none,4", "--arms=federated,pooled", "--seeds=1"]
     with counting_runs() as made:
-        succeed("study", "icd-head", *site_flags(notes), *flags, "--out", tmp_path)
+        succeed("study", "icd-head", *site_flags(few_notes), *flags, "--out", tmp_path)
     assert made.call_count == 3
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert [cell["epsilon"] for cell in cells] == [None, pytest.approx(4, abs=0.01)]
@@ -288,13 +288,13 @@ def test_a_misshapen_study_file_gets_one_line_that_names_the_key(tmp_path, conte
     ("flags", "key", "name"),
     [([], "micro_f1", "micro-F1"), (["--set=labels.classes=a,b"], "macro_f1", "macro-F1")],
 )
-def test_the_compare_job_shows_the_scores_alone_and_the_gain(tmp_path, notes, flags, key, name):
+def test_the_compare_job_shows_the_scores_alone_and_the_gain(tmp_path, few_notes, flags, key, name):
     sites = {
         site: write_rows(
             tmp_path / f"{site}.jsonl",
             [row | {"label": "aab"[len(row["text"]) % 3]} for row in read_rows(path)],
         )
-        for site, path in notes.items()
+        for site, path in few_notes.items()
     }
     out = tmp_path / "run"
     flags = [*site_flags(sites), *QUICK, *flags, "--engine=inprocess", "--out", out]

@@ -9,13 +9,16 @@ from fedicd.icd.codes import parse_code, undotted
 from fedicd.icd.spellings import EXCLUDED, ICD9, MORPHOLOGY, NOT_A_CODE, PROCEDURE, read_codes
 
 
-def test_every_code_of_icd10cm_reads_as_itself_dotted_or_not_in_either_case():
+@pytest.mark.parametrize("each", [1, pytest.param(4, marks=pytest.mark.long)])
+def test_every_code_of_icd10cm_reads_as_itself_dotted_or_not_in_either_case(each):
     import simple_icd_10_cm as cm
 
     codes = [code for code in cm.get_all_codes() if cm.is_category_or_subcategory(code)]
     assert len(codes) > 95_000
-    for code in codes:
-        for spelling in (code, code.lower(), undotted(code), undotted(code).lower()):
+    for number, code in enumerate(codes):
+        spellings = (code, code.lower(), undotted(code), undotted(code).lower())
+        # Each code gets this many of them, and its neighbours get the others.
+        for spelling in (2 * spellings)[number % 4 :][:each]:
             found = read_codes(spelling, "icd10cm")
             assert (found.codes, found.left_out) == ((code,), ()), spelling
         assert is_builtin(code)

@@ -155,8 +155,8 @@ def model_over(encoder_files, **options):
 
 @pytest.mark.parametrize(
     ("head", "seed"),
-    [("mention", seed) for seed in range(3)]
-    + [(head, 0) for head in ("attention", "linear", "mlp", "bigru")],
+    [pytest.param("mention", seed, marks=pytest.mark.long) for seed in (1, 2)]
+    + [(head, 0) for head in ("mention", "attention", "linear", "mlp", "bigru")],
 )
 def test_each_head_learns_the_word_behind_a_code_and_shows_it(imported, head, seed):
     """The vectors know no word of the catalogue's titles."""
@@ -184,14 +184,14 @@ def test_each_head_learns_the_word_behind_a_code_and_shows_it(imported, head, se
 
 
 @pytest.mark.slow
-def test_a_job_over_vectors_predicts_from_its_bundle_alone(tmp_path, imported, notes):
-    texts = [row["text"].lower() for row in scenes.read_rows(notes["a"])]
+def test_a_job_over_vectors_predicts_from_its_bundle_alone(tmp_path, imported, few_notes):
+    texts = [row["text"].lower() for row in scenes.read_rows(few_notes["a"])]
     vectors = imported({"a": random_vectors(sorted(set(PIECE.findall(" ".join(texts)))))})
     with scenes.small_catalogue():
-        federation = scenes.Scene(tmp_path / "scene", notes, vectors)
+        federation = scenes.Scene(tmp_path / "scene", few_notes, vectors)
         federation.run(encoder="tiny", head="bigru", preflight=True)
         assert federation.metrics["preflight"]["ready"]
-        federation = scenes.Scene(tmp_path / "training", notes, vectors)
+        federation = scenes.Scene(tmp_path / "training", few_notes, vectors)
         metrics = federation.run(encoder="tiny", head="bigru", hidden_size=8)
     vectors.folder.rename(tmp_path / "gone")
     scores = Coder.load(federation.result).evaluate(federation.split("test"))

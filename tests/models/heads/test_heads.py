@@ -38,12 +38,13 @@ def own(notes):
 
 
 @pytest.fixture
-def build(encoder, own):
+def build(encoder, own, state_cache):
     def make(patients=PATIENTS, level="full", read=own, closed=True, **options):
         settings = Settings(**{"rounds": 1, "labels": {"level": level}} | options)
         listed = LISTED if patients is PATIENTS else sorted(patients)
         labels = LabelSet(level, listed, patients, 5, closed)
-        coding = Coding(Model(settings, labels, Catalogue(small_terms(), {}), encoder, CPU))
+        catalogue = Catalogue(small_terms(), {})
+        coding = Coding(Model(settings, labels, catalogue, encoder, CPU, state_cache))
         coding.read(read, quiet)
         coding.start(None)
         return coding
@@ -216,8 +217,8 @@ def test_continuing_keeps_the_scores_of_codes_that_stay(build, own, head):
         {"head": "attention", "hierarchy": "fuzzy", "encoder": "tiny", "tune": "lora"},
     ],
 )
-def test_a_job_lowers_the_loss_and_its_bundle_scores_as_the_sites_did(scene, options):
-    federation = scene()
+def test_a_job_lowers_the_loss_and_its_bundle_scores_as_the_sites_did(scene, few_notes, options):
+    federation = scene(notes=few_notes)
     metrics = federation.run(**options, rounds=2, max_tokens=40)
     first, last = (entry["validation"]["loss"] for entry in metrics["rounds"])
     assert last < first

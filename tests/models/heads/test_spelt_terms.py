@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedicd import public_cache
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
@@ -23,6 +24,8 @@ LABELS = LabelSet("full", ["I10"], {"I10": 5}, 5, False)
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     """The features of one note, as a new process with this cache folder would find them."""
+    # Or a source file that is saved during the run would stop the cache from writing.
+    monkeypatch.setattr(public_cache, "_program", lambda: public_cache._LOADED_PROGRAM)
 
     def read(catalogue, cache="cache", labels=LABELS):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))

@@ -60,7 +60,7 @@ def patients(notes):
 
 
 @pytest.fixture
-def build(tmp_path, patients, encoder):
+def build(tmp_path, patients, encoder, state_cache):
     def make(kind, notes=patients, precision="fp32"):
         options = {"labels": {"list": "list"}, "dp": {"epsilon": 8}, "rounds": 1} | KINDS[kind]
         settings, hardware = Settings(**options), Hardware.choose("cpu", precision)
@@ -71,7 +71,8 @@ def build(tmp_path, patients, encoder):
             codes = sorted({code for note in patients for code in note.codes})
             labels = LabelSet("full", codes, {}, 5, closed=True, private=True)
             encoder_files = None if settings.encoder == "none" else encoder
-            model = Model(settings, labels, Catalogue(small_terms(), {}), encoder_files, hardware)
+            catalogue = Catalogue(small_terms(), {})
+            model = Model(settings, labels, catalogue, encoder_files, hardware, state_cache)
             objective = Coding(model)
             objective.read(notes, quiet)
             objective.start(None)
