@@ -8,6 +8,7 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 from unittest import mock
 
 from fedicd.assets import asset_folder
@@ -130,6 +131,8 @@ def small_catalogue():
 class Scene:
     """Real sites and a real server in one process, with a hook on what the server sends."""
 
+    DEFAULTS: ClassVar = {"encoder": "none", "rounds": 1, "local_epochs": 1}
+
     def __init__(self, folder, notes, encoder, policy="standard", split=SHARES, assembly=Assembly):
         self.folder, self.assembly = folder, assembly
         self.scratch_sites = ScratchSites(
@@ -181,7 +184,7 @@ class Scene:
 
     def job(self, label_list=None, titles=None, model_files=None, submission=None, **settings):
         synonyms = settings.pop("synonyms", {})
-        settings = Settings(**{"encoder": "none", "rounds": 1, "local_epochs": 1} | settings)
+        settings = Settings(**self.DEFAULTS | settings)
         return Job(settings, label_list, titles or {}, model_files or {}, submission, synonyms)
 
     def run(self, transport=None, **settings):

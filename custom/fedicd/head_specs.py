@@ -12,7 +12,8 @@ class Statistic:
     sized_by: str | None = None
     """The step before it, if the sites must first agree on the table's size."""
     under_dp: bool = False
-    """Whether the head needs it under differential privacy too, and so a noised sum for it."""
+    """Whether the head cannot do without it under differential privacy. A site then refuses the
+    job, until the statistic has a noised sum and a price in the budget."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a job asks for. Nothing here can turn protection off: that belongs to site policy."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,6 +20,7 @@ from fedicd.icd.classes import MOST_CLASSES, same_name
 from fedicd.icd.codes import Level, System
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import system_for
+from fedicd.languages.rules import BUILT_IN
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -55,10 +56,13 @@ def _check_site_name(name: str) -> str:
     return name
 
 
-def _check_head(name: str) -> str:
-    if name not in HEADS:
-        raise ValueError(f"should be one of: {', '.join(HEADS)}")
-    return name
+def _one_of(names: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(f"should be one of: {', '.join(names)}")
+        return name
+
+    return AfterValidator(check)
 
 
 def _heads(fits: Callable[[HeadSpec], bool]) -> str:
@@ -149,8 +153,8 @@ class Settings(Training):
     encoder: EncoderName = DEFAULT_ENCODER
     encoder_learning_rate: Number | None = Field(None, gt=0)
     clean: bool = False
-    language: Literal["auto", "es", "en", "neutral"] = "auto"
-    head: Annotated[str, AfterValidator(_check_head)] = "mention"
+    language: Annotated[str, _one_of(("auto", *BUILT_IN))] = "auto"
+    head: Annotated[str, _one_of(HEADS)] = "mention"
     hidden_size: Whole = Field(_HIDDEN_SIZE, ge=1, le=4096)
     hierarchy: Literal["none", "hard", "fuzzy"] = "none"
     class_weights: bool = False

@@ -1,4 +1,9 @@
-"""A model that is arithmetic, for real sites and a real server to train in no time."""
+"""Two models for real sites and a real server to train in no time.
+
+`Arithmetic` has an answer that a test can work out. `QuickHead` really learns, from few features.
+"""
+
+import string
 
 import numpy as np
 import torch
@@ -15,6 +20,7 @@ CHUNK_BYTES = 1 << 15
 # Just past one piece of such chunks, so that models travel in parcels and uploads in pieces.
 SIZE = 15 * CHUNK_BYTES // 4 + 10
 SPEC = HeadSpec("tests.protocol.arithmetic:ArithmeticHead", False, knows_catalogue=True)
+QUICK_SPEC = HeadSpec("tests.protocol.arithmetic:QuickHead", False, knows_catalogue=True)
 JOB = {"head": "arithmetic", "labels": {"level": "letter"}}
 _PLACES = np.arange(SIZE, dtype=np.float32) % 97
 
@@ -75,3 +81,24 @@ class Arithmetic(Coding):
 class ArithmeticAssembly(Assembly):
     def coding(self, settings, labels, catalogue):
         return Arithmetic(Model(settings, labels, catalogue, None, self.hardware))
+
+
+class QuickHead(Head):
+    """One linear layer over how often each byte occurs."""
+
+    default_learning_rate = 0.05
+
+    def __init__(self, labels, catalogue, encoder, settings):
+        super().__init__()
+        self.codes = labels.supported or list(string.ascii_uppercase)
+        self.weight = torch.nn.Parameter(torch.zeros(len(self.codes), 32))
+
+    def example(self, text):
+        counts = np.bincount(np.frombuffer(text.encode(), np.uint8) % 32, minlength=32)
+        return Example(text, np.arange(len(self.codes), dtype=np.int32), np.sqrt(counts) / 8)
+
+    def forward(self, batch, dropout=None):
+        return list(self.tensor(np.stack([e.features for e in batch])) @ self.weight.T - 1)
+
+    def evidence(self, example, chosen):
+        return [[] for _ in chosen]

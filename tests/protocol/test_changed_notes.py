@@ -11,7 +11,7 @@ from tests.protocol.test_private_jobs import dp, spent
 from tests.protocol.test_resume import LETTERS, PIPELINE, PowerCut, assert_same_result, at, crash
 from tests.scenes import read_rows, write_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_head")]
 
 JOB = {"rounds": 2, **LETTERS}
 AFRESH = "Notes that the job began with have changed or are gone at b, so it started afresh."

@@ -92,6 +92,7 @@ def test_pooled_views_equal_those_of_the_concatenated_notes(scene, detailed, not
     assert read_bundle_files(kept) == read_bundle_files(federation.result / "model")
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_a_service_that_each_site_names_in_its_own_way_shows_no_sites_scores(
     scene, notes, tmp_path
 ):
@@ -127,6 +128,7 @@ def views_counted_by_code(federation):
     return len({key >> 39 for key in opened[-1][0].tolist()})
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_other_hospitals_get_no_counts_by_code_for_a_group(scene, notes, tmp_path):
     files = with_services(notes, tmp_path, lambda site, number: ["uro", "neuro"][number % 2])
     federation = scene(notes=files, split=SplitShares(validation=0.2, test=0.4))
@@ -139,6 +141,7 @@ def test_other_hospitals_get_no_counts_by_code_for_a_group(scene, notes, tmp_pat
     ("repeating", "shown", "by_code"),
     [({"a": 4}, False, False), ({"a": 4, "b": 1}, True, False), ({"a": 5}, True, True)],
 )
+@pytest.mark.usefixtures("quick_head")
 def test_scores_by_text_do_not_give_away_the_few_patients_whose_notes_repeat(
     scene, notes, tmp_path, repeating, shown, by_code
 ):
@@ -158,6 +161,7 @@ def test_scores_by_text_do_not_give_away_the_few_patients_whose_notes_repeat(
     assert ("macro_f1" in federation.metrics.get("per_text", {})) == by_code
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_a_service_that_is_mostly_one_hospitals_has_no_scores_of_its_own(scene, notes, tmp_path):
     files = with_services(notes, tmp_path, lambda site, number: ["uro", "neuro"][number % 2])
     for site, patients in {"a": 20, "b": 1, "c": 1}.items():

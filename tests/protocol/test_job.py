@@ -71,6 +71,7 @@ def test_the_best_round_and_its_threshold_are_kept(scene):
     assert len(federation.replies(FinalScores)) == 3
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_a_round_is_the_average_of_local_updates_weighted_by_notes(scene):
     federation, updates = scene(), []
     movement = Weights.movement
@@ -127,6 +128,7 @@ def agreed_labels(federation, **settings):
     return federation.replies(LabelList)[0].labels
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_the_walk_finds_codes_of_every_length_and_their_parents(tmp_path, scene):
     codes = ["QA0", "S72", "S72.0", "S72.001", "S72.001A", "T36.0X1A"]
     rows = [{"id": n, "patient": n, "text": "x", "codes": [*codes, f"B20.{n}"]} for n in range(30)]
@@ -134,6 +136,7 @@ def test_the_walk_finds_codes_of_every_length_and_their_parents(tmp_path, scene)
     assert agreed_labels(scene(notes=notes)).codes == codes
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_min_share_and_at_every_site_narrow_the_label_set(scene):
     federation = scene()
     train = federation.split("train")
@@ -206,6 +209,7 @@ def test_the_linear_head_has_no_weights_for_a_listed_code_under_the_floor(
     assert len(bundle_of(federation).tensors["weight"]) == 1
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_all_sites_keep_to_the_highest_floor_among_them(scene):
     federation = scene(policy="open-data")
     policy = federation.site_state("b").policy_file
@@ -220,6 +224,7 @@ def test_the_marker_reaches_nothing_at_the_server(trained):
     assert not any(MARKER.encode() in a.tobytes() for _, r in trained.received for a in r.arrays)
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_an_exceptions_text_stays_in_the_sites_own_log(scene):
     federation = scene()
     with (
@@ -234,6 +239,7 @@ def test_an_exceptions_text_stays_in_the_sites_own_log(scene):
     ]
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_a_nan_update_is_refused_before_masking_and_named_at_the_site(scene):
     federation = scene()
     update = {"ranker": np.array([np.nan], np.float32)}
@@ -245,6 +251,7 @@ def test_a_nan_update_is_refused_before_masking_and_named_at_the_site(scene):
     assert "ranker holds NaN" in federation.site_state("a").log_file.read_text()
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_without_a_test_split_the_final_scores_say_so(scene):
     metrics = scene(split=SplitShares(validation=0.2, test=0)).run()
     assert (metrics["test"], metrics["final_split"]) == (None, "validation")
@@ -304,6 +311,7 @@ def test_preflight_names_each_sites_answer_and_trains_nothing(scene):
     assert federation.ask("a", Contribute(purpose="phrase_sizes")).rule == "out_of_order"
 
 
+@pytest.mark.usefixtures("quick_head")
 def test_a_title_stays_text_in_the_report(scene, notes):
     federation = scene()
     federation.run(titles=dict.fromkeys(titles_of(notes), "<script>alert(1)</script>"))

@@ -10,6 +10,8 @@ import yaml
 from safetensors.numpy import load_file
 
 from fedicd import FedicdError
+from fedicd.icd.catalogue import Catalogue
+from fedicd.languages.rules import builtin_rules
 from fedicd.secagg.identity import Trust
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.budget.statement import statement
@@ -22,6 +24,9 @@ from tests.protocol.unreliable import FAULTS, Network
 pytestmark = pytest.mark.slow
 
 EPSILON = 4
+_NO_TITLES = Catalogue(
+    {}, {}, languages={"neutral": builtin_rules("neutral")}, note_languages=["neutral"]
+)
 TASKS = ("start", "regroup", "parcel", "contribute", "upload", "next_piece", "reveal", "open")
 REPLIES = (
     *("accepted", "offer", "masked_vector", "seed", "sealed_seeds", "done"),
@@ -45,6 +50,7 @@ def _quick(monkeypatch):
     monkeypatch.setattr("fedicd.site.stage.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.server.aggregator.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.site.sums.group_names._CAPACITY", 1)
+    monkeypatch.setattr("fedicd.job.Catalogue.of", lambda *_: _NO_TITLES)
     monkeypatch.setattr("yaml.load", functools.cache(yaml.load))
     # All sites would verify the same offer against the same pins, with the same result.
     verified, verify = set(), Trust._check_signature
@@ -161,6 +167,9 @@ def single_faults(trial, first=None):
         start = carried["task", "b"].index("regroup") - 1 if first else 0
         end = carried["task", "b"].index("open", start) + 1 if first else len(kinds)
         for number in range(start, end):
+            # A parcel that follows a parcel is the same message, with other numbers.
+            if carried["task", "b"][number - 1 : number + 1] == ["parcel", "parcel"]:
+                continue
             for fault in FAULTS:
                 planned = first | {(direction, "b", number): fault}
                 ended, network = trial.run(seed=number, planned=planned)

@@ -28,7 +28,7 @@ from tests.accounting import independent_epsilon
 from tests.protocol.test_refusals import refused
 from tests.scenes import files_with_marker, read_rows, titles_of, write_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_head")]
 
 
 def dp(epsilon, **options):
@@ -65,7 +65,7 @@ def with_policy(federation, site, old, new):
 def test_a_job_learns_within_its_epsilon_and_releases_no_exact_count(scene, notes):
     federation = scene(policy="dp")
     options = {"rounds": 4, "local_epochs": 8, "learning_rate": 0.05, "titles": titles_of(notes)}
-    metrics = federation.run(**dp(8, evaluations=2), **listed(notes), **options)
+    metrics = federation.run(head="mention", **dp(8, evaluations=2), **listed(notes), **options)
 
     assert metrics["privacy"] == {"epsilon": 8.0, "delta": 1e-6, "unit": "patient"}
     for site in notes:

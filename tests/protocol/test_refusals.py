@@ -18,6 +18,8 @@ from fedicd.server.aggregator import Aggregator, SiteRefusal
 from fedicd.settings import SplitShares
 from tests.scenes import read_rows, write_encoder, write_rows
 
+pytestmark = pytest.mark.usefixtures("quick_head")
+
 
 def refused(federation, **settings):
     with pytest.raises(SiteRefusal) as caught:

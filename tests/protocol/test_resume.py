@@ -25,7 +25,7 @@ from tests.protocol.test_private_jobs import dp, recomputed, spent, with_policy
 from tests.protocol.test_refusals import changing, refused
 from tests.scenes import files_with_marker, read_rows, write_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_head")]
 
 LETTERS = {"labels": {"level": "letter"}}
 PIPELINE = {
@@ -122,9 +122,10 @@ def test_a_pipeline_that_loses_every_process_at_each_step_gives_the_uninterrupte
 
 def test_the_mention_head_resumes_to_the_uninterrupted_result(scene):
     plain, resumed = scene(), scene()
-    plain.run(rounds=2, **LETTERS)
-    crash(resumed, Contribute, "update", 2, rounds=2, **LETTERS)
-    resumed.run(rounds=2, **LETTERS)
+    job = {"head": "mention", "rounds": 2, **LETTERS}
+    plain.run(**job)
+    crash(resumed, Contribute, "update", 2, **job)
+    resumed.run(**job)
     assert_same_result(plain, resumed)
 
 
@@ -308,6 +309,7 @@ def flip(path, place=0.5):
 
 def test_damage_to_any_file_of_a_checkpoint_is_detected(scene):
     federation, job = scene(), {"encoder": "tiny", "tune": "lora", "rounds": 2, "local_steps": 1}
+    job["head"] = "mention"
     crash(federation, Contribute, "update", 2, **job, **LETTERS)
     owners = {
         federation.scratch_sites.server_state / "checkpoints": (InputError, "is damaged"),
@@ -342,7 +344,7 @@ def test_a_site_whose_floor_was_raised_does_not_resume_with_the_old_labels(scene
 def test_a_checkpoint_outlives_an_upgrade(scene, monkeypatch):
     federation = scene()
     # A setting that a later release adds must not rename the checkpoints that exist.
-    assert federation.job(**LETTERS).digest().hex()[:16] == "6695a87197f5aaef"
+    assert federation.job(head="mention", **LETTERS).digest().hex()[:16] == "6695a87197f5aaef"
     crash(federation, Contribute, "update", 1, **LETTERS)
     for module in ("protocol.wire", "site.session", "site.stage"):
         monkeypatch.setattr(f"fedicd.{module}.WIRE_VERSION", "a later release")
@@ -501,7 +503,7 @@ def test_a_pipeline_states_the_epsilon_of_a_site_that_left_in_its_first_stage(sc
     for site in "abc":
         with_policy(federation, site, "job_epsilon: null", "job_epsilon: 1")
     at(federation, Contribute, "update", 2, lambda: federation.away.add("d"))
-    metrics = federation.run(**PIPELINE | {"head": "mention", "tune": "none"} | dp(8))
+    metrics = federation.run(**PIPELINE | {"head": "quick", "tune": "none"} | dp(8))
     assert metrics["privacy"]["epsilon"] >= recomputed(federation, "d", "train") > 1
 
 
@@ -539,7 +541,7 @@ def test_a_server_that_keeps_repeating_a_round_gets_no_more_than_the_jobs_epsilo
 
 
 def test_a_first_stage_that_resumes_leaves_the_second_its_half(scene):
-    job = PIPELINE | {"head": "mention", "tune": "none"} | dp(5)
+    job = PIPELINE | {"head": "quick", "tune": "none"} | dp(5)
     federation = scene(policy="dp")
     crash(federation, Contribute, "update", 2, **job)
     assert federation.run(**job)["privacy"]["epsilon"] == 5

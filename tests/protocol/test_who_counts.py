@@ -11,7 +11,7 @@ from tests.protocol.test_refusals import refused
 from tests.protocol.test_resume import LETTERS
 from tests.scenes import fedicd, read_rows, site_flags, write_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_head")]
 
 PRETRAINING = {"stage": "pretrain", "encoder": "tiny", "tune": "lora"}
 

@@ -3,13 +3,16 @@
 import functools
 
 from fedicd.corpus.language import WORD, fold
-from fedicd.languages.rules import BUILT_IN, Language, builtin_rules
+from fedicd.languages.rules import Language, builtin_rules
+
+# A bundle does not keep their stop words, so one more language here would change what a stored
+# model's encoder reads.
+_CLEANED = ("es", "en", "neutral")
 
 
 @functools.cache
 def _every_stop_word() -> frozenset[str]:
-    """A bundle does not keep these, so a change to them changes what its encoder reads."""
-    languages = (Language.model_validate(builtin_rules(name)) for name in BUILT_IN)
+    languages = (Language.model_validate(builtin_rules(name)) for name in _CLEANED)
     return frozenset(word for language in languages for word in language.stop_words)
 
 

@@ -1,7 +1,10 @@
 """The order of a stage's sums, as one table that follows from the job's settings.
 
 The server walks the table. Each site walks its own copy, and moves on only by totals that it opened
-itself, so a server can neither reorder, repeat nor skip a row. The budget counts the same rows.
+itself. The budget counts the same rows.
+
+A server has just two ways off that path, and no sum opens unless all sites were sent the same one:
+it can start the stage again, or regroup at a `resumable` row. Under DP a repeat is charged again.
 """
 
 from collections.abc import Iterator
@@ -125,6 +128,10 @@ class Schedule:
             return row.at(row.round + 1)
         return self.rows[row.place + 1] if row.place + 1 < len(self.rows) else None
 
+    def ends_opening(self, row: Row, reply: Reply) -> bool:
+        """Whether the rounds come next."""
+        return bool(self.resumable) and self.after(row, reply) == self.resumable[0]
+
     def resuming_at(self, purpose: str, number: int) -> Row:
         if (purpose, number) not in self._by_step:
             raise Refused("out_of_order", f"the job has no {purpose} {number}")
@@ -141,7 +148,7 @@ class Schedule:
 
 
 class Turn:
-    """A site's place in its own schedule. After any failure nothing is next, until it regroups."""
+    """A site's place in its own schedule. Once a row is taken, none is next until that is done."""
 
     def __init__(self, schedule: Schedule, *, resumed: bool) -> None:
         self._schedule = schedule

@@ -111,6 +111,8 @@ class Stage:
             basis = self.basis(task)
             noise = self._account_for(row, own.protection)
             if isinstance(own, OpenSum):
+                if own.protection is Protection.NOISED and noise is None:
+                    raise Refused("job_budget", f"{row.purpose} is not in the plan")
                 return basis, own.contribute(task)
             counts = own.contribute(task)
         return basis, _noised(counts, noise) if own.protection is Protection.NOISED else counts
@@ -121,6 +123,7 @@ class Stage:
         if protection is Protection.EXACT and not self._charged_unbounded:
             state.spending.charge_unbounded()
             self._charged_unbounded = True
+        # Where the sites have too few test patients, none is scored or charged.
         if protection is not Protection.NOISED or row.split not in state.splits:
             return None
         if (use := state.spending.plan[0].get(row.split)) is None:
@@ -150,8 +153,7 @@ class Stage:
             reply = own.release(task, totals)
         if type(reply) is not row.releases and not (row.repeats and type(reply) is Done):
             raise Refused("unapproved_release", f"{row.purpose} may not release {reply.kind}")
-        following = self._schedule.after(row, reply)
-        if not self._settled and following in self._schedule.resumable[:1]:
+        if not self._settled and self._schedule.ends_opening(row, reply):
             self._settle()
         self._turn.complete(row, reply)
         return reply

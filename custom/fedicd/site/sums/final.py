@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class ExactFinalScores(BlindSum):
     """One `final` sum, and then as many `codes` sums as `FinalSums` needs."""
 
     protection = Protection.EXACT
+    _final: FinalSums
+    _sums: Generator[Totals, Totals, Scorecard]
+    _counts: Totals
 
     def contribute(self, task: Contribute) -> Totals:
         state = self.state
@@ -85,6 +88,7 @@ class NoisedFinalScores(BlindSum):
     """With too few test patients it carries nothing, and the validation's scores stand."""
 
     protection = Protection.NOISED
+    _final: FinalSums
 
     def contribute(self, task: Contribute) -> Totals:
         self._final = final = _scored_for(self.state, task)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedicd.models.heads.head import Table
 from fedicd.protocol.replies import CountTable, Done
 from fedicd.protocol.tasks import Contribute
 from fedicd.secagg import sparse
@@ -14,6 +15,8 @@ class Phrases(BlindSum):
     """A site adds only the counts that reach the floor among its own patients."""
 
     protection = Protection.EXACT
+    _own: Table
+    _capacity: int
 
     def contribute(self, task: Contribute) -> Totals:
         if task.purpose != _NAME:

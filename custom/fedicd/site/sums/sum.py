@@ -27,7 +27,11 @@ class Protection(enum.Enum):
 
 
 class BlindSum(ABC):
-    """Only the sites can open it. One object serves all of a stage's rows that name it."""
+    """Only the sites can open it.
+
+    One object serves all of a stage's rows that name it, in the schedule's order. So it may keep
+    what one row found for the next.
+    """
 
     protection: ClassVar[Protection]
 

@@ -1,6 +1,7 @@
 """Everything that can leave a site: one table without differential privacy, and one with it.
 
 Neither falls back on the other. A sum that nobody has put into `PRIVATE` cannot run under DP.
+The names are a `Row`'s `sum`. Logs show its `purpose`, which `protocol/schedule.py` sets beside it.
 """
 
 from fedicd.protocol.refusals import Refused
