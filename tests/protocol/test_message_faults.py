@@ -1,12 +1,10 @@
 """Real sites and the real server, whose messages are dropped, delayed, duplicated or corrupted."""
 
-import functools
 import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
-import yaml
 from safetensors.numpy import load_file
 
 from fedicd import FedicdError
@@ -40,7 +38,6 @@ def _quick(monkeypatch):
         monkeypatch.setattr(f"fedicd.{module}.CHUNK_BYTES", arithmetic.CHUNK_BYTES)
     # For speed alone. None of these has a part in the protocol.
     for name in (
-        "os.fsync",
         "gc.collect",
         "fedicd.site.audit.AuditLog.append",
         "fedicd.site.progress.Progress.attach",
@@ -51,7 +48,6 @@ def _quick(monkeypatch):
     monkeypatch.setattr("fedicd.server.aggregator.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.site.sums.group_names._CAPACITY", 1)
     monkeypatch.setattr("fedicd.job.Catalogue.of", lambda *_: _NO_TITLES)
-    monkeypatch.setattr("yaml.load", functools.cache(yaml.load))
     # All sites would verify the same offer against the same pins, with the same result.
     verified, verify = set(), Trust._check_signature
 
@@ -66,10 +62,11 @@ def _quick(monkeypatch):
 class Trial:
     """One job, run again and again on the same new federation."""
 
-    def __init__(self, federation, monkeypatch, *, private, fewest=4, rounds=2):
-        for site in TRAINING_NOTES if fewest == 3 else ():
+    def __init__(self, federation, monkeypatch, *, private, may_be_absent=False, rounds=2):
+        self.sizes = {site: TRAINING_NOTES[site] for site in federation.sites}
+        for site in self.sizes if may_be_absent else ():
             with_policy(federation, site, "allow_absent_sites: false", "allow_absent_sites: true")
-        self.federation, self.private, self.fewest = federation, private, fewest
+        self.federation, self.private, self.may_be_absent = federation, private, may_be_absent
         self.job = arithmetic.JOB | {"rounds": rounds}
         self.job |= {"dp": {"epsilon": EPSILON, "evaluations": rounds}} if private else {}
         self.state = federation.folder / "state"
@@ -117,8 +114,8 @@ class Trial:
         assert [entry["round"] for entry in metrics["rounds"]] == [1, 2][: self.job["rounds"]]
         for entry in metrics["rounds"]:
             number, absent = entry["round"], entry.get("absent", ())
-            sizes = [notes for site, notes in TRAINING_NOTES.items() if site not in absent]
-            assert len(sizes) >= self.fewest
+            sizes = [notes for site, notes in self.sizes.items() if site not in absent]
+            assert len(absent) <= self.may_be_absent
             moves = [arithmetic.movement(notes, number, models[-1]) for notes in sizes]
             lost = any(f"Round {number} changed nothing" in w for w in metrics["warnings"])
             assert self.private or not lost
@@ -132,15 +129,15 @@ class Trial:
 
     def _possible_rosters(self):
         """By their training notes."""
-        everyone = sum(TRAINING_NOTES.values())
-        absent = TRAINING_NOTES.values() if self.fewest == 3 else ()
+        everyone = sum(self.sizes.values())
+        absent = self.sizes.values() if self.may_be_absent else ()
         return {everyone, *(everyone - notes for notes in absent)}
 
     def _check_reveals(self, reveals):
         assert len({secret for _, _, secret in reveals}) == len(reveals)
         revealed = Counter((site, step) for site, step, _ in reveals)
         assert not revealed - self.computed
-        for site in TRAINING_NOTES:
+        for site in self.sizes:
             site_state = self.federation.site_state(site)
             log = site_state.log_file
             assert not log.exists() or "site_error" not in log.read_text()
@@ -188,7 +185,7 @@ def every(tasks, replies):
 def test_any_one_fault_on_any_message_ends_in_the_right_model(
     arithmetic_scene, monkeypatch, private
 ):
-    trial = Trial(arithmetic_scene(), monkeypatch, private=private, rounds=1)
+    trial = Trial(arithmetic_scene("abc"), monkeypatch, private=private, rounds=1)
     met = single_faults(trial)
     # Only another fault leads to a regrouping: here a lost reveal, just before the validation.
     tasks = trial.run()[1].carried["task", "a"]
@@ -212,28 +209,28 @@ def mixtures(trial, seeds):
 
 
 KINDS_OF_JOB = pytest.mark.parametrize(
-    ("private", "fewest"),
-    [(False, 4), (False, 3), (True, 4), (True, 3)],
+    ("private", "absent"),
+    [(False, False), (False, True), (True, False), (True, True)],
     ids=["every site needed", "one may be absent", "DP", "DP and one may be absent"],
 )
 
 
 @KINDS_OF_JOB
-def test_mixtures_of_faults_end_in_the_right_model(arithmetic_scene, monkeypatch, private, fewest):
-    trial = Trial(arithmetic_scene(), monkeypatch, private=private, fewest=fewest)
-    first = 13 * (2 * private + fewest)
+def test_mixtures_of_faults_end_in_the_right_model(arithmetic_scene, monkeypatch, private, absent):
+    trial = Trial(arithmetic_scene(), monkeypatch, private=private, may_be_absent=absent)
+    first = 13 * (2 * private + absent)
     _, ends = mixtures(trial, range(first, first + 13))
     assert ends["recovered"] > ends["finished"]
 
 
 @pytest.mark.long
 @KINDS_OF_JOB
-def test_a_thousand_mixtures_end_in_the_right_model(arithmetic_scene, monkeypatch, private, fewest):
-    trial = Trial(arithmetic_scene(), monkeypatch, private=private, fewest=fewest)
-    first = 250 * (2 * private + fewest)
+def test_a_thousand_mixtures_end_in_the_right_model(arithmetic_scene, monkeypatch, private, absent):
+    trial = Trial(arithmetic_scene(), monkeypatch, private=private, may_be_absent=absent)
+    first = 250 * (2 * private + absent)
     faults, ends = mixtures(trial, range(first, first + 250))
     assert {fault for fault, _, _ in faults} == set(FAULTS)
     assert {kind for _, _, kind in faults} >= {*TASKS, *REPLIES}
     assert ends["recovered"] > max(ends["resumed"], ends["finished"], ends["out of budget"])
     assert ends["resumed"] > 0
-    assert bool(ends["with a site absent"]) == (fewest == 3)
+    assert bool(ends["with a site absent"]) == absent

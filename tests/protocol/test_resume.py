@@ -32,7 +32,7 @@ PIPELINE = {
     "stage": "pipeline",
     "encoder": "tiny",
     "pretrain": {"rounds": 2, "local_steps": 2},
-    "head": "attention",
+    "head": "linear",
     "tune": "lora",
     "rounds": 2,
     "local_steps": 2,
@@ -99,7 +99,8 @@ def four(notes, tmp_path):
 
 def test_a_pipeline_that_loses_every_process_at_each_step_gives_the_uninterrupted_result(scene):
     plain, resumed = scene(), scene()
-    plain.run(**PIPELINE)
+    job = PIPELINE | {"head": "attention"}
+    plain.run(**job)
     cuts = [
         (Open, "validation", 0),
         (Reveal, "update", 2),
@@ -111,8 +112,8 @@ def test_a_pipeline_that_loses_every_process_at_each_step_gives_the_uninterrupte
     ]
     with counting_training() as training:
         for cut in cuts:
-            crash(resumed, *cut, **PIPELINE)
-        assert resumed.run(**PIPELINE)["resumes"] == len(cuts)
+            crash(resumed, *cut, **job)
+        assert resumed.run(**job)["resumes"] == len(cuts)
     assert_same_result(plain, resumed)
     # Four rounds, and once more each of the two that were in progress.
     assert training.call_count == 3 * (4 + 2)
@@ -307,9 +308,9 @@ def flip(path, place=0.5):
     path.write_bytes(content)
 
 
-def test_damage_to_any_file_of_a_checkpoint_is_detected(scene):
-    federation, job = scene(), {"encoder": "tiny", "tune": "lora", "rounds": 2, "local_steps": 1}
-    job["head"] = "mention"
+def test_damage_to_any_file_of_a_checkpoint_is_detected(scene, few_notes):
+    federation = scene(notes=few_notes)
+    job = {"head": "mention", "encoder": "tiny", "tune": "lora", "rounds": 2, "local_steps": 1}
     crash(federation, Contribute, "update", 2, **job, **LETTERS)
     owners = {
         federation.scratch_sites.server_state / "checkpoints": (InputError, "is damaged"),

@@ -55,9 +55,9 @@ SEQUENCES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SEQUENCES)
-def test_a_job_takes_just_these_steps(scene, trained, kind):
+def test_a_job_takes_just_these_steps(scene, few_notes, trained, kind):
     settings, expected = SEQUENCES[kind]
-    federation, files = scene(), {}
+    federation, files = scene(notes=few_notes), {}
     if "model" in settings:
         files["model_files"] = read_bundle_files(trained.result / "model")
     if "list" in settings.get("labels", ()):
