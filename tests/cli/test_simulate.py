@@ -186,7 +186,7 @@ def test_real_nvflare_and_the_in_process_engine_train_the_same_pipeline(tmp_path
         "--set=rounds=3",
         "--set=seed=7",
     ]
-    # A restriction keeps the head to the label set, which spares indexing the whole catalogue.
+    # A restriction keeps the head to the label set, which spares ranking the whole catalogue.
     options += [
         "--set=labels.min_share=0.01",
         "--set=pretrain.rounds=1",

@@ -1,5 +1,6 @@
 """The cache of titles changes no result, and learns nothing from the label set."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.mention import spelt_terms
 from fedicd.models.heads.mention.family import Families
-from fedicd.models.heads.mention.features import Featuriser
+from fedicd.models.heads.mention.features import Featuriser, shared_featuriser
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.models.heads.mention.words import Reader
@@ -50,6 +51,16 @@ def test_an_empty_a_full_and_an_unusable_cache_give_the_same_bits(
     assert read(catalogue) == without
     monkeypatch.setattr(Reader, "title", lambda *_: pytest.fail("spelt a title again"))
     assert read(catalogue) == without
+
+
+def test_models_share_an_index_only_if_all_its_inputs_agree_and_while_one_holds_it(catalogue):
+    first = shared_featuriser(LABELS, catalogue, DIAGNOSES)
+    assert shared_featuriser(replace(LABELS), replace(catalogue), DIAGNOSES) is first
+    assert shared_featuriser(replace(LABELS, floor=1), catalogue, DIAGNOSES) is not first
+    assert shared_featuriser(LABELS, replace(catalogue, synonyms={}), DIAGNOSES) is not first
+    held = weakref.ref(first)
+    del first
+    assert held() is None
 
 
 def with_other_endings(catalogue):

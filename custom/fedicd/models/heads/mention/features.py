@@ -1,5 +1,6 @@
 """The candidates of a note, and every feature of theirs that training does not change."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,6 +68,7 @@ class Featuriser:
         self.families = family.Families(labels, catalogue, system)
         self.readers = shared_readers(catalogue.languages, catalogue.note_languages)
         self._labels, self._system = labels, system
+        self.built_from = labels, catalogue, system
         own_titles = {code: [title] for code, title in catalogue.titles.items()}
         sources = [
             [self.families.titles(SpeltTerms.of(terms, catalogue)) for terms in parts]
@@ -164,6 +166,18 @@ class Featuriser:
         }
         features = np.column_stack([parts[name] for name in WIDTHS]).astype(np.float16)
         return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words)
+
+
+_in_use: weakref.WeakSet[Featuriser] = weakref.WeakSet()
+
+
+def shared_featuriser(labels: LabelSet, catalogue: Catalogue, system: LabelSystem) -> Featuriser:
+    """The sites of a simulation in one process need only one, since nothing changes it."""
+    for featuriser in _in_use:
+        if featuriser.built_from == (labels, catalogue, system):
+            return featuriser
+    _in_use.add(featuriser := Featuriser(labels, catalogue, system))
+    return featuriser
 
 
 def _side_by_side(

@@ -34,7 +34,7 @@ class MentionHead(Head):
     ) -> None:
         super().__init__()
         self._labels, self._system = labels, settings.labels.label_system
-        self._featuriser = features.Featuriser(labels, catalogue, self._system)
+        self._featuriser = features.shared_featuriser(labels, catalogue, self._system)
         # Scoring a note and then showing its evidence need the same candidates.
         self._candidates_of = functools.lru_cache(maxsize=1)(
             functools.partial(self._featuriser.candidates, limit=_SCORED_CANDIDATES)
