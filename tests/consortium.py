@@ -51,7 +51,8 @@ def init_site(kit, notes, *options):
 def started(*kits):
     # The repository is on the path so that a test can plant a misbehaving component in a kit.
     env = environment({"PYTHONPATH": str(REPOSITORY), "OPENBLAS_NUM_THREADS": "1"})
-    process = subprocess.Popen([BIN / "fedicd", "start", *kits], env=env, stdout=subprocess.DEVNULL)
+    command = [BIN / "fedicd", "start", "--no-metrics", *kits]
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
     try:
         yield process
     finally:

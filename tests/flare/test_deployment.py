@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import shutil
-import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +20,11 @@ from tests.scenes import MARKER, REPOSITORY, fedicd, files_with_marker, read_row
 
 pytestmark = pytest.mark.federation
 
-QUICK = ["--set=encoder=tiny", "--set=rounds=2", "--set=labels.level=category"]
-# For jobs that end before any training, whose sites then need not load transformers.
-CUT_SHORT = "--set=encoder=none"
+QUICK = ["--set=encoder=none", "--set=rounds=2", "--set=labels.level=category"]
+# For jobs whose model does not matter.
+SMALLEST = ["--set=encoder=none", "--set=labels.level=letter"]
+# A site answers this at once, with a refusal, and loads no model.
+UNKNOWN_DATASET = [*SMALLEST, "--set=dataset=unknown"]
 
 
 @dataclass
@@ -139,6 +140,13 @@ def test_site_check_passes_on_a_running_federation_and_finds_drift(deployment):
     assert c.listening_hosts(deployment.folder) == {"127.0.0.1"}
 
 
+def test_a_site_keeps_the_model_that_was_downloaded(deployment, result):
+    kept = Kit(deployment.sites["a"]).site_state().newest_model("coder") / "head.safetensors"
+    for name, tensor in load_file(result / "model" / "head.safetensors").items():
+        assert np.allclose(load_file(kept)[name], tensor, atol=1e-3)
+
+
+@pytest.mark.long
 def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
     deployment, result, tmp_path
 ):
@@ -152,9 +160,6 @@ def test_the_shipped_evaluate_job_scores_the_model_that_the_sites_kept(
         json.loads((folder / "metrics.json").read_text())["test"] for folder in (run.result, result)
     ]
     assert scores[0] == scores[1]
-    kept = Kit(deployment.sites["a"]).site_state().newest_model("coder") / "head.safetensors"
-    for name, tensor in load_file(result / "model" / "head.safetensors").items():
-        assert np.allclose(load_file(kept)[name], tensor, atol=1e-3)
 
 
 def test_a_job_may_bring_a_model_that_is_too_large_for_one_message(deployment, result, tmp_path):
@@ -188,9 +193,9 @@ def test_a_dp_job_is_charged_to_each_sites_ledger(deployment, tmp_path):
     ended = deployment.run(
         "icd-head-dp",
         tmp_path / "out",
+        *SMALLEST,
         "--set=rounds=1",
         "--set=name=private",
-        "--set=labels.level=letter",
     )
     assert "Privacy: ε = 4.0 for each patient" in ended.out, ended.err
     for kit in deployment.sites.values():
@@ -206,10 +211,14 @@ def planting(behaviour):
     return lambda text: json.dumps(json.loads(text) | {"components": [rogue]})
 
 
-@pytest.mark.parametrize("behaviour", ["plain", "metrics"])
-def test_the_filter_stops_a_rogue_executor_at_the_site(deployment, tmp_path, behaviour):
+@pytest.mark.parametrize(
+    ("behaviour", "job"),
+    [("plain", SMALLEST), ("metrics", UNKNOWN_DATASET)],
+    ids=["plain", "metrics"],
+)
+def test_the_filter_stops_a_rogue_executor_at_the_site(deployment, tmp_path, behaviour, job):
     with edited(deployment.sites["b"] / "local/privacy.json", planting(behaviour)):
-        ended = deployment.run("icd-head", tmp_path / "out", CUT_SHORT)
+        ended = deployment.run("icd-head", tmp_path / "out", *job)
     assert ended.status == 1
     assert "Site b refused by the rule `unapproved_release`" in ended.err
     assert deployment.last_refusal("b") == "unapproved_release"
@@ -224,19 +233,14 @@ def test_a_job_in_which_every_site_raises_fails_and_the_text_stays_at_the_sites(
     with contextlib.ExitStack() as stack:
         for kit in deployment.sites.values():
             stack.enter_context(edited(kit / "local/privacy.json", planting("raise")))
-        ended = deployment.run("icd-head", tmp_path / "out", CUT_SHORT)
-    assert ended.status == 1
+        ended = deployment.run("icd-head", tmp_path / "out", *UNKNOWN_DATASET)
+    assert (ended.status, "failed outside fedicd" in ended.err) == (1, True)
     assert (
         c.final_status(deployment.admin, re.search(r"as job (\S+)", ended.out)[1])
         != "FINISHED:COMPLETED"
     )
     assert b"masked_vector" in (deployment.server / "wiretap").read_bytes()
     assert files_with_marker(deployment.server) + files_with_marker(deployment.admin) == []
-
-
-def test_no_note_or_identifier_is_in_a_sites_workspace(deployment, result):
-    assert list((deployment.sites["a"] / result.parents[1].name).glob("log*"))
-    assert files_with_marker(deployment.sites["a"] / result.parents[1].name) == []
 
 
 @pytest.fixture
@@ -315,27 +319,39 @@ def test_the_console_reads_no_file_even_where_authorization_is_skipped(deploymen
     assert deployment.last_refusal("c") == "server_command"
 
 
+def servers_verdict(kit):
+    """Waits until a running site's own log says that it was let in, or that it was hung up on.
+
+    A server that is down or slow gives neither: that is a ClientConnectorError, or no line yet.
+    """
+    signs = {
+        "admitted": "Successfully registered client",
+        "rejected": "failed with exception (ServerDisconnectedError|ClientOSError)",
+    }
+
+    def verdict():
+        log = (kit / "log.txt").read_text() if (kit / "log.txt").exists() else ""
+        return next((name for name, sign in signs.items() if re.search(sign, log)), None)
+
+    return c.until(verdict, 120)
+
+
 def test_a_kit_from_another_root_cannot_join(deployment, notes, tmp_path):
     _, port = Kit(deployment.sites["a"]).server_address()
-    succeed(
-        "provision",
-        "central",
-        c.write_federation(tmp_path, "xyz", port),
-        "--out",
-        tmp_path / "other",
-    )
+    federation = c.write_federation(tmp_path, "xyz", port)
+    succeed("provision", "central", federation, "--out", tmp_path / "other")
     kit = tmp_path / "other/kits/x"
     c.init_site(kit, notes["a"])
     assert "is not this federation's server" in fedicd("site", "check", kit).out
     # Trusting the server is not enough: the server must also trust the kit.
-    shutil.copy(deployment.server / "startup/rootCA.pem", kit / "startup/rootCA.pem")
+    # The kit keeps its own root too, since NVFlare would otherwise not even try to connect.
+    with (kit / "startup/rootCA.pem").open("a") as roots:
+        roots.write((deployment.server / "startup/rootCA.pem").read_text())
     assert "refuses this kit's certificate" in fedicd("site", "check", kit).out
     with c.started(kit), Console(Kit(deployment.admin)) as console:
-        log = kit / "log.txt"
-        c.until(lambda: log.exists() and "registered aux handler" in log.read_text())
-        # A kit of the right root registers within a second or two of that line.
-        time.sleep(6)
+        assert servers_verdict(kit) == "rejected"
         assert console.sites() == ["a", "b", "c"]
+    assert servers_verdict(deployment.sites["a"]) == "admitted"
 
 
 def test_a_certificate_from_the_right_root_that_is_not_pinned_is_refused(deployment, tmp_path):
@@ -367,10 +383,32 @@ def test_a_certificate_from_the_right_root_that_is_not_pinned_is_refused(deploym
             "--out",
             kit,
         )
-        ended = deployment.run("preflight", tmp_path / "out", "--set=encoder=none")
+        ended = deployment.run("preflight", tmp_path / "out", *SMALLEST)
     assert "`untrusted_peer`" in ended.err
     assert "is not the pinned one" in "".join(
         log.read_text()
         for site in deployment.sites.values()
         if (log := Kit(site).site_state().log_file).exists()
     )
+
+
+def test_no_note_or_identifier_is_in_a_sites_workspace(deployment, result):
+    """The last, so that it searches what every job left, also those that failed."""
+    job_id = result.parents[1].name
+    for workspace in deployment.sites.values():
+        assert list((workspace / job_id).glob("log*"))
+        assert files_with_marker(workspace) == []
+
+    # The same search finds a marker in any folder, hidden or packed.
+    workspace = deployment.sites["a"]
+    planted = [folder / ".planted" for folder in (workspace, *workspace.rglob("*/"))]
+    assert {"startup", "local", job_id} <= {path.parent.name for path in planted}
+    for path in planted:
+        path.write_text(f"Firma {MARKER}.")
+    planted.append(workspace / "planted.zip")
+    with zipfile.ZipFile(planted[-1], "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.txt", f"Firma {MARKER}." * 9)
+    found = files_with_marker(workspace)
+    for path in planted:
+        path.unlink()
+    assert sorted(found) == sorted(planted)
