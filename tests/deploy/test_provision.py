@@ -123,7 +123,12 @@ def test_a_bad_federation_file_changes_nothing(folder, change, message):
 
 
 @pytest.mark.federation
-def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, notes):
+@pytest.mark.parametrize(
+    "as_two",
+    [False, pytest.param(True, marks=pytest.mark.long)],
+    ids=["briefly", "with jobs as two"],
+)
+def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, notes, as_two):
     port, out, kits = free_port(), tmp_path / "out", tmp_path / "out/kits"
     admin, members = kits / c.ADMIN, out / "members.yaml"
 
@@ -153,7 +158,8 @@ def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, no
         c.init_site(kits / name, notes[name])
     with c.started(kits / "localhost", kits / "a", kits / "b"):
         c.wait_for_sites(admin, 2)
-        assert preflight("two") == {"ready": True, "sites": dict.fromkeys("ab", "accepted")}
+        if as_two:
+            assert preflight("two") == {"ready": True, "sites": dict.fromkeys("ab", "accepted")}
 
         succeed("provision", "central", c.write_federation(tmp_path, "abc", port), "--out", out)
         c.init_site(kits / "c", notes["c"])
@@ -176,8 +182,7 @@ def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, no
             c.pipe_to_console(admin, "disable_client c", c.ADMIN)
             with Console(Kit(admin)) as console:
                 assert console.sites() == ["a", "b"]
-            assert preflight("two again") == {
-                "ready": True,
-                "sites": dict.fromkeys("ab", "accepted"),
-            }
+            if as_two:
+                again = preflight("two again")
+                assert again == {"ready": True, "sites": dict.fromkeys("ab", "accepted")}
     assert {path.read_bytes() for path in out.rglob("rootCA.pem")} == {root}

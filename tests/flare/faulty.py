@@ -1,4 +1,4 @@
-"""A deployed federation of four sites whose processes a test can kill, freeze and start again."""
+"""A deployed federation whose processes a test can kill, freeze and start again."""
 
 import contextlib
 import re
@@ -28,6 +28,7 @@ class Faulty:
         for name, path in notes.items():
             c.init_site(self.kits[name], path, f"--system={EDITION}")
         self.ports = {name: free_port() for name in self.kits}
+        self.addresses = {name: f"127.0.0.1:{port}" for name, port in self.ports.items()}
         self._running = {}
 
     def __enter__(self):
@@ -95,7 +96,7 @@ class Faulty:
     def running(self, out, *options):
         """`fedicd job run`, in the background."""
         log = self.folder / f"{out}.log"
-        command = [BIN / "fedicd", "job", "run", "icd-head", "--kit", self.admin, "--sites=4"]
+        command = [BIN / "fedicd", "job", "run", "icd-head", "--kit", self.admin, "--sites=3"]
         with log.open("wb") as file:
             process = subprocess.Popen(
                 [*command, "--out", self.folder / out, *options], stdout=file, stderr=file

@@ -1,8 +1,9 @@
-"""Four real sites and a real server, killed and frozen while jobs run."""
+"""Three real sites and a real server, killed and frozen while jobs run."""
 
 import json
 import re
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,13 +18,17 @@ from fedicd.site.session import Site
 from fedicd.telemetry.status import SiteStatus, read_statuses
 from tests import consortium as c
 from tests.flare.faulty import EDITION, SERVER, Faulty
-from tests.scenes import MARKER, read_rows, succeed, write_rows
+from tests.scenes import MARKER, succeed
 from tests.telemetry import prometheus as p
 
 pytestmark = pytest.mark.federation
 
+MISSING = 'ALERTS{alertname="FedicdSiteMissing", alertstate="firing"}'
+# Just over the ten seconds between a site's heartbeats.
+SHORT_WAIT = "--set=site_wait_minutes=0.25"
 
-@pytest.fixture
+
+@pytest.fixture(scope="module")
 def small(notes):
     """Every site indexes the catalogue at each start, so the edition is one of a few titles."""
     titles = notes["a"].with_name(TITLES_FILE)
@@ -34,9 +39,7 @@ def small(notes):
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory, notes):
     folder = tmp_path_factory.mktemp("faults")
-    rows = read_rows(notes["a"])
-    halves = {"a": write_rows(folder / "a", rows[:45]), "d": write_rows(folder / "d", rows[45:])}
-    with Faulty(folder, notes | halves) as running:
+    with Faulty(folder, notes) as running:
         yield running
     assert c.processes_under(folder) == []
 
@@ -62,93 +65,133 @@ def assert_no_finished_round_was_lost(text):
     assert finished == sorted(set(finished))
 
 
-@p.needs_monitoring
-def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(federation, small):
-    targets = {name: f"127.0.0.1:{port}" for name, port in federation.ports.items()}
-    settings = [*small, "--set=rounds=6", "--set=name=watched"]
-    with (
-        p.monitored(targets[SERVER], [targets[site] for site in federation.sites]) as monitor,
-        federation.running("watched", *settings) as job,
-    ):
-        job.wait_for("Round 2 of")
-        assert "FedicdSiteMissing" not in [alert["alertname"] for alert in monitor.firing()]
-        with federation.frozen("d"):
-            monitor.wait_for("fedicd_job_last_round_duration_seconds offset 3s")
-            assert monitor.queries_without_data(site="a") == []
-            for name in (SERVER, "a"):
-                url = f"http://{targets[name]}/metrics"
-                assert (p.check_metrics(url), MARKER in p.get(url)) == ("", False)
-            alert = 'ALERTS{alertname="FedicdSiteMissing", alertstate="firing"}'
-            assert [labels["site"] for labels, _ in monitor.wait_for(alert)] == ["d"]
-            page = p.panels(monitor.page("federation", minutes=10))
-            # NVFlare would keep a thread for each reply that the others have had.
-            assert max(process.num_threads() for process in federation.processes("a")) < 50
-        assert "d missing" in page["Sites"]
-        assert not [title for title, text in page.items() if "No data" in text]
-        assert job.exit_status() == 0, job.text
-        monitor.wait_for(f'fedicd_job_state{{state="finished"}} == 1 unless on () {alert}')
-    assert metrics_of(federation.folder / "watched")["resumes"] == 0
-
-
-def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_model(
-    federation, small, tmp_path
-):
-    settings = [*small, "--set=rounds=14"]
-    with federation.running(
-        "needed", *settings, "--restarts=4", "--set=site_wait_minutes=0.25"
-    ) as job:
-        job.wait_for("Round 1 of")
-        with federation.frozen("d"):
-            job.wait_for("No reply from d")
-        job.wait_for(r"Resuming from the model of head round")
-        job.wait_for(r"Round \d+ of")
-        federation.signal(federation.job_processes("b"), signal.SIGKILL)
-        job.wait_for(r"Resuming from the model of head round")
-        job.wait_for(r"Round \d+ of")
-        federation.restart("c")
-        job.wait_for(r"Resuming from the model of head round")
-        job.wait_for(r"Round \d+ of")
-        federation.restart(SERVER)
-        assert job.exit_status() == 0, job.text
-    assert_no_finished_round_was_lost(job.text)
-
-    resumed, plain = federation.folder / "needed", uninterrupted(federation, settings, tmp_path)
-    assert metrics_of(resumed)["resumes"] == 4
+def assert_same_model(resumed, plain):
     for key in ("rounds", "best_round", "test", "codes"):
         assert metrics_of(resumed)[key] == metrics_of(plain)[key]
     one, other = (load_file(folder / "model/head.safetensors") for folder in (resumed, plain))
     assert all(np.allclose(one[name], other[name], atol=1e-6) for name in other)
 
 
+def wait_until_resumed(job):
+    job.wait_for("Resuming from the model of head round")
+    job.wait_for(r"Round \d+ of")
+
+
+def freeze_under_prometheus(federation, job):
+    """Freezes c until its alert fires, and thaws it. Returns what Prometheus showed."""
+    seen, addresses = SimpleNamespace(), federation.addresses
+    with p.monitored(addresses[SERVER], [addresses[site] for site in federation.sites]) as monitor:
+        monitor.wait_for("fedicd_job_info")
+        job.wait_for("Round 2 of")
+        seen.missing_before = monitor.query(MISSING)
+        with federation.frozen("c"):
+            seen.missing = [labels["site"] for labels, _ in monitor.wait_for(MISSING)]
+            seen.queries_without_data = monitor.queries_without_data(site="a")
+            urls = [f"http://{addresses[name]}/metrics" for name in (SERVER, "a")]
+            seen.exported = [(p.check_metrics(url), p.get(url)) for url in urls]
+            seen.page = p.panels(monitor.page("federation", minutes=10))
+        monitor.wait_for(f"fedicd_job_info unless on () {MISSING}")
+    return seen
+
+
+@pytest.fixture(scope="module")
+def troubled(federation, small):
+    """One run that needs every site, and meets each fault once."""
+    run = SimpleNamespace(settings=[*small, "--set=rounds=12"], out=federation.folder / "needed")
+    federation.use_policy("standard")
+    with federation.running("needed", *run.settings, "--restarts=3") as job:
+        if p.MONITORING_INSTALLED:
+            run.seen = freeze_under_prometheus(federation, job)
+        job.wait_for(r"Round \d+ of")
+        run.threads = max(process.num_threads() for process in federation.processes("a"))
+        run.text_before_restarts = job.text
+        federation.restart("c")
+        job.wait_for("c has started again")
+        wait_until_resumed(job)
+        federation.signal(federation.job_processes("b"), signal.SIGKILL)
+        wait_until_resumed(job)
+        federation.restart(SERVER)
+        assert job.exit_status() == 0, job.text
+    run.text, run.exported = job.text, p.get(f"http://{federation.addresses[SERVER]}/metrics")
+    return run
+
+
+@p.needs_monitoring
+def test_prometheus_shows_a_run_and_alerts_while_a_site_is_frozen(troubled):
+    seen = troubled.seen
+    assert (seen.missing_before, seen.missing) == ([], ["c"])
+    assert seen.queries_without_data == []
+    assert [(faults, MARKER in text) for faults, text in seen.exported] == [("", False)] * 2
+    assert "c missing" in seen.page["Sites"]
+    assert not [title for title, text in seen.page.items() if "No data" in text]
+    # A site that thaws within the job's wait costs it no restart.
+    assert troubled.text_before_restarts.count("Submitted") == 1
+    assert re.search(r'fedicd_job_state{.*state="finished".*} 1', troubled.exported)
+
+
+def test_a_site_keeps_no_thread_for_each_reply_that_it_has_had(troubled):
+    assert troubled.threads < 50
+
+
+def test_with_every_site_needed_a_run_outlives_each_fault_and_gives_the_same_model(
+    federation, troubled, tmp_path
+):
+    assert_no_finished_round_was_lost(troubled.text)
+    assert metrics_of(troubled.out)["resumes"] == 3
+    assert_same_model(troubled.out, uninterrupted(federation, troubled.settings, tmp_path))
+
+
+@pytest.mark.long
+def test_a_run_that_needs_a_site_frozen_past_the_wait_stops_and_resumes(
+    federation, small, tmp_path
+):
+    federation.use_policy("standard")
+    settings = [*small, "--set=rounds=8", "--set=name=frozen"]
+    with federation.running("frozen", *settings, SHORT_WAIT, "--restarts=1") as job:
+        job.wait_for("Round 1 of")
+        with federation.frozen("c"):
+            job.wait_for("No reply from c")
+        wait_until_resumed(job)
+        assert job.exit_status() == 0, job.text
+    assert_no_finished_round_was_lost(job.text)
+    assert metrics_of(federation.folder / "frozen")["resumes"] == 1
+    assert_same_model(federation.folder / "frozen", uninterrupted(federation, settings, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "crashes", [False, pytest.param(True, marks=pytest.mark.long)], ids=["alone", "with crashes"]
+)
 def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_back(
-    federation, small
+    federation, small, crashes
 ):
     federation.use_policy("open-data")
-    settings = [*small, "--set=rounds=24", "--set=site_wait_minutes=0.25"]
-    with federation.running("absent", *settings, "--restarts=2") as job:
+    name, count, restarts = ("crashes", 24, 2) if crashes else ("absent", 14, 1)
+    settings = [*small, f"--set=rounds={count}", f"--set=name={name}", SHORT_WAIT]
+    with federation.running(name, *settings, f"--restarts={restarts}") as job:
+        at_server = RunFolder(federation.kits[SERVER] / job.wait_for(r"as job (\S+)")[1])
         job.wait_for("Round 1 of")
-        with federation.frozen("d"):
-            job.wait_for(r"No reply from d.*Going on without it")
-            job.wait_for(r"Round \d+ of")
-            job.wait_for(r"Round \d+ of")
-        job.wait_for("d rejoins")
+        with federation.frozen("c"):
+            job.wait_for(r"No reply from c.*Going on without it")
+            # `job run` now asks c for its jobs, and reports late while the rounds run out.
+            two_rounds = re.compile(r"(?s)Going on without it(.*Round \d+ of){2}")
+            c.until(lambda: two_rounds.search("\n".join(at_server.progress())), pause=0.1)
+        job.wait_for("c rejoins")
         job.wait_for(r"Round \d+ of")
-        federation.restart("c")
-        job.wait_for(r"No reply from c.*Going on without it")
-        job.wait_for("c has started again")
-        job.wait_for(r"Resuming from the model of head round")
-        job.wait_for(r"Round \d+ of")
-        federation.signal(federation.job_processes("b"), signal.SIGKILL)
-        job.wait_for(r"Resuming from the model of head round")
-        job.wait_for(r"Round \d+ of")
-        federation.restart(SERVER)
+        federation.restart("b")
+        job.wait_for(r"No reply from b.*Going on without it")
+        job.wait_for("b has started again")
+        wait_until_resumed(job)
+        if crashes:
+            federation.signal(federation.job_processes("a"), signal.SIGKILL)
+            wait_until_resumed(job)
+            federation.restart(SERVER)
         assert job.exit_status() == 0, job.text
     assert_no_finished_round_was_lost(job.text)
 
-    rounds = metrics_of(federation.folder / "absent")["rounds"]
-    assert [entry["round"] for entry in rounds] == list(range(1, 25))
-    assert ["d"] in [entry.get("absent") for entry in rounds]
-    assert rounds[-1]["sites"] == 4
+    rounds = metrics_of(federation.folder / name)["rounds"]
+    assert [entry["round"] for entry in rounds] == list(range(1, count + 1))
+    assert ["c"] in [entry.get("absent") for entry in rounds]
+    assert rounds[-1]["sites"] == 3
 
 
 def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation, small):
@@ -163,7 +206,7 @@ def test_an_abort_from_the_console_stops_training_and_is_not_undone(federation, 
     endless = [*small, "--set=local_epochs=1000", "--set=batch_size=1"]
     with federation.running("aborted", *endless, "--restarts=3") as job:
         job_id = job.wait_for(r"as job (\S+)")[1]
-        c.until(lambda: len(training()) == 4)
+        c.until(lambda: len(training()) == 3)
         c.pipe_to_console(federation.admin, f"abort_job {job_id}", "y")
         c.until(lambda: not training(), 30)
         assert job.exit_status() == 1

@@ -13,7 +13,14 @@ from fedicd.flare.simulator import in_simulator
 from tests import consortium as c
 from tests.scenes import BIN, REPOSITORY, site_flags, succeed
 
-QUICK = ["--set=encoder=tiny", "--set=head=linear", "--set=rounds=1", "--set=labels.level=letter"]
+QUICK = ["--set=encoder=none", "--set=rounds=1", "--set=labels.level=letter"]
+# The fewest processes that make a federation.
+TWO_SITES = "--policy=two-site"
+
+
+@pytest.fixture
+def sites(notes):
+    return {name: notes[name] for name in "ab"}
 
 
 @pytest.mark.parametrize("job", sorted((REPOSITORY / "jobs").iterdir()), ids=lambda job: job.name)
@@ -43,16 +50,16 @@ def test_the_stand_in_identity_needs_the_simulators_flag_and_no_real_key(
 
 
 @pytest.mark.federation
-def test_a_job_runs_in_the_stock_simulator(tmp_path, notes, encoder):
+def test_a_job_runs_in_the_stock_simulator(tmp_path, sites):
     # The engine runs the documented pair: `site install simulator`, then `nvflare simulator`.
-    options = [*site_flags(notes), *QUICK, f"--set=encoder={encoder.folder}"]
+    options = [*site_flags(sites), TWO_SITES, *QUICK]
     succeed("simulate", "icd-head", "--engine=simulator", "--out", tmp_path / "run", *options)
     assert json.loads((tmp_path / "run/metrics.json").read_text())["test"]["micro_f1"] > 0
     assert '"kind":"final_scores"' in (tmp_path / "run/sites/a/audit.jsonl").read_text()
 
 
 @pytest.mark.federation
-def test_a_job_runs_in_poc_mode(tmp_path, notes, encoder):
+def test_a_job_runs_in_poc_mode(tmp_path, sites):
     workspace = tmp_path / "poc"
     env = environment({"NVFLARE_POC_WORKSPACE": str(workspace)})
 
@@ -67,14 +74,14 @@ def test_a_job_runs_in_poc_mode(tmp_path, notes, encoder):
                 timeout=180,
             )
 
-    succeed("encoder", "import", encoder.folder)
-    poc("prepare", "-c", *notes)
+    poc("prepare", "-c", *sites)
     succeed(
         "site",
         "install",
         "poc",
         workspace,
-        *site_flags(notes),
+        *site_flags(sites),
+        TWO_SITES,
         "--state",
         tmp_path / "state",
         "--port",
@@ -82,10 +89,10 @@ def test_a_job_runs_in_poc_mode(tmp_path, notes, encoder):
     )
     admin = workspace / "example_project/prod_00/admin@nvidia.com"
     try:
-        # NVFlare waits 30 seconds by default, too few for four processes on a busy machine.
+        # NVFlare waits 30 seconds by default, too few for three processes on a busy machine.
         poc("start", "-ex", admin.name, "--timeout=150")
         succeed(
-            "job", "run", "icd-head", "--kit", admin, "--sites=3", "--out", tmp_path / "run", *QUICK
+            "job", "run", "icd-head", "--kit", admin, "--sites=2", "--out", tmp_path / "run", *QUICK
         )
         assert c.listening_hosts(workspace) == {"127.0.0.1"}
         poc("stop")

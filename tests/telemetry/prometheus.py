@@ -36,6 +36,7 @@ def _needs(*programs):
 
 needs_prometheus = _needs("prometheus", "promtool")
 needs_monitoring = _needs("prometheus", "promtool", "chromium")
+MONITORING_INSTALLED = not needs_monitoring.args[0]
 
 
 def _request(url, sent):

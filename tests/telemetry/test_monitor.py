@@ -15,7 +15,9 @@ from fedicd.cli.monitoring import PROMETHEUS_PORT
 from fedicd.deploy.exporters import FIRST_SITE_PORT, SERVER_PORT, exporting
 from fedicd.deploy.processes import free_port
 from fedicd.documents import read_mapping
-from fedicd.telemetry import scrape, server, site
+from fedicd.server import exporter as server
+from fedicd.site import exporter as site
+from fedicd.telemetry import scrape
 from tests.scenes import REPOSITORY, fedicd
 from tests.telemetry import prometheus as p
 from tests.telemetry.statuses import log, member, server_job, site_job, spend
