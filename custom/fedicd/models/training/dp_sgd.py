@@ -7,18 +7,15 @@ not layers that it knows, so here each patient gets a backward pass of their own
 import contextlib
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from fedicd.dp.calibration import Mechanism
 from fedicd.models.training.clipping import Gradients, clip_factors, squared_norm
 from fedicd.models.training.loop import Items, Objective
 from fedicd.models.training.noise import SecretRandom
-
-if TYPE_CHECKING:
-    # It brings Opacus, which takes seconds to import, and which only a job with DP needs.
-    from fedicd.dp.calibration import Mechanism
 
 _PATIENTS_AT_ONCE = 32
 # Fixed, because a scale that adapts to overflows would let one patient change the others' steps.
@@ -63,7 +60,7 @@ def clipped_sum(
 
 class PrivateGradients:
     def __init__(
-        self, objective: Objective, mechanism: "Mechanism", clip: float, population: int
+        self, objective: Objective, mechanism: Mechanism, clip: float, population: int
     ) -> None:
         """`population` is the public number of patients that `mechanism` was made for."""
         self._objective = objective

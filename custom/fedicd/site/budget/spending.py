@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, count_subjects
+from fedicd.dp.calibration import Mechanism, calibrate
 from fedicd.dp.renyi import ORDERS, Curve, no_cost
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.schedule import Schedule
@@ -21,9 +22,6 @@ from fedicd.site.budget.limit import has_no_order, limit_order
 from fedicd.site.policy import DpPolicy
 from fedicd.site.state_folder import SiteState
 
-if TYPE_CHECKING:
-    from fedicd.dp.calibration import Mechanism
-
 # With this many times its planned noise, a repeated release would be noise and nothing else.
 _USELESS_NOISE = 10
 
@@ -34,7 +32,7 @@ class Use:
 
     subjects: frozenset[str]
     cohort: Cohort
-    mechanism: "Mechanism"
+    mechanism: Mechanism
 
 
 class Spending:
@@ -127,10 +125,8 @@ class Spending:
             if number == 0:
                 self.curves = dict(already)
 
-    def _calibrate(self, whole: "Mechanism", already: Curve, later: int, done: int) -> "Mechanism":
+    def _calibrate(self, whole: Mechanism, already: Curve, later: int, done: int) -> Mechanism:
         """For the releases after the first `done`. Each `later` stage gets as much as `whole`."""
-        from fedicd.dp.calibration import calibrate
-
         rest = replace(whole, releases=whole.releases - done)
         if not rest.releases:
             return rest
@@ -244,8 +240,7 @@ class Spending:
             self._ledger.record(costs, self._policy, replaces)
 
 
-def _mechanism(stage: Settings, split: SplitName, patients: int) -> "Mechanism":
-    from fedicd.dp.calibration import Mechanism
+def _mechanism(stage: Settings, split: SplitName, patients: int) -> Mechanism:
     from fedicd.models.training.loop import steps_in_round
 
     releases = Schedule(stage).releases(split)
