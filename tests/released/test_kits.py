@@ -25,13 +25,15 @@ def test_the_kits_count_as_hardened(kits):
 
 @pytest.mark.federation
 @pytest.mark.parametrize("policy", ["standard", pytest.param("dp", marks=pytest.mark.long)])
-def test_the_kits_run_the_job_folder_on_real_nvflare(tmp_path, policy):
+def test_the_kits_run_the_job_folder_on_real_nvflare(tmp_path, monkeypatch, policy):
     """Kits, state folders and job as the release wrote them. No command rewrites any of them."""
     released = unpack(tmp_path / "released")
     kits, frozen = give_keys(released), released / "federations" / policy
     if policy == "dp":
         for site in "abc":
             Kit(kits / site).point_to(Pointer(state=frozen / "sites" / site))
+        # Other tests import another encoder under this name.
+        monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "account"))
         succeed("encoder", "import", released / "encoder", "--name=tiny")
     copy(frozen / "server", Kit(kits / "localhost").server_state())
     with c.started(kits / "localhost", *(kits / site for site in "abc")):
