@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-# By file, because the tests of one file share a federation. Those mostly wait, so three workers
+# By file, because the tests of one file share a federation. Those mostly wait, so four workers
 # suit two cores.
-WORKERS ?= 3
+WORKERS ?= 4
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 FAST := -m 'not (federation or slow or long)'
 LOWEST := runs/lowest
@@ -42,7 +42,7 @@ test-fast: install
 	$(PYTEST) $(FAST)
 
 test-long: monitoring-tools bytecode
-	$(PYTEST) -m long --dist load
+	$(PYTEST) -m long
 
 # Every dependency at the lower bound that pyproject.toml gives it, in an environment of its own.
 # After the fast tests come whole jobs, with DP and tuning, and a pipeline over real NVFlare.

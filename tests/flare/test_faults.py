@@ -158,14 +158,12 @@ def test_a_run_that_needs_a_site_frozen_past_the_wait_stops_and_resumes(
     assert_same_model(federation.folder / "frozen", uninterrupted(federation, settings, tmp_path))
 
 
-@pytest.mark.parametrize(
-    "crashes", [False, pytest.param(True, marks=pytest.mark.long)], ids=["alone", "with crashes"]
-)
+@pytest.mark.long
 def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_back(
-    federation, small, crashes
+    federation, small
 ):
     federation.use_policy("open-data")
-    name, count, restarts = ("crashes", 24, 2) if crashes else ("absent", 14, 1)
+    name, count, restarts = "absent", 24, 2
     settings = [*small, f"--set=rounds={count}", f"--set=name={name}", SHORT_WAIT]
     with federation.running(name, *settings, f"--restarts={restarts}") as job:
         at_server = RunFolder(federation.kits[SERVER] / job.wait_for(r"as job (\S+)")[1])
@@ -181,10 +179,9 @@ def test_where_sites_may_be_absent_a_run_goes_on_without_them_and_takes_them_bac
         job.wait_for(r"No reply from b.*Going on without it")
         job.wait_for("b has started again")
         wait_until_resumed(job)
-        if crashes:
-            federation.signal(federation.job_processes("a"), signal.SIGKILL)
-            wait_until_resumed(job)
-            federation.restart(SERVER)
+        federation.signal(federation.job_processes("a"), signal.SIGKILL)
+        wait_until_resumed(job)
+        federation.restart(SERVER)
         assert job.exit_status() == 0, job.text
     assert_no_finished_round_was_lost(job.text)
 

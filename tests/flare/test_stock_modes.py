@@ -58,6 +58,7 @@ def test_a_job_runs_in_the_stock_simulator(tmp_path, sites):
     assert '"kind":"final_scores"' in (tmp_path / "run/sites/a/audit.jsonl").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.federation
 def test_a_job_runs_in_poc_mode(tmp_path, sites):
     workspace = tmp_path / "poc"
