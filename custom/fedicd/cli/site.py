@@ -153,7 +153,7 @@ def audit(
         bool, typer.Option("--json", help="JSON Lines, with whole digests.")
     ] = False,
 ) -> None:
-    """Show each release and refusal."""
+    """Show each release, refusal and event."""
     from fedicd.protocol.refusals import RULES
 
     lines = list(_kit(kit).site_state().audit.read())

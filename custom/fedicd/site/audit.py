@@ -1,21 +1,23 @@
-"""The append-only log of everything that a site released or refused."""
+"""The append-only log of everything that a site released or refused, and of its events."""
 
+import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from filelock import FileLock
-from pydantic import Field, ValidationError
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
 from fedicd.digest import digest
 from fedicd.documents import Document
 from fedicd.errors import InputError
+from fedicd.site.events import Event
 
 AUDIT_FILE = "audit.jsonl"
-_LONGEST_LINE = 4096
 
 
 class Mark(Document):
@@ -26,7 +28,8 @@ class Mark(Document):
 
 
 class Entry(Document):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 2
+    """3 has an event."""
     when: datetime
     job: str
     kind: str
@@ -38,6 +41,12 @@ class Entry(Document):
     """Since format 2."""
     previous: str
     """The digest of the line before, so that a changed or removed line shows."""
+    event: Event | None = None
+    """Where the entry is no reply. Nothing left the site."""
+
+    @model_serializer(mode="wrap")
+    def _without_absent_event(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {k: v for k, v in serialize(self).items() if k != "event" or v is not None}
 
 
 def printable_job(job: str) -> str:
@@ -57,24 +66,47 @@ class AuditLog:
         self, *, job: str, kind: str, step: str, size: int, digest_hex: str, rule: str | None
     ) -> None:
         """On the disk when this returns. A missing log raises: it is never begun again silently."""
+        with self._locked() as file:
+            self._write(file, job, kind=kind, step=step, size=size, digest=digest_hex, rule=rule)
+
+    def record(self, event: Event, job: str = "") -> None:
+        """As `append`. `job` is the id of the job that the event belongs to, if any."""
+        with self._locked() as file:
+            self._write_event(file, event, job)
+
+    def record_if_changed(self, event: Event) -> None:
+        """Unless the last event of its kind says the same."""
+        with self._locked() as file:
+            lines = _backwards(file, f'"kind":"{event.kind}"'.encode())
+            found = (e.event for e in map(_entry, lines) if e and e.kind == event.kind)
+            if next(found, None) != event:
+                self._write_event(file, event, "")
+
+    @contextmanager
+    def _locked(self) -> Iterator[IO[bytes]]:
         with FileLock(f"{self.path}.lock"), self.path.open("r+b") as file:
-            mark = self._next_mark(_last_mark(file))
-            last = _last_line(file)
-            entry = Entry(
-                when=datetime.now(UTC).replace(microsecond=0),
-                job=printable_job(job),
-                kind=kind,
-                step=step,
-                size=size,
-                digest=digest_hex,
-                rule=rule,
-                ledger=mark,
-                previous=_link(last),
-            )
-            cut_short = b"\n" if last and not last.endswith(b"\n") else b""
-            file.write(cut_short + entry.model_dump_json().encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+            yield file
+
+    def _write_event(self, file: IO[bytes], event: Event, job: str) -> None:
+        self._write(
+            file, job, format=3, kind=event.kind, step="", size=0, digest="", rule=None, event=event
+        )
+
+    def _write(self, file: IO[bytes], job: str, **fields: Any) -> None:
+        mark = self._next_mark(_last_mark(file))
+        last = next(_backwards(file), b"")
+        entry = Entry(
+            when=datetime.now(UTC).replace(microsecond=0),
+            job=printable_job(job),
+            ledger=mark,
+            previous=_link(last),
+            **fields,
+        )
+        cut_short = b"\n" if last and not last.endswith(b"\n") else b""
+        file.seek(0, os.SEEK_END)
+        file.write(cut_short + entry.model_dump_json().encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
 
     def read(self) -> Iterator[tuple[int, Entry | None, bool]]:
         """Each line's number, its entry unless damaged, and whether it follows the line before."""
@@ -110,21 +142,20 @@ def _entry(line: bytes) -> Entry | None:
 
 def _last_mark(file: IO[bytes]) -> Mark | None:
     """Of the last entry that is whole, however much damage follows it."""
-    start, span = file.seek(0, os.SEEK_END), _LONGEST_LINE
-    while start:
-        start, span = max(0, start - span), 2 * span
-        file.seek(start)
-        for line in reversed(file.readlines()):
-            if entry := _entry(line):
-                return entry.ledger
-    return None
+    return next((entry.ledger for entry in map(_entry, _backwards(file)) if entry), None)
 
 
 def _link(line: bytes) -> str:
     return digest(line.rstrip(b"\n")).hex()
 
 
-def _last_line(file: IO[bytes]) -> bytes:
-    """Leaves the file at its end."""
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_LINE))
-    return next(reversed(file.readlines()), b"")
+def _backwards(file: IO[bytes], holding: bytes = b"") -> Iterator[bytes]:
+    """The lines that hold these bytes, the last first. The log may have grown for years."""
+    end = os.fstat(file.fileno()).st_size
+    if not end:
+        return
+    with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as content:
+        while end and (found := content.rfind(holding, 0, end - 1)) >= 0:
+            start = content.rfind(b"\n", 0, found) + 1
+            yield content[start : content.find(b"\n", found) + 1 or None]
+            end = start

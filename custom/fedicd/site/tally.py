@@ -53,6 +53,8 @@ class Tally:
         except ValidationError:
             self.damaged_lines += 1
             return
+        if entry.event:
+            return
         if entry.rule is not None:
             self.refusals[known_rule(entry.rule)] += 1
         else:
