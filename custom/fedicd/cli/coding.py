@@ -160,7 +160,7 @@ def evaluate(model: ModelFolder, notes: NotesPath, flags: Flags, device: Device 
     total = require_coded(source, labels.label_system, findings)
     for line in findings.lines():
         warn(line)
-    scores = _load(model, device).evaluate(with_progress(read_notes(source), total))
+    scores = _load(folder, device).evaluate(with_progress(read_notes(source), total))
     if warning := collapse_warning(scores):
         warn(f"Warning: {warning}")
     say(json.dumps(scores, indent=1))

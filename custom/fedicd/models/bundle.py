@@ -110,9 +110,19 @@ class Bundle:
         """The same for every site's own copy. It covers the order of keys, which settles ties."""
         described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
         described.append(self.guarantee.model_dump())
+        return self._trained_digest(json.dumps([*described, vars(self.decision)]))
+
+    @property
+    def id(self) -> str:
+        """The same at the server and every site, and in a release that has more settings."""
+        decided = [self.labels.codes, self.decision.threshold, self.decision.by_code]
+        own = self._trained_digest(json.dumps(decided, sort_keys=True))
+        return f"{self.settings.name}-{own.hex()[:8]}"
+
+    def _trained_digest(self, described: str) -> bytes:
         trained = {name: tensor for name, tensor in self.tensors.items() if not is_derived(name)}
         parts = (part for name in sorted(trained) for part in (name, trained[name].data))
-        return digest(json.dumps([*described, vars(self.decision)]), *parts)
+        return digest(described, *parts)
 
     def inherited_settings(self) -> dict[str, Any]:
         """What a job that continues this model cannot change, since the tensors depend on it."""
@@ -151,7 +161,8 @@ def find_bundle(path: Path) -> Path:
     """The bundle at `path`, which may also be the run that holds it."""
     for folder in (path, path / "model"):
         if (folder / MANIFEST).is_file():
-            return folder
+            # Staff may switch a link while the files are read, which must not mix two models.
+            return folder.resolve() if folder.is_symlink() else folder
     raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a run's `model` folder.")
 
 

@@ -8,6 +8,7 @@ from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
 from fedicd.models.bundle import ENCODER, Bundle
 from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.origin import Origin
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.rendering import render
 
@@ -29,10 +30,11 @@ def write_model(
     bundle: Bundle,
     encoder_files: EncoderFiles | None,
     report: JobReport,
+    origin: Origin,
     *,
     share_disk: bool = False,
 ) -> None:
-    card = render(__package__, "model-card.md", m=report, bundle=bundle)
+    card = render(__package__, "model-card.md", m=report, bundle=bundle, origin=origin)
     bundle.write(folder / "model", card)
     if encoder_files is not None:
         encoder_files.copy_to(folder / "model" / ENCODER, share_disk=share_disk)

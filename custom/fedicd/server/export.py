@@ -8,6 +8,7 @@ from fedicd.files import atomic_folder
 from fedicd.job import Job, catalogue_for
 from fedicd.models.bundle import ENCODER
 from fedicd.models.encoders.store import new_result
+from fedicd.models.origin import Origin
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.weights import shift
 from fedicd.reports.results import write_model
@@ -23,6 +24,7 @@ def export_model(
     checkpoint: JobCheckpoint,
     assembly: Assembly,
     result: Path,
+    job_id: str,
 ) -> None:
     stage, report = checkpoint.progress.stage, checkpoint.report
     assert stage.labels is not None
@@ -30,11 +32,13 @@ def export_model(
     coding = assembly.coding(settings, stage.labels, catalogue_for(settings, job))
     for statistic in settings.statistics:
         coding.use(statistic.name, checkpoint.statistic(statistic.name))
-    coding.start(job.earlier_model())
+    parent = job.earlier_model()
+    coding.start(parent)
     shift(coding.parameters(), checkpoint.model(stage.best.round))
     decision = Decision(stage.best.scores.get("threshold", _UNTUNED_THRESHOLD), report.thresholds)
     bundle = coding.model.to_bundle(decision, stage.guarantee)
-    write_model(result, bundle, assembly.encoder_files, report)
+    origin = Origin.now(bundle, job_id, checkpoint.progress.run, parent)
+    write_model(result, bundle, assembly.encoder_files, report, origin)
 
 
 def export_encoder(

@@ -242,7 +242,8 @@ class Server:
 
         assembly = self._assembly(encoder, Hardware.choose("cpu"), self._cache)
         if not settings.pretrains:
-            export_model(self._job, settings, checkpoint, assembly, result)
+            job_id = self._watch.status.job_id
+            export_model(self._job, settings, checkpoint, assembly, result, job_id)
             return
         before = self._report.rounds[0].validation
         if before and best and best.scores and best.scores["loss"] >= before["loss"]:

@@ -85,8 +85,14 @@ class ModelChosen(Document):
     """The model that the site's coders get from now on."""
 
     kind: Literal["model_chosen"] = "model_chosen"
-    model: Text
+    model: Text | None
     previous: Text | None
+    by: Text | None
+
+
+class ModelRemoved(Document):
+    kind: Literal["model_removed"] = "model_removed"
+    model: Text
     by: Text | None
 
 
@@ -97,6 +103,7 @@ Event = Annotated[
     | PeersChanged
     | OptOutsChanged
     | Purged
-    | ModelChosen,
+    | ModelChosen
+    | ModelRemoved,
     Field(discriminator="kind"),
 ]

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedicd.documents import write_document
 from fedicd.icd.catalogue import Catalogue
 from fedicd.models.bundle import Bundle
+from fedicd.models.origin import Origin
 from fedicd.protocol.replies import FinalScores
 from fedicd.reports.job_report import EncoderEntry, JobReport, RoundEntry
 from fedicd.reports.results import write_model, write_report
 from fedicd.site.admission import Admitted
+from fedicd.site.history.kept import ORIGIN_FILE
 
 
 def report_own_losses(
@@ -38,10 +41,14 @@ def report_own_scores(
     write_report(folder, report, catalogue)
 
 
-def keep_site_model(folder: Path, job: Admitted, bundle: Bundle, pooled: FinalScores) -> None:
+def keep_site_model(
+    folder: Path, job: Admitted, job_id: str, bundle: Bundle, pooled: FinalScores
+) -> None:
     report = JobReport.begin(job.settings, job.start.sites)
     report.add_final(pooled)
-    write_model(folder, bundle, job.encoder_files, report, share_disk=True)
+    origin = Origin.now(bundle, job_id, job.start.run, job.bundle)
+    write_model(folder, bundle, job.encoder_files, report, origin, share_disk=True)
+    write_document(folder / ORIGIN_FILE, origin)
 
 
 def _own_report(job: Admitted) -> JobReport:

@@ -75,6 +75,11 @@ class SiteState:
         return self.folder / "results"
 
     @property
+    def coders_model(self) -> Path:
+        """A link to the kept model that the site's staff chose."""
+        return self.folder / "model"
+
+    @property
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
 

@@ -9,6 +9,8 @@ from typing import Literal
 from fedicd.errors import InputError
 from fedicd.models.encoders.files import DESCRIPTION_FILES, WEIGHTS, EncoderFiles
 
+_RESULT_TIME = "%Y%m%dT%H%M%S.%fZ"
+
 
 def account_folder() -> Path:
     """Imports go here, and count as allowed for every site and server that this account runs."""
@@ -60,7 +62,14 @@ class EncoderStore:
 
 def new_result(state: Path, name: str) -> Path:
     """A job picks the name but never the folder, so it cannot replace an earlier result."""
-    return state / "results" / name / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+    return state / "results" / name / datetime.now(UTC).strftime(_RESULT_TIME)
+
+
+def result_date(result: Path) -> datetime:
+    try:
+        return datetime.strptime(result.name, _RESULT_TIME).replace(microsecond=0, tzinfo=UTC)
+    except ValueError:
+        raise InputError(f"{result} is not a job's result. Move it out of the folder.") from None
 
 
 def kept_results(state: Path, name: str, kind: Literal["model", "encoder"]) -> list[Path]:

@@ -49,7 +49,7 @@ class Spending:
         """With only the patients whom the plan covers."""
         self._admitted = job
         self._policy = policy
-        self._job_id = printable_job(job_id)
+        self.job_id = printable_job(job_id)
         self._unit = job.unit
         self._hold: Hold | None = stage_before._hold if stage_before else None
         self.plan: list[dict[SplitName, Use]] = []
@@ -181,7 +181,7 @@ class Spending:
     def _cost(self, cohort: Cohort, split: SplitName, step: str, **details: Any) -> Cost:
         return cohort, Charge(
             when=now(),
-            job=self._job_id,
+            job=self.job_id,
             run=self.job.start.run,
             step=step,
             split=split,
