@@ -43,7 +43,8 @@ def test_init_again_keeps_the_split_and_the_log(kit, site_state, notes):
         ["default", "2026"],
         2,
     )
-    assert (site_state.split_key_file.read_bytes(), len(c.audit(kit.folder))) == (key, 1)
+    assert site_state.split_key_file.read_bytes() == key
+    assert [entry["kind"] for entry in c.audit(kit.folder)] == ["policy", "refusal", "policy"]
     assert site_state.folder.stat().st_mode & 0o077 == 0
     assert "split is fixed" in fedicd("site", "init", kit.folder, "--test=0.3").err
 
@@ -195,7 +196,7 @@ def test_audit_shows_refusals_with_their_rule_and_fails_on_an_edited_log(kit, si
         True,
     )
     site_state.audit.path.write_text(site_state.audit.path.read_text().replace("first", "other"))
-    assert "edited at line 2" in fedicd("site", "audit", kit.folder).err
+    assert "edited at line 3" in fedicd("site", "audit", kit.folder).err
 
 
 def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_path):
@@ -215,7 +216,8 @@ def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_p
         "site.yaml",
         "split.key",
     }
-    assert kit.site_state().audit.path.read_bytes() == log
+    added = kit.site_state().audit.path.read_bytes().removeprefix(log)
+    assert json.loads(added)["kind"] == "purged"
 
 
 def test_an_older_ledger_fails_the_check_until_it_is_written_off(kit, site_state):

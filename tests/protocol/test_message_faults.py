@@ -40,6 +40,8 @@ def _quick(monkeypatch):
     for name in (
         "gc.collect",
         "fedicd.site.audit.AuditLog.append",
+        "fedicd.site.session.notice_changes",
+        "fedicd.site.session.record_start",
         "fedicd.site.progress.Progress.attach",
         "fedicd.site.sums.final._keep_result",
     ):

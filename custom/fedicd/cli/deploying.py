@@ -26,6 +26,7 @@ def start(
     from fedicd.deploy.processes import Processes
     from fedicd.flare.kit import Kit
     from fedicd.flare.sole_use import sole_use
+    from fedicd.site.changes import notice_changes
 
     if no_metrics and (metrics_host or metrics_port):
         raise InputError("--no-metrics leaves no use for a metrics host or port. Drop one of them.")
@@ -33,6 +34,7 @@ def start(
     for kit in opened:
         if kit.role == "site":
             kit.site_state().policy()
+            notice_changes(kit.site_state())
     # A port that nobody asked for is no reason to keep a hospital out of the federation.
     if_taken = None if metrics_port else lambda problem: warn(f"Warning: {problem}")
     exported = [] if no_metrics else opened

@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from fedicd.cli import coding, data, deploying, jobs, monitoring, provisioning, running, site, study
+from fedicd.cli import (
+    coding,
+    data,
+    deploying,
+    jobs,
+    monitoring,
+    provisioning,
+    running,
+    site,
+    site_models,
+    site_record,
+    study,
+)
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
 from fedicd.version import VERSION
@@ -28,6 +40,9 @@ for command in (
     deploying.offline,
 ):
     app.command()(command)
+
+for command in (site_models.models, site_record.record):
+    site.app.command()(command)
 
 groups = {
     "data": data.app,

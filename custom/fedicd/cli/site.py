@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedicd.cli.site_record import show_events
 from fedicd.cli.source_flags import (
     CodeFiles,
     EditionChoice,
@@ -147,7 +148,7 @@ def peers(
 @app.command()
 def audit(
     kit: KitFolder,
-    job: Annotated[str, typer.Option(help="Only the jobs whose id starts so.")] = "",
+    job: Annotated[str, typer.Option(help="Only the replies to jobs whose id starts so.")] = "",
     refusals: Annotated[bool, typer.Option("--refusals", help="Only refusals.")] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="JSON Lines, with whole digests.")
@@ -158,6 +159,8 @@ def audit(
 
     lines = list(_kit(kit).site_state().audit.read())
     entries = [e for _, e, _ in lines if e and e.job.startswith(job) and (e.rule or not refusals)]
+    # So that a job's entries are those of the server's `received.jsonl`, one for one.
+    entries = [e for e in entries if not (job and e.event)]
     if as_json:
         for entry in entries:
             say(entry.model_dump_json())
@@ -175,10 +178,12 @@ def audit(
                     e.rule or "",
                 ]
                 for e in entries
+                if not e.event
             ],
         )
         for rule in sorted({entry.rule for entry in entries if entry.rule}):
             say(f"{rule}: {RULES.get(rule, '')}")
+        show_events(entries)
     if broken := [number for number, _, follows in lines if not follows]:
         raise FedicdError(
             f"The log was damaged or edited at line {broken[0]}. Keep a copy, and investigate."
@@ -237,6 +242,8 @@ def purge(
 
     site_state = _kit(kit).site_state()
     question = f"Remove the cache, checkpoints, kept results and site.log in {site_state.folder}?"
+    if site_state.coders_model.exists():
+        warn("This also removes the model that your coders use.")
     if not yes and not typer.confirm(question):
         warn("Nothing was removed.")
         raise typer.Exit(1)

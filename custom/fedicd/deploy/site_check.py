@@ -24,6 +24,7 @@ from fedicd.settings import Settings
 from fedicd.site.admission import admit
 from fedicd.site.budget.spending import Spending
 from fedicd.site.budget.statement import statement
+from fedicd.site.changes import notice_changes
 from fedicd.site.state_folder import SiteState
 
 _EXPIRY_WARNING_DAYS = 30
@@ -54,6 +55,7 @@ def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
     if not state.ok:
         return
     site_state = kit.site_state()
+    notice_changes(site_state)
     yield _attempt("policy", partial(_policy, site_state))
     yield _attempt("peers", partial(_peers, site_state, kit))
     yield _attempt("audit log", partial(_audit_log, site_state))

@@ -19,6 +19,8 @@ from fedicd.files import atomic_folder, write_file
 from fedicd.flare.kit import Kit, Pointer
 from fedicd.secagg.identity import fingerprint
 from fedicd.settings import SplitShares
+from fedicd.site.changes import notice_changes
+from fedicd.site.events import Purged
 from fedicd.site.policy import Policy, find_policy
 from fedicd.site.state_folder import SPLIT_KEY_BYTES, Peers, SiteConfig, SiteState
 from fedicd.telemetry import status
@@ -100,6 +102,8 @@ def init_site(
     peers = read_members(members, kit) if members else None
 
     if before:
+        # A hand edit that this command overwrites was in force until now.
+        notice_changes(site_state)
         write_document(site_state.config_file, config, private=True)
         if not keeps_policy:
             write_file(site_state.policy_file, policy.read_bytes())
@@ -107,6 +111,7 @@ def init_site(
         create_site_state(site_state.folder, config, policy, splitter.key)
     if peers:
         write_document(site_state.peers_file, peers)
+    notice_changes(site_state)
     kit.harden()
     kit.point_to(Pointer(state=site_state.folder))
     return site_state
@@ -159,7 +164,9 @@ def accept_members(kit: Kit, path: Path) -> list[str]:
     """Pin the members in `path`. Returns what changed."""
     site_state, peers = kit.site_state(), read_members(path, kit)
     before = site_state.peers().sites if site_state.peers_file.exists() else {}
+    notice_changes(site_state)
     write_document(site_state.peers_file, peers)
+    notice_changes(site_state)
     now = peers.sites
     return [
         *(f"Added {site}" for site in now if site not in before),
@@ -177,8 +184,11 @@ def membership_code(peers: Peers) -> str:
 def purge(site_state: SiteState) -> None:
     """Names what to remove, never what to keep, so that it cannot take the ledger or the log."""
     cache = site_state.cache_folder()
+    if site_state.coders_model.is_symlink():
+        site_state.coders_model.unlink()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), site_state.log_file):
         path.unlink(missing_ok=True)
     for folder in (site_state.results, site_state.checkpoints, site_state.folder / status.FOLDER):
         if folder.exists():
             shutil.rmtree(folder)
+    site_state.audit.record(Purged())

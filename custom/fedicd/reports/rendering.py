@@ -28,8 +28,7 @@ def in_sentence(metric: str) -> str:
     return name if name.isupper() else name[0].lower() + name[1:]
 
 
-@functools.cache
-def _environment(package: str) -> Environment:
+def new_environment(package: str) -> Environment:
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("fedicd.reports")]),
         autoescape=select_autoescape(["html"]),
@@ -41,6 +40,9 @@ def _environment(package: str) -> Environment:
     environment.globals |= {"charts": charts, "METRICS": METRICS, "in_sentence": in_sentence}
     environment.filters |= {"score": "{:.3f}".format, "grouped": "{:,}".format}
     return environment
+
+
+_environment = functools.cache(new_environment)
 
 
 def render_pieces(package: str, template: str, **values: Any) -> Iterator[str]:

@@ -45,7 +45,9 @@ from fedicd.secagg.messages import ProtocolError
 from fedicd.settings import Settings
 from fedicd.site.admission import admit
 from fedicd.site.budget.spending import Spending
+from fedicd.site.changes import notice_changes
 from fedicd.site.gate import Gate
+from fedicd.site.job_start import record_start
 from fedicd.site.progress import Progress
 from fedicd.site.state_folder import SiteState
 from fedicd.site.used_notes import on_the_same_notes, require_first_stage_unchanged
@@ -87,6 +89,7 @@ class Site:
         self._site_state = site_state
         self._identity = identity
         self._policy = policy = site_state.policy()
+        notice_changes(site_state)
         self._trust = Trust(
             root, site_state.peers().sites, policy.min_sites, policy.allow_absent_sites
         )
@@ -206,6 +209,7 @@ class Site:
             self._progress.pulse,
             self._assembly,
         )
+        record_start(self._site_state.audit, self._job_id, spending.job, self._policy)
         self._stage = stage
         self._progress.attach(job, stage.hardware.bytes_in_use)
         return Accepted(

@@ -109,7 +109,7 @@ def statement(ledger: Ledger, policy: DpPolicy) -> Statement:
         delta=policy.delta,
         unit="note" if any(charge.unit == "note" for _, charge in costs) else "patient",
         groups=[Group(epsilon=value, patients=count) for value, count in groups.items()],
-        jobs=[_job(own, policy.delta) for own in by_job.values()],
+        jobs=[job_spending(own, policy.delta) for own in by_job.values()],
         charges=[charge for _, charge in costs],
     )
 
@@ -131,7 +131,7 @@ def _limit_use(recorded: list[Cost], policy: DpPolicy) -> list[LimitUse]:
     ]
 
 
-def _job(costs: list[Cost], delta: float) -> JobSpending:
+def job_spending(costs: list[Cost], delta: float) -> JobSpending:
     spent, first = compose(costs, delta), costs[0][1]
     return JobSpending(
         started=first.when,

@@ -1,0 +1,70 @@
+"""Pages in their reader's language. English is the source, and gettext catalogues have the rest."""
+
+import functools
+import gettext
+import io
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from babel import default_locale
+from babel.dates import format_datetime
+from babel.messages.mofile import write_mo
+from babel.messages.pofile import read_po
+from babel.numbers import format_decimal
+from babel.units import format_unit
+from jinja2 import Environment
+
+from fedicd.errors import InputError
+from fedicd.reports.rendering import new_environment
+
+CATALOGUES = Path(__file__).with_name("translations")
+SOURCE = "en"
+LANGUAGES = (SOURCE, "es")
+
+
+def choose_language(asked: str | None) -> str:
+    """By default the account's own, if there is a catalogue for it."""
+    if asked is None:
+        own = (default_locale("LC_MESSAGES") or SOURCE).partition("_")[0]
+        return own if own in LANGUAGES else SOURCE
+    if asked.lower() not in LANGUAGES:
+        raise InputError(f"--language {asked}: give one of {', '.join(LANGUAGES)}.")
+    return asked.lower()
+
+
+def render_in(language: str, package: str, template: str, **values: Any) -> str:
+    return _environment(package, language).get_template(template).render(**values)
+
+
+def _translations(language: str) -> gettext.NullTranslations:
+    """Compiled here, so that no binary copy can fall behind its catalogue."""
+    if language == SOURCE:
+        return gettext.NullTranslations()
+    with (CATALOGUES / f"{language}.po").open("rb") as file:
+        write_mo(compiled := io.BytesIO(), read_po(file, abort_invalid=True))
+    return gettext.GNUTranslations(io.BytesIO(compiled.getvalue()))
+
+
+@functools.cache
+def _environment(package: str, language: str) -> Environment:
+    def number(value: float) -> str:
+        return format_decimal(value, locale=language, decimal_quantization=False)
+
+    def moment(value: datetime) -> str:
+        return format_datetime(value, "d MMM y, HH:mm", locale=language)
+
+    def size(count: int) -> str:
+        power = min((len(str(count)) - 1) // 3, 3)
+        unit = ("byte", "kilobyte", "megabyte", "gigabyte")[power]
+        length: Literal["short", "long"] = "short" if power else "long"
+        return format_unit(count / 1000**power, f"digital-{unit}", length, "#,##0.#", language)
+
+    environment = new_environment(package)
+    environment.add_extension("jinja2.ext.i18n")
+    environment.install_gettext_translations(  # type: ignore[attr-defined]
+        _translations(language), newstyle=True
+    )
+    environment.globals["language"] = language
+    environment.filters |= {"number": number, "moment": moment, "size": size}
+    return environment

@@ -1,0 +1,1 @@
+"""The page for a data protection officer, from the audit log and the ledger."""
