@@ -53,6 +53,15 @@ def init(
     peers: Annotated[
         Path | None, typer.Option(help="The members file. Default: the kit's.")
     ] = None,
+    opt_out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of patients who object.")
+    ] = None,
+    opt_in: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of patients who no longer do.")
+    ] = None,
+    opt_out_column: Annotated[
+        str | None, typer.Option(metavar="NAME|NUMBER", help="Their identifiers' column.")
+    ] = None,
     validation: Annotated[
         float | None, typer.Option(help="Share of patients; default 0.1.")
     ] = None,
@@ -68,6 +77,7 @@ def init(
     cache_gb: Annotated[float | None, typer.Option(help="For encoder states; default 20.")] = None,
 ) -> None:
     """Bind datasets, and set the policy, split, device and state folder. Run again to change."""
+    from fedicd.deploy.opt_outs import OptOutFiles, describe_list
     from fedicd.deploy.sites import SiteChoices, init_site, membership_code
 
     def given(**values: float | str | None) -> dict[str, float | str]:
@@ -92,10 +102,13 @@ def init(
             threads=threads,
             cache_gb=cache_gb,
         ),
+        OptOutFiles(opt_out, opt_in, opt_out_column),
     )
     site_state = init_site(_kit(kit), state, choices, warn)
     say(f"State folder: {site_state.folder}\nPolicy in force: {site_state.policy_file}")
     say(f"Datasets: {', '.join(site_state.config().datasets)}")
+    if opt_out or opt_in:
+        say(f"Opt-outs: {describe_list(site_state)}.")
     if site_state.peers_file.exists():
         pinned = site_state.peers()
         say(f"Pinned {', '.join(pinned.sites)}. Membership code: {membership_code(pinned)}")

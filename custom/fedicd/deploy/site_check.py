@@ -14,6 +14,7 @@ from cryptography import x509
 
 from fedicd.corpus.source import Source
 from fedicd.deploy.languages import language_warning, reads_titles
+from fedicd.deploy.opt_outs import describe_list
 from fedicd.deploy.sites import check_dataset, membership_code, read_members, require_apart
 from fedicd.errors import FedicdError, InputError
 from fedicd.flare.kit import Kit
@@ -63,6 +64,7 @@ def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
     yield _attempt("disk", partial(_disk, site_state))
     yield (settings := _attempt("site settings", partial(_settings, site_state, kit)))
     if settings.ok:
+        yield _attempt("opt-outs", partial(describe_list, site_state))
         yield _attempt("device", partial(_device, site_state))
         for name, source in site_state.config().datasets.items():
             yield _attempt(f"dataset {name}", partial(_dataset, site_state, source))
@@ -82,6 +84,8 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         yield Finding("job", False, f"it would be refused. {error}")
         return
     yield Finding("job, privacy", True, _privacy_cost(spending))
+    for line in admitted.left_out:
+        yield Finding("job, patients", True, line)
     texts = (note.text for note in admitted.coded.get("train", ()))
     if reads_titles(job.settings) and (
         warning := language_warning(texts, job.titles, admitted.encoder_files)

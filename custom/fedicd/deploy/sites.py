@@ -12,6 +12,7 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.reading import read_notes, require_patients
 from fedicd.corpus.source import Source
 from fedicd.corpus.splits import SPLITS, Splitter, stated_splits
+from fedicd.deploy.opt_outs import Listed, OptOutFiles
 from fedicd.digest import digest
 from fedicd.documents import read_document, validate, write_document
 from fedicd.errors import InputError
@@ -36,6 +37,7 @@ class SiteChoices:
     peers: Path | None = None
     split: Mapping[str, Any] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
+    opt_outs: OptOutFiles = field(default_factory=OptOutFiles)
 
 
 def create_site_state(
@@ -96,6 +98,7 @@ def init_site(
         floor = read_document(Policy, policy).min_support
         for line in check_dataset(config.datasets[name], splitter, floor)[1:]:
             warn(f"{name}: {line}")
+    listed = Listed.read(choices.opt_outs, config.datasets.values(), warn)
     members = choices.peers
     if members is None and not site_state.peers_file.exists() and kit.offered_members.exists():
         members = kit.offered_members
@@ -114,6 +117,8 @@ def init_site(
     notice_changes(site_state)
     kit.harden()
     kit.point_to(Pointer(state=site_state.folder))
+    if listed:
+        listed.apply(site_state, warn)
     return site_state
 
 

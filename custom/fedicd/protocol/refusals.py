@@ -84,9 +84,9 @@ POLICY_RULES = {
         "lower `min_support`. Start the job afresh with `resume=false`."
     ),
     "notes_changed": (
-        "notes that the job began with have changed or are gone. Have its staff put that export "
-        "back, or start afresh with `resume=false`. Under differential privacy that spends the "
-        "job's ε again."
+        "notes that the job began with have changed or may no longer be used. Have its staff put "
+        "that export back if they may, or start afresh with `resume=false`. Under differential "
+        "privacy that spends the job's ε again."
     ),
     "max_share": (
         "it holds so much of a split's notes that a sum would be mostly its own. "
@@ -133,6 +133,7 @@ FAULT_RULES = {
         "its privacy ledger is missing or damaged, or disagrees with its audit log. "
         "Its staff can run `fedicd site check`."
     ),
+    "opt_out_list": "its opt-out list is lost or damaged. Its staff can run `fedicd site check`.",
     "site_error": "it failed. The cause is in `site.log` in its state folder, and stays there.",
 }
 

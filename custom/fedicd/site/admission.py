@@ -26,6 +26,7 @@ from fedicd.protocol.tasks import Start
 from fedicd.protocol.wire import join
 from fedicd.settings import NO_ENCODER, LabelSettings, Settings
 from fedicd.site.fingerprints import fingerprint
+from fedicd.site.opt_out import OptOutList
 from fedicd.site.policy import Policy
 from fedicd.site.state_folder import SiteState
 
@@ -45,7 +46,7 @@ class Admitted:
     """How many there were before any was left out."""
     coded: dict[SplitName, list[Note]]
     read: Callable[[str], Placed]
-    """All notes of a dataset that have a text, coded or not."""
+    """All notes of a dataset that have a text, coded or not, but for those who objected."""
     names_patients: bool
     """Whether each note names its patient, or is declared to be a person's only one."""
     encoder_files: EncoderFiles | None
@@ -53,6 +54,8 @@ class Admitted:
     """The model to evaluate or to continue."""
     terms: bytes
     """The digest of everything above that must be the same at every site, and on resuming."""
+    left_out: tuple[str, ...]
+    """For the site's staff alone: how many patients the job does without, and why."""
 
     @property
     def settings(self) -> Settings:
@@ -164,17 +167,26 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     if encoder_files and encoder_files.is_static and settings.tune != "none":
         raise Refused("word_vectors")
 
+    with refusing("opt_out_list"):
+        opt_outs = OptOutList.of(site_state)
+    objectors: set[str] = set()
+
+    def usable(note: Note) -> bool:
+        if objects := opt_outs.holds(note.subject):
+            objectors.add(note.subject)
+        return note.has_text and not objects
+
     with refusing("data"):
         # From every dataset, so that a patient has one split whichever a job names.
         stated = stated_splits(datasets.values())
         coded: dict[SplitName, list[Note]] = {}
         if not last.pretrains:
             splits = splitter.coded_notes(datasets[last.dataset], stated, system)
-            coded = {split: [n for n in own if n.has_text] for split, own in splits.items()}
+            coded = {split: list(filter(usable, own)) for split, own in splits.items()}
 
         def read(dataset: str) -> Placed:
             found = read_notes(datasets[dataset]) if dataset in datasets else ()
-            return splitter.place_all((note for note in found if note.has_text), stated)
+            return splitter.place_all(filter(usable, found), stated)
 
         placed = ((split, note) for split, own in coded.items() for note in own)
         notes = {
@@ -206,6 +218,9 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
         encoder_files=encoder_files,
         bundle=bundle,
         terms=terms,
+        left_out=(f"Patients left out because they objected: {len(objectors):,}.",)
+        if objectors
+        else (),
     )
     job.require_patients(policy.min_support)
     if settings.dp.epsilon and policy.dp.unit == "patient" and job.unit == "note":

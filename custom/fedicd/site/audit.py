@@ -4,7 +4,7 @@ import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -77,10 +77,14 @@ class AuditLog:
     def record_if_changed(self, event: Event) -> None:
         """Unless the last event of its kind says the same."""
         with self._locked() as file:
-            lines = _backwards(file, f'"kind":"{event.kind}"'.encode())
-            found = (e.event for e in map(_entry, lines) if e and e.kind == event.kind)
-            if next(found, None) != event:
+            if _last_event(file, event.kind) != event:
                 self._write_event(file, event, "")
+
+    def last_event(self, kind: str) -> Event | None:
+        """None too if the log cannot be read, and then nothing leaves the site."""
+        with suppress(OSError), self.path.open("rb") as file:
+            return _last_event(file, kind)
+        return None
 
     @contextmanager
     def _locked(self) -> Iterator[IO[bytes]]:
@@ -143,6 +147,11 @@ def _entry(line: bytes) -> Entry | None:
 def _last_mark(file: IO[bytes]) -> Mark | None:
     """Of the last entry that is whole, however much damage follows it."""
     return next((entry.ledger for entry in map(_entry, _backwards(file)) if entry), None)
+
+
+def _last_event(file: IO[bytes], kind: str) -> Event | None:
+    entries = map(_entry, _backwards(file, f'"kind":"{kind}"'.encode()))
+    return next((entry.event for entry in entries if entry and entry.kind == kind), None)
 
 
 def _link(line: bytes) -> str:

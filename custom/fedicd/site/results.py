@@ -52,4 +52,6 @@ def keep_site_model(
 
 
 def _own_report(job: Admitted) -> JobReport:
-    return JobReport.begin(job.settings, job.start.sites, local=True, notes=job.sizes.notes)
+    report = JobReport.begin(job.settings, job.start.sites, local=True, notes=job.sizes.notes)
+    report.warnings = list(job.left_out)
+    return report

@@ -48,6 +48,7 @@ from fedicd.site.budget.spending import Spending
 from fedicd.site.changes import notice_changes
 from fedicd.site.gate import Gate
 from fedicd.site.job_start import record_start
+from fedicd.site.objections import Objections
 from fedicd.site.progress import Progress
 from fedicd.site.state_folder import SiteState
 from fedicd.site.used_notes import on_the_same_notes, require_first_stage_unchanged
@@ -107,6 +108,7 @@ class Site:
         self._run: str | None = None
         self._step = "start"
         self._progress = Progress(site_state, job)
+        self._objections = Objections(site_state)
 
     def answer(
         self, packet: Mapping[str, Any], aborted: Callable[[], bool] = lambda: False
@@ -145,6 +147,8 @@ class Site:
         if isinstance(task, Start):
             return self._start(task)
         stage, work = self._stage, self._work
+        if stage:
+            self._objections.require_none()
         match task:
             case Regroup() if stage:
                 return self._regroup(task, stage)
@@ -191,12 +195,16 @@ class Site:
         job = admit(task, self._site_state, self._policy)
         # A job that runs on in this process has its notes in hand, whatever the export now holds.
         if task.run != self._run:
-            require_first_stage_unchanged(job, self._site_state)
+            self._objections.first_stage = require_first_stage_unchanged(job, self._site_state)
         if task.step:
             job = on_the_same_notes(job, self._site_state)
         self._run = task.run
         spending = Spending(job, self._site_state, self._policy.dp, self._job_id, self._spending)
         self._spending = spending
+        self._objections.watch(spending.job)
+        with contextlib.suppress(OSError):
+            for line in job.left_out:
+                self._site_state.log(line)
         spending.reserve()
         # It brings torch, for which a refusal need not wait.
         from fedicd.site.stage import Stage

@@ -67,6 +67,10 @@ class SiteState:
         return self.folder / "split.key"
 
     @property
+    def opt_out_file(self) -> Path:
+        return self.folder / "opt-out.json"
+
+    @property
     def log_file(self) -> Path:
         return self.folder / "site.log"
 

@@ -41,17 +41,17 @@ def keep_first_stage(job: Admitted, site_state: SiteState) -> None:
         )
 
 
-def require_first_stage_unchanged(job: Admitted, site_state: SiteState) -> None:
-    """The second stage builds on an encoder that has learnt from those notes."""
+def require_first_stage_unchanged(job: Admitted, site_state: SiteState) -> set[str]:
+    """The second stage builds on an encoder that has learnt from those notes. Returns whose."""
     snapshot = _first_stage(site_state.checkpoints, job.start.run)
     with refusing("no_checkpoint"):
         if job.settings.pretrains or (record := snapshot.read()) is None:
-            return
+            return set()
         used = from_arrays(snapshot.arrays(_NOTES))
     with refusing("data"):
-        _require_all(
-            used, {fingerprint(*placed, coded=False) for placed in job.read(record.dataset)}
-        )
+        present = {fingerprint(s, n, coded=False): n.subject for s, n in job.read(record.dataset)}
+    _require_all(used, present)
+    return {present[mark] for mark in used}
 
 
 def on_the_same_notes(job: Admitted, site_state: SiteState) -> Admitted:
@@ -69,7 +69,10 @@ def on_the_same_notes(job: Admitted, site_state: SiteState) -> Admitted:
 
 def _require_all(used: set[int], present: Collection[int]) -> None:
     if missing := used.difference(present):
-        raise Refused("notes_changed", f"{len(missing):,} of {len(used):,} changed or are gone")
+        raise Refused(
+            "notes_changed",
+            f"{len(missing):,} of {len(used):,} changed, are gone or were objected to",
+        )
 
 
 def _on_the_same_patients(job: Admitted, site_state: SiteState) -> Admitted:

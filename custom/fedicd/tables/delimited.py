@@ -22,6 +22,7 @@ from fedicd.tables.table import (
 from fedicd.tables.text import TextFile
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
+BY_SPACES = "text divided by spaces"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[;,\t|]*', re.I)
 _AFTER_FIRST_CELL = re.compile(r'\s*(?:"[^"]*"|[^\s;|,]*) *([\t;|,])')
 
@@ -46,7 +47,7 @@ def read_delimited(path: Path, dialect: Dialect, merit: Merit) -> Table:
         found = _AFTER_FIRST_CELL.match(opening)
         if not (stated or found):
             cut = ((number, line.split(maxsplit=1)) for number, line in enumerate(every, 1))
-            return Table(path, "text divided by spaces", [], filled(cut), file)
+            return Table(path, BY_SPACES, [], filled(cut), file)
         delimiter = stated or (found[1] if found else delimiter)
         # Corpora quote the notes' words in such files, stray quotation marks and all.
         quotes &= delimiter != "\t" or opening.startswith('"')
