@@ -14,6 +14,9 @@ max_share: 0.9
 # No score is released for a split that has fewer patients over all hospitals.
 # Above 1, notes that name no patient are refused, unless declared to be one for each person.
 min_support: 5
+# Without differential privacy, two jobs have the same patients or differ by at least this many, in
+# each split. The site holds other patients back to make it so.
+min_difference: 20
 # Whether a job may run without one of the pinned peers.
 allow_absent_sites: true
 

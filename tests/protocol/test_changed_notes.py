@@ -7,7 +7,7 @@ import pytest
 
 from fedicd.protocol.tasks import Contribute, Open, Upload
 from fedicd.server.aggregator import SiteRefusal
-from tests.protocol.test_private_jobs import dp, spent
+from tests.protocol.test_private_jobs import dp, spent, with_policy
 from tests.protocol.test_resume import LETTERS, PIPELINE, PowerCut, assert_same_result, at, crash
 from tests.scenes import read_rows, write_rows
 
@@ -52,6 +52,8 @@ def grown(rows, one):
 @pytest.mark.parametrize("change", [erased, corrected, recoded, held_out])
 def test_a_job_whose_notes_changed_starts_afresh_and_says_so(scene, exports, change):
     resumed = scene(notes=exports)
+    # So that it holds nobody back, and can be compared with a first job on the same export.
+    with_policy(resumed, "b", "min_difference: 20", "min_difference: 1")
     crash(resumed, Contribute, "update", 2, **JOB)
     export_again(resumed, exports, change)
     assert resumed.run(**JOB)["warnings"][0] == AFRESH

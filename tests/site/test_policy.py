@@ -47,3 +47,11 @@ def test_a_damaged_policy_is_never_read_as_a_weaker_one(tmp_path, old, new, mess
     (tmp_path / "policy.yaml").write_text(find_policy("standard").read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         find_policy(str(tmp_path / "policy.yaml"))
+
+
+@pytest.mark.parametrize(("name", "minimum"), [("standard", 20), ("dp", 20), ("open-data", 1)])
+def test_a_policy_from_before_min_difference_gets_that_of_todays(tmp_path, name, minimum):
+    text, line = find_policy(name).read_text(), f"min_difference: {minimum}\n"
+    assert line in text
+    (tmp_path / "policy.yaml").write_text(text.replace(line, ""))
+    assert read_document(Policy, tmp_path / "policy.yaml").min_difference == minimum

@@ -8,8 +8,11 @@ from typing import Self
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.identifiers import plain_identifier, subjects_by_identifier
 from fedicd.corpus.readers.patient_list import COLUMN_FLAG, read_patient_list
+from fedicd.corpus.reading import read_notes
 from fedicd.corpus.source import Source
+from fedicd.corpus.splits import SPLITS, stated_splits
 from fedicd.errors import InputError
+from fedicd.site.differencing.selection import Selected
 from fedicd.site.opt_out import OptOutList, change_list
 from fedicd.site.state_folder import SiteState
 
@@ -99,3 +102,22 @@ def describe_list(site_state: SiteState) -> str:
         return f"{len(opt_outs.entries):,} on the list"
     found = opt_outs.among(subject for subjects in known.values() for subject in subjects)
     return f"{len(opt_outs.entries):,} on the list, which leaves out {len(found):,} in the notes"
+
+
+def describe_held_back(site_state: SiteState, dataset: str) -> list[str]:
+    """By a job that trained a coder on it now. Raises Refused if the site could run none."""
+    policy, datasets = site_state.policy(), site_state.config().datasets
+    if policy.dp.required:
+        return []
+    opt_outs = OptOutList.of(site_state)
+    notes = (
+        note
+        for note in read_notes(datasets[dataset])
+        if note.has_text and note.codes is not None and not opt_outs.holds(note.subject)
+    )
+    placed = list(site_state.splitter().place_all(notes, stated_splits(datasets.values())))
+    if not any(split == "train" for split, _ in placed):
+        return []
+    selected = Selected(placed, site_state.ledger(), policy, pretrains=False)
+    selected.require_safe(SPLITS)
+    return selected.explained()

@@ -14,18 +14,20 @@ from cryptography import x509
 
 from fedicd.corpus.source import Source
 from fedicd.deploy.languages import language_warning, reads_titles
-from fedicd.deploy.opt_outs import describe_list
+from fedicd.deploy.opt_outs import describe_held_back, describe_list
 from fedicd.deploy.sites import check_dataset, membership_code, read_members, require_apart
 from fedicd.errors import FedicdError, InputError
 from fedicd.flare.kit import Kit
 from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import cached_download
+from fedicd.protocol.refusals import Refused
 from fedicd.settings import Settings
 from fedicd.site.admission import admit
 from fedicd.site.budget.spending import Spending
 from fedicd.site.budget.statement import statement
 from fedicd.site.changes import notice_changes
+from fedicd.site.differencing.holding_back import holding_back
 from fedicd.site.state_folder import SiteState
 
 _EXPIRY_WARNING_DAYS = 30
@@ -68,6 +70,7 @@ def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
         yield _attempt("device", partial(_device, site_state))
         for name, source in site_state.config().datasets.items():
             yield _attempt(f"dataset {name}", partial(_dataset, site_state, source))
+            yield from _held_back(site_state, name)
     yield from _encoders(site_state, needed=needs_encoder)
 
 
@@ -79,6 +82,7 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         site_state = kit.site_state()
         policy = site_state.policy()
         admitted = admit(job.start([kit.name]), site_state, policy)
+        admitted = holding_back(admitted, site_state, policy)
         spending = Spending(admitted, site_state, policy.dp, "")
     except FedicdError as error:
         yield Finding("job", False, f"it would be refused. {error}")
@@ -197,11 +201,25 @@ def _dataset(site_state: SiteState, source: Source) -> str:
     return "\n        ".join(check_dataset(source, site_state.splitter(), floor))
 
 
+def _held_back(site_state: SiteState, dataset: str) -> Iterator[Finding]:
+    subject = f"dataset {dataset}, held back"
+    try:
+        lines = describe_held_back(site_state, dataset)
+    except Refused as refusal:
+        yield Finding(subject, False, f"a job without DP would be refused by {refusal}")
+    except (InputError, OSError):
+        # The notes, the policy, the ledger and the opt-outs each have a finding of their own.
+        return
+    else:
+        yield Finding(subject, True, "\n        ".join(lines) or "nobody")
+
+
 def _policy(site_state: SiteState) -> str:
     policy = site_state.policy()
     absent = "allowed" if policy.allow_absent_sites else "refused"
     return (
-        f"min_sites {policy.min_sites}, min_support {policy.min_support}, absent sites {absent}, "
+        f"min_sites {policy.min_sites}, min_support {policy.min_support}, "
+        f"min_difference {policy.min_difference}, absent sites {absent}, "
         f"differential privacy {'required' if policy.dp.required else 'optional'}"
     )
 

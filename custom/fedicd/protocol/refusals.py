@@ -96,6 +96,10 @@ POLICY_RULES = {
         "the sites together have too few held-out patients to release a score. "
         "Add notes, or use a larger validation share."
     ),
+    "min_difference": (
+        "its notes differ so little from an earlier job's that comparing the two could single out "
+        "a patient. Use differential privacy, or have its staff run `fedicd site check`."
+    ),
     "empty_label_set": (
         "no code reaches the policy's `min_support` patients and the job's `labels` settings. "
         "Add notes, relax `labels.min_share`, `labels.at_every_site` or `labels.list`, "

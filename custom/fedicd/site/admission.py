@@ -25,6 +25,7 @@ from fedicd.protocol.schedule import Schedule
 from fedicd.protocol.tasks import Start
 from fedicd.protocol.wire import join
 from fedicd.settings import NO_ENCODER, LabelSettings, Settings
+from fedicd.site.differencing.selection import Selected
 from fedicd.site.fingerprints import fingerprint
 from fedicd.site.opt_out import OptOutList
 from fedicd.site.policy import Policy
@@ -56,6 +57,8 @@ class Admitted:
     """The digest of everything above that must be the same at every site, and on resuming."""
     left_out: tuple[str, ...]
     """For the site's staff alone: how many patients the job does without, and why."""
+    selected: Selected | None = None
+    """What the ledger must record of a stage that starts without differential privacy."""
 
     @property
     def settings(self) -> Settings:

@@ -1,7 +1,7 @@
 """What a hospital enforces. A job asks, and the policy decides."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -37,11 +37,20 @@ class Policy(Document):
     min_sites: Whole = Field(ge=2)
     max_share: Number = Field(gt=0, le=1)
     min_support: Whole = Field(ge=1, le=LARGEST_FLOOR)
+    min_difference: Whole = Field(ge=1)
     allow_absent_sites: bool
     stages: list[Stage]
     tune: list[Literal["lora", "full"]]
     encoders: list[EncoderName]
     dp: DpPolicy
+
+    @model_validator(mode="before")
+    @classmethod
+    def _assume_min_difference(cls, content: Any) -> Any:
+        """The first release's files lack it. With no floor, the notes are public."""
+        if not isinstance(content, dict):
+            return content
+        return {"min_difference": 1 if content.get("min_support") == 1 else 20} | content
 
 
 def find_policy(name_or_file: str, relative_to: Path = Path()) -> Path:

@@ -46,6 +46,7 @@ from fedicd.settings import Settings
 from fedicd.site.admission import admit
 from fedicd.site.budget.spending import Spending
 from fedicd.site.changes import notice_changes
+from fedicd.site.differencing.holding_back import holding_back
 from fedicd.site.gate import Gate
 from fedicd.site.job_start import record_start
 from fedicd.site.objections import Objections
@@ -198,6 +199,7 @@ class Site:
             self._objections.first_stage = require_first_stage_unchanged(job, self._site_state)
         if task.step:
             job = on_the_same_notes(job, self._site_state)
+        job = holding_back(job, self._site_state, self._policy)
         self._run = task.run
         spending = Spending(job, self._site_state, self._policy.dp, self._job_id, self._spending)
         self._spending = spending

@@ -4,7 +4,7 @@ import fcntl
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from fedicd.site.budget.ledger_file import (
     Cost,
     Hashes,
     LedgerFile,
+    Line,
     Logged,
     keyed_hash,
     now,
@@ -120,6 +121,17 @@ class Ledger:
         """With the reservations, live or not."""
         with self._file.locked():
             return self._read(self._audit.last_mark()).costs()
+
+    def lines(self) -> list[Line]:
+        with self._file.locked():
+            return self._read(self._audit.last_mark()).lines
+
+    def extend(self, after: Callable[[list[Line]], Sequence[Line]]) -> None:
+        """With what `after` makes of the lines so far. No other job can add any meanwhile."""
+        with self._file.locked():
+            mark = self._audit.last_mark()
+            logged = [Logged(size=mark.size)] if mark else []
+            self._file.append([*logged, *after(self._read(mark).lines)])
 
     def spending(self) -> list[Cost]:
         return [cost for cost in self.costs() if not cost[1].reserved]

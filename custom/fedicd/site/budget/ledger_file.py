@@ -46,7 +46,7 @@ class Opening(Document):
 
 
 class Cohort(Document):
-    """A set of patients, written once however many charges cover it."""
+    """A set of patients, or of their notes, written once however many lines name it."""
 
     kind: Literal["cohort"] = "cohort"
     patients: str
@@ -83,6 +83,8 @@ class Charge(Document):
     run: RunId
     step: str
     split: SplitName
+    stage: str | None = None
+    """None in a write-off, and from the first release."""
     unit: Unit
     cohort: str
     curve: StoredCurve | None
@@ -100,6 +102,23 @@ class Charge(Document):
 Cost = tuple[Cohort, Charge]
 
 
+class Selection(Document):
+    """What a stage without differential privacy took of a split, once its census had passed."""
+
+    kind: Literal["selection"] = "selection"
+    run: RunId
+    split: SplitName
+    pretrains: bool
+    offer: str
+    """The digest of the notes that it could choose from."""
+    patients: str
+    notes: str
+    """The name of a cohort, as is `patients`."""
+    minimum: int
+    held_as_cover: int
+    held_as_too_few: int
+
+
 class Logged(Document):
     """The audit log had marked this many bytes of the ledger."""
 
@@ -113,7 +132,7 @@ class _Seal(Document):
     hmac: str
 
 
-Line = Opening | Cohort | Charge | Logged
+Line = Opening | Cohort | Charge | Selection | Logged
 _LINES: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="kind")])
 
 

@@ -185,6 +185,7 @@ class Spending:
             run=self.job.start.run,
             step=step,
             split=split,
+            stage=self.job.settings.stage,
             unit=self._unit,
             cohort=cohort.name,
             holder=self._hold.name if self._hold else None,

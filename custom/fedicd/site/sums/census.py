@@ -11,6 +11,7 @@ from fedicd.dp.renyi import ORDERS
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Census
 from fedicd.protocol.tasks import Contribute
+from fedicd.site.admission import refusing
 from fedicd.site.stage_state import StageState
 from fedicd.site.sums.population import Population, census_counts
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
@@ -26,7 +27,13 @@ class NoteCensus(BlindSum):
         return _own_counts(self.state, self.state.job.sizes)
 
     def release(self, task: Contribute, totals: Totals) -> Census:
-        return _take_census(self.state, self.state.job.sizes, totals)
+        job = self.state.job
+        census = _take_census(self.state, job.sizes, totals)
+        # No sooner, so that a job that has too few patients can be tried again with a few more.
+        if job.selected:
+            with refusing("ledger"):
+                job.selected.record(job.start.run, self.state.splits)
+        return census
 
 
 class PatientCensus(BlindSum):

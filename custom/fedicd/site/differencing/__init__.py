@@ -1,0 +1,1 @@
+"""Holding patients back, so that subtracting one job's totals from another's isolates nobody."""
