@@ -18,6 +18,7 @@ from fedicd.cli import (
     running,
     site,
     site_models,
+    site_patient,
     site_record,
     study,
 )
@@ -41,7 +42,7 @@ for command in (
 ):
     app.command()(command)
 
-for command in (site_models.models, site_record.record):
+for command in (site_models.models, site_patient.patient, site_record.record):
     site.app.command()(command)
 
 groups = {

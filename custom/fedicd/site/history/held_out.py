@@ -11,6 +11,7 @@ from fedicd.corpus.splits import stated_splits
 from fedicd.digest import digest
 from fedicd.errors import InputError
 from fedicd.site.budget.ledger_file import WRITE_OFF, patients_of
+from fedicd.site.opt_out import OptOutList
 from fedicd.site.state_folder import SiteState
 
 MOST_PATIENTS = 1000
@@ -35,6 +36,8 @@ def held_out(site_state: SiteState, dataset: str) -> HeldOut:
         raise InputError(f"No dataset {dataset!r} is bound. Give one of: {', '.join(datasets)}.")
     source, stated = datasets[dataset], stated_splits(datasets.values())
     usable = (n for n in read_notes(source) if n.has_text and (n.codes is not None or n.label))
+    opt_outs = OptOutList.of(site_state)
+    usable = (note for note in usable if not opt_outs.holds(note.subject))
     placed = [p for p in site_state.splitter().place_all(usable, stated) if p[0] != "train"]
     splits: tuple[SplitName, ...] = ("test", "validation")
     for split in splits:
