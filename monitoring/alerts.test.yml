@@ -115,6 +115,20 @@ tests:
       - {expr: *firing, eval_time: 31m, exp_samples: *refused}
       - {expr: *firing, eval_time: 55m}
 
+  - name: a job that awaits approval shows at the server and at the site, until it is decided
+    interval: 1m
+    input_series:
+      - {series: 'fedicd_member_awaiting_approval{run="r",site="a",request="0a1b"}', values: 1 1 stale}
+      - {series: 'fedicd_job_last_progress_timestamp_seconds{run="r"}', values: 0x4}
+      - {series: 'fedicd_site_requests_waiting{site="a"}', values: 1 1 0 0}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="FedicdJobAwaitsApproval",run="r",site="a",request="0a1b"}', value: 1}
+          - {labels: '{alertname="FedicdRequestWaiting",site="a"}', value: 1}
+      - {expr: *firing, eval_time: 3m}
+
   - name: a collapse counts from the third round, or in the last
     interval: 1m
     input_series:

@@ -67,6 +67,16 @@ groups:
             by the rule {{ $labels.rule }}.
           description: The job's log explains the rule and names the remedy.
 
+      - alert: FedicdJobAwaitsApproval
+        expr: fedicd_member_awaiting_approval and ignoring (site, request) run:fedicd_job_recent:bool
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.site }} has yet to approve request {{ $labels.request }}, for
+            {{ with printf "fedicd_job_info{run=%q}" $labels.run | query }}{{ with first . }}
+            {{- .Labels.name }} (job {{ .Labels.job_id }}){{ end }}{{ else }}{{ $labels.run }}{{ end }}.
+          description: Ask its staff to read `fedicd site requests KIT`, and to decide.
+
       # A model may well suggest nothing after its first round.
       - alert: FedicdModelCollapsed
         expr: |
@@ -91,6 +101,13 @@ groups:
         annotations:
           summary: "{{ $labels.site }} refused a request by the rule {{ $labels.rule }}."
           description: "`fedicd site audit KIT --refusals` shows the job and explains the rule."
+
+      - alert: FedicdRequestWaiting
+        expr: fedicd_site_requests_waiting > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs that wait for the word of {{ $labels.site }}: {{ $value }}."
+          description: "`fedicd site requests KIT` shows them. Approve or decline each."
 
       # With no limit both sides are +Inf, and this is false.
       - alert: FedicdBudgetNearlySpent

@@ -18,6 +18,10 @@ min_difference: 20
 # Whether a job may run without one of the pinned peers.
 allow_absent_sites: false
 
+# Which jobs wait for `fedicd site approve`: `every_job`, `none`, or `changed_jobs`. That is all but
+# the shipped jobs with harmless settings, and jobs with differential privacy under a `dp.epsilon`.
+approval: changed_jobs
+
 stages: [pretrain, head, evaluate]
 # How a job may train the encoder.
 tune: [lora, full]

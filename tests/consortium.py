@@ -47,6 +47,12 @@ def init_site(kit, notes, *options):
     )
 
 
+def approve(kits, job, *options):
+    settings = [option for option in options if option.startswith("--set=")]
+    for kit in kits:
+        succeed("site", "approve", kit, job, *settings)
+
+
 @contextlib.contextmanager
 def started(*kits):
     # The repository is on the path so that a test can plant a misbehaving component in a kit.

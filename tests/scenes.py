@@ -30,6 +30,7 @@ from fedicd.server.stages import Server
 from fedicd.settings import Settings, SplitShares
 from fedicd.simulation.demo import TITLES_FILE, write_synthetic_notes
 from fedicd.simulation.scratch_sites import ScratchSites
+from fedicd.site.approval.desk import Desk
 from fedicd.site.policy import find_policy
 
 REPOSITORY = asset_folder("jobs").parent
@@ -133,10 +134,25 @@ class Scene:
 
     DEFAULTS: ClassVar = {"encoder": "none", "rounds": 1, "local_epochs": 1}
 
-    def __init__(self, folder, notes, encoder, policy="standard", split=SHARES, assembly=Assembly):
+    def __init__(
+        self,
+        folder,
+        notes,
+        encoder,
+        policy="standard",
+        split=SHARES,
+        assembly=Assembly,
+        approves=True,
+    ):
+        """Unless it `approves`, a job waits for the sites' staff as it does at a hospital."""
         self.folder, self.assembly = folder, assembly
         self.scratch_sites = ScratchSites(
-            notes, find_policy(policy), folder / "state", split, encoders={"tiny": encoder}
+            notes,
+            find_policy(policy),
+            folder / "state",
+            split,
+            encoders={"tiny": encoder},
+            approves=approves,
         )
         self.authority = ThrowawayAuthority()
         self.identities = {name: self.authority.issue(name) for name in notes}
@@ -157,6 +173,15 @@ class Scene:
         self.sites = list(self.members)
         self.tamper = lambda site, task: task
         self.sent, self.received, self.away, self.lines = [], [], set(), []
+
+    def desk(self, site):
+        return Desk(self.site_state(site).folder, self.site_state(site).audit)
+
+    def approve_waiting(self, sites=None, days=30):
+        for desk in map(self.desk, sites or self.sites):
+            for case in desk.cases():
+                if case.status == "waiting":
+                    desk.approve(case.request, "the officer", days, "a trial")
 
     def ask(self, site, task):
         member = self.members[site]
@@ -183,9 +208,11 @@ class Scene:
                 yield site, self.ask(site, changed).pack()
 
     def job(self, label_list=None, titles=None, model_files=None, submission=None, **settings):
-        synonyms = settings.pop("synonyms", {})
+        synonyms, waits = settings.pop("synonyms", {}), settings.pop("waits", False)
         settings = Settings(**self.DEFAULTS | settings)
-        return Job(settings, label_list, titles or {}, model_files or {}, submission, synonyms)
+        return Job(
+            settings, label_list, titles or {}, model_files or {}, submission, synonyms, waits
+        )
 
     def run(self, transport=None, **settings):
         store = EncoderStore(self.scratch_sites.server_state)

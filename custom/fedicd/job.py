@@ -27,6 +27,9 @@ from fedicd.settings import LabelSettings, Settings, job_settings
 SETTINGS_FILE = "settings.yaml"
 MODEL_FOLDER = "model"
 SUBMISSION_FILE = "submission.txt"
+# Sites get the job's files only in the first task. Its submitter's signature of this covers them.
+DIGEST_FILE = "digest.txt"
+WAIT_FILE = "wait-for-approval.txt"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +41,8 @@ class Job:
     submission: str | None = None
     """The same in each of a supervisor's attempts at one job."""
     synonyms: dict[str, list[str]] = field(default_factory=dict)
+    waits: bool = False
+    """Whether the server goes on asking the sites whose staff have not approved it yet."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -51,6 +56,7 @@ class Job:
             read_bundle_files(model) if model.is_dir() else {},
             read_text(mark).strip() if mark.is_file() else None,
             read_synonyms(folder / labels.synonyms, labels.system) if labels.synonyms else {},
+            (folder / WAIT_FILE).is_file(),
         )
 
     def digest(self) -> bytes:

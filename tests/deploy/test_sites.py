@@ -208,6 +208,7 @@ def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_p
     succeed("site", "purge", kit.folder, "--yes")
     left = {path.name for path in state.rglob("*") if path.is_file() and "lock" not in path.name}
     assert left == {
+        *("request.json", "titles.txt", "scratch-site"),
         "audit.jsonl",
         "ledger.jsonl",
         "ledger.seal.json",

@@ -55,6 +55,9 @@ class Faulty:
         for site in self.sites:
             shutil.copyfile(find_policy(name), self.site_state(site).policy_file)
 
+    def approve(self, options):
+        c.approve([self.kits[site] for site in self.sites], "icd-head", *options)
+
     def processes(self, name):
         parent = psutil.Process(self._running[name].pid)
         return [parent, *parent.children(recursive=True)]
@@ -95,6 +98,7 @@ class Faulty:
     @contextlib.contextmanager
     def running(self, out, *options):
         """`fedicd job run`, in the background."""
+        self.approve(options)
         log = self.folder / f"{out}.log"
         command = [BIN / "fedicd", "job", "run", "icd-head", "--kit", self.admin, "--sites=3"]
         with log.open("wb") as file:

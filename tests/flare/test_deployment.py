@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from safetensors.numpy import load_file
 from fedicd import FedicdError
 from fedicd.deploy.console import Console
 from fedicd.flare.kit import Kit
+from fedicd.telemetry.status import ServerStatus, read_statuses
 from tests import consortium as c
 from tests.scenes import MARKER, REPOSITORY, fedicd, files_with_marker, read_rows, succeed
 
@@ -36,6 +38,9 @@ class Deployment:
 
     def run(self, job, out, *options):
         return fedicd("job", "run", job, "--kit", self.admin, "--out", out, *options)
+
+    def approve(self, job, *options):
+        c.approve(self.sites.values(), job, *options)
 
     def submit_raw(self, job, into):
         """As the console would: without the checks of `fedicd job`."""
@@ -83,11 +88,38 @@ def deployment(tmp_path_factory, notes, encoder):
 
 
 @pytest.fixture(scope="module")
-def result(deployment):
-    """A job submitted and downloaded by piping into NVFlare's own console."""
-    succeed("job", "new", "icd-head", "--out", deployment.folder / "job", *QUICK)
+def asking(deployment):
+    """One job, and what was seen of it on its way to the approval of every site."""
+    seen, out, (a, b, last) = (
+        SimpleNamespace(),
+        deployment.folder / "out",
+        deployment.sites.values(),
+    )
+    seen.unasked = deployment.run("icd-head", out, *QUICK)
+    (seen.request,) = json.loads(succeed("site", "requests", a, "--json"))
+    succeed("site", "decline", a, seen.request["id"])
+    succeed("site", "approve", b, seen.request["id"])
+    seen.declined = deployment.run("icd-head", out, *QUICK, "--wait")
+    succeed("site", "approve", a, seen.request["id"], "--by=Ana", "--purpose=A trial")
+    succeed("job", "new", "icd-head", "--out", deployment.folder / "job", *QUICK, "--wait")
     answer = c.pipe_to_console(deployment.admin, f"submit_job {deployment.folder / 'job'}")
-    job_id = re.search(r"Submitted job: (\S+)", answer)[1]
+    seen.job_id = re.search(r"Submitted job: (\S+)", answer)[1]
+    state = Kit(deployment.server).server_state()
+    c.until(
+        lambda: any(
+            status.job_id == seen.job_id and status.sites["c"].awaited_request
+            for status, _ in read_statuses(state, ServerStatus)
+        )
+    )
+    seen.stats = c.pipe_to_console(deployment.admin, f"show_stats {seen.job_id} server")
+    succeed("site", "approve", last, deployment.folder / "job")
+    return seen
+
+
+@pytest.fixture(scope="module")
+def result(deployment, asking):
+    """That job, submitted and downloaded by piping into NVFlare's own console."""
+    job_id = asking.job_id
     assert c.final_status(deployment.admin, job_id) == "FINISHED:COMPLETED"
     c.pipe_to_console(deployment.admin, f"download_job {job_id}")
     return deployment.admin / "transfer" / job_id / "workspace" / "result"
@@ -109,6 +141,19 @@ def test_the_downloaded_model_codes_notes(result, notes, tmp_path):
     pairs = zip(read_rows(notes["c"]), read_rows(tmp_path / "codes.jsonl"), strict=True)
     right = [row["codes"][0]["code"] in {code[:3] for code in note["codes"]} for note, row in pairs]
     assert np.mean(right) > 0.5
+
+
+def test_staff_are_asked_and_decline_and_approve_and_withdraw(deployment, asking, result, tmp_path):
+    request = asking.request["id"]
+    assert (asking.unasked.status, asking.declined.status) == (2, 2)
+    assert f"Not approved: request {request} at a, b, c." in asking.unasked.err
+    assert asking.request["submitter"]["name"] == c.ADMIN
+    assert "Site a refused by the rule `declined`" in asking.declined.err
+    assert re.search(rf'"awaiting_approval": {{\s*"c": "{request}"\s*}}', asking.stats)
+    succeed("site", "decline", deployment.sites["b"], request)
+    withdrawn = deployment.run("icd-head", tmp_path / "out", *QUICK)
+    assert (withdrawn.status, f"request {request} at b." in withdrawn.err) == (2, True)
+    assert deployment.last_refusal("b") == "declined"
 
 
 def test_only_its_owner_ever_holds_a_private_key(deployment):
@@ -166,6 +211,7 @@ def test_a_job_may_bring_a_model_that_is_too_large_for_one_message(deployment, r
     job = tmp_path / "job"
     succeed("job", "new", "evaluate", "--out", job, f"--set=model={result / 'model'}")
     assert sum(path.stat().st_size for path in job.glob("app/config/model/*")) > 4 << 20
+    deployment.approve(job)
     succeed("job", "run", job, "--kit", deployment.admin, "--out", tmp_path / "run")
     scores = [json.loads((run / "metrics.json").read_text()) for run in (tmp_path / "run", result)]
     assert scores[0]["test"] == pytest.approx(scores[1]["test"], abs=1e-3)
@@ -190,13 +236,9 @@ def test_each_site_refuses_by_its_own_policy_and_preflight_says_why(deployment, 
 
 
 def test_a_dp_job_is_charged_to_each_sites_ledger(deployment, tmp_path):
-    ended = deployment.run(
-        "icd-head-dp",
-        tmp_path / "out",
-        *SMALLEST,
-        "--set=rounds=1",
-        "--set=name=private",
-    )
+    settings = [*SMALLEST, "--set=rounds=1", "--set=name=private"]
+    deployment.approve("icd-head-dp", *settings)
+    ended = deployment.run("icd-head-dp", tmp_path / "out", *settings)
     assert "Privacy: ε = 4.0 for each patient" in ended.out, ended.err
     for kit in deployment.sites.values():
         assert json.loads(succeed("site", "budget", kit, "--json"))["jobs"][-1]["epsilon"] == 4
@@ -217,6 +259,7 @@ def planting(behaviour):
     ids=["plain", "metrics"],
 )
 def test_the_filter_stops_a_rogue_executor_at_the_site(deployment, tmp_path, behaviour, job):
+    deployment.approve("icd-head", *SMALLEST)
     with edited(deployment.sites["b"] / "local/privacy.json", planting(behaviour)):
         ended = deployment.run("icd-head", tmp_path / "out", *job)
     assert ended.status == 1

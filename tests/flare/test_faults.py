@@ -47,6 +47,7 @@ def federation(tmp_path_factory, notes):
 def uninterrupted(federation, settings, folder):
     """The same job on the same sites' notes and splits, in this process."""
     succeed("job", "new", "icd-head", "--out", folder / "job", *settings)
+    federation.approve(settings)
     kits = {site: Kit(federation.kits[site]) for site in federation.sites}
     sites = {
         s: Site(kit.site_state(), kit.identity(), kit.root(), "plain") for s, kit in kits.items()

@@ -68,6 +68,9 @@ class Trial:
         self.sizes = {site: TRAINING_NOTES[site] for site in federation.sites}
         for site in self.sizes if may_be_absent else ():
             with_policy(federation, site, "allow_absent_sites: false", "allow_absent_sites: true")
+        # Each trial would otherwise write a request and its approval at every site.
+        for site in self.sizes:
+            with_policy(federation, site, "approval: changed_jobs", "approval: none")
         self.federation, self.private, self.may_be_absent = federation, private, may_be_absent
         self.job = arithmetic.JOB | {"rounds": rounds}
         self.job |= {"dp": {"epsilon": EPSILON, "evaluations": rounds}} if private else {}

@@ -36,6 +36,8 @@ def test_the_kits_run_the_job_folder_on_real_nvflare(tmp_path, monkeypatch, poli
         monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "account"))
         succeed("encoder", "import", released / "encoder", "--name=tiny")
     copy(frozen / "server", Kit(kits / "localhost").server_state())
+    # The changelog's upgrade step.
+    c.approve([kits / site for site in "abc"], frozen / "job")
     with c.started(kits / "localhost", *(kits / site for site in "abc")):
         c.wait_for_sites(kits / c.ADMIN, 3)
         with Console(Kit(kits / c.ADMIN)) as console:
@@ -66,3 +68,4 @@ def test_a_policy_binds_as_before(kits, name):
     succeed("site", "init", kits / "a", "--policy", policy)
     in_force = Kit(kits / "a").site_state().policy().model_dump(mode="json")
     assert_holds(in_force, yaml.safe_load(policy.read_text()), 0)
+    assert in_force["approval"] == "changed_jobs"

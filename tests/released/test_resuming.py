@@ -44,7 +44,12 @@ def steps_since(scene, logged):
 def test_a_job_resumes_and_gives_the_uninterrupted_result(released, tmp_path):
     scene, job = upgraded(released, "standard")
     logged = len(list(scene.site_state("a").audit.read()))
-    metrics = scene.run(titles=read_titles(job / "descriptions.tsv"), **settings_in(job))
+    content = settings_in(job) | {"titles": read_titles(job / "descriptions.tsv")}
+    # It brings titles, so the release's policy file now has it wait.
+    for site in scene.sites:
+        assert scene.ask(site, scene.job(**content).start(scene.sites)).rule == "approval"
+    scene.approve_waiting()
+    metrics = scene.run(**content)
 
     assert metrics["resumes"] == 1
     assert {s for s in steps_since(scene, logged) if "update" in s} == {"update 3", "update 4"}
@@ -93,5 +98,5 @@ def test_the_model_that_the_sites_kept_is_evaluated_as_before(released):
         (scene.scratch_sites.server_state / "checkpoints").glob("earlier-*/*.json")
     )
     expected = json.loads(json.loads(encoder_files.read_text())["state"])["metrics"]["test"]
-    metrics = scene.run(stage="evaluate", name="scores", model="earlier")
+    metrics = scene.run(stage="evaluate", name="scores", model="earlier", local_epochs=2)
     assert metrics["test"]["micro_f1"] == pytest.approx(expected["micro_f1"], abs=0.01)

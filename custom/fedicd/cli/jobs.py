@@ -12,17 +12,20 @@ from fedicd.files import atomic_folder
 
 app = new_app("Write jobs, and run them on a deployed federation.")
 
+Wait = Annotated[bool, typer.Option("--wait", help="The job waits for the hospitals' approval.")]
+
 
 @app.command()
 def new(
     template: JobChoice,
     out: Annotated[Path, typer.Option(help="A new folder for the job.")],
     overrides: Overrides = None,
+    wait: Wait = False,
 ) -> None:
     """Write a checked variant of a job, ready for `submit_job`."""
     from fedicd.deploy.jobs import find_job, write_job
 
-    write_job(find_job(template), overrides or (), out)
+    write_job(find_job(template), overrides or (), out, wait=wait)
     say(f"Wrote the job to {out.resolve()}")
 
 
@@ -36,6 +39,7 @@ def run(
     restarts: Annotated[
         int, typer.Option(min=0, help="Supervise: resume by itself, up to this many times.")
     ] = 0,
+    wait: Wait = False,
 ) -> None:
     """Submit or resume a job, follow it and download its result. Ctrl-C leaves it running."""
     from fedicd.deploy.console import gather_result
@@ -45,7 +49,7 @@ def run(
 
     admin = Kit.open(kit, "admin")
     with tempfile.TemporaryDirectory() as scratch, atomic_folder(out) as draft:
-        write_job(find_job(job), overrides or (), Path(scratch, "job"))
+        write_job(find_job(job), overrides or (), Path(scratch, "job"), wait=wait)
         supervisor = Supervisor(admin, Path(scratch, "job"), restarts, progress())
         result = supervisor.run(draft / "download", sites)
         gather_result(result, draft / "download", draft)

@@ -20,6 +20,7 @@ from fedicd.cli import (
     site_models,
     site_patient,
     site_record,
+    site_requests,
     study,
 )
 from fedicd.cli.terminal import new_app, say, warn
@@ -42,7 +43,14 @@ for command in (
 ):
     app.command()(command)
 
-for command in (site_models.models, site_patient.patient, site_record.record):
+for command in (
+    site_requests.requests,
+    site_requests.approve,
+    site_requests.decline,
+    site_models.models,
+    site_patient.patient,
+    site_record.record,
+):
     site.app.command()(command)
 
 groups = {

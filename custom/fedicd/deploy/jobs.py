@@ -11,7 +11,7 @@ from fedicd.documents import read_mapping, write_document
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder, write_file
 from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
-from fedicd.job import MODEL_FOLDER, SETTINGS_FILE, Job
+from fedicd.job import DIGEST_FILE, MODEL_FOLDER, SETTINGS_FILE, WAIT_FILE, Job
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.settings import CODER, COMPARISON, Settings, job_settings, with_overrides
 
@@ -36,7 +36,9 @@ def find_job(name_or_folder: str) -> Path:
     )
 
 
-def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
+def write_job(
+    template: Path, overrides: Sequence[str], out: Path, *, wait: bool = False
+) -> Settings:
     """Files that the overrides name are read here, and their content goes into the job."""
     given = with_overrides({}, overrides)
     content = with_overrides(
@@ -49,12 +51,16 @@ def write_job(template: Path, overrides: Sequence[str], out: Path) -> Settings:
         shutil.copytree(template, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
         if given.keys() & {"model", "init_from"}:
             shutil.rmtree(draft / CONFIG / MODEL_FOLDER, ignore_errors=True)
+        if wait:
+            files[WAIT_FILE] = "The job waits at the server until every site has approved it.\n"
         for name, data in files.items():
             write_file(draft / CONFIG / name, data)
         write_document(draft / CONFIG / SETTINGS_FILE, settings)
         meta = read_mapping(draft / "meta.json") | {"name": settings.name}
         write_file(draft / "meta.json", json.dumps(meta, indent=2) + "\n")
-        Job.read(draft / CONFIG).earlier_model()
+        job = Job.read(draft / CONFIG)
+        job.earlier_model()
+        write_file(draft / CONFIG / DIGEST_FILE, f"{job.digest().hex()}\n")
     return settings
 
 

@@ -23,7 +23,9 @@ from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import cached_download
 from fedicd.protocol.refusals import Refused
 from fedicd.settings import Settings
-from fedicd.site.admission import admit
+from fedicd.site.admission import Proposal, admit, examine
+from fedicd.site.approval.consent import Consent
+from fedicd.site.approval.desk import Desk
 from fedicd.site.budget.spending import Spending
 from fedicd.site.budget.statement import statement
 from fedicd.site.changes import notice_changes
@@ -81,12 +83,14 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
     try:
         site_state = kit.site_state()
         policy = site_state.policy()
-        admitted = admit(job.start([kit.name]), site_state, policy)
+        proposal = examine(job.start([kit.name]), site_state, policy)
+        admitted = admit(proposal.start, site_state, policy, proposal)
         admitted = holding_back(admitted, site_state, policy)
         spending = Spending(admitted, site_state, policy.dp, "")
     except FedicdError as error:
         yield Finding("job", False, f"it would be refused. {error}")
         return
+    yield _attempt("job, approval", partial(_approval, proposal, site_state))
     yield Finding("job, privacy", True, _privacy_cost(spending))
     for line in admitted.left_out:
         yield Finding("job, patients", True, line)
@@ -113,6 +117,14 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
 
     for settings in job.settings.stages():
         yield _attempt(f"job, {settings.stage}", partial(costs, settings))
+
+
+def _approval(proposal: Proposal, site_state: SiteState) -> str:
+    desk = Desk(site_state.folder, site_state.audit)
+    consent = Consent(proposal, site_state.policy(), desk, lambda: None, "")
+    if consent.declined:
+        raise InputError("it was declined here. `fedicd site approve` undoes that.")
+    return "it would wait for `fedicd site approve`" if consent.would_wait else "it would not wait"
 
 
 def _privacy_cost(spending: Spending) -> str:
@@ -217,7 +229,9 @@ def _held_back(site_state: SiteState, dataset: str) -> Iterator[Finding]:
 def _policy(site_state: SiteState) -> str:
     policy = site_state.policy()
     absent = "allowed" if policy.allow_absent_sites else "refused"
+    scratch = Desk(site_state.folder, site_state.audit).is_scratch
     return (
+        f"approval {'of every job by the scratch site itself' if scratch else policy.approval}, "
         f"min_sites {policy.min_sites}, min_support {policy.min_support}, "
         f"min_difference {policy.min_difference}, absent sites {absent}, "
         f"differential privacy {'required' if policy.dp.required else 'optional'}"

@@ -61,7 +61,8 @@ _KEPT_COMMANDS = {
     "StartJobProcessor",
 }
 # NVFlare's configuration, and its signatures. Those are for each file, so the rest still verify.
-_READ_AT_SITES = ("config_fed_", ".")
+# By the last two a site tells who submitted the job.
+_READ_AT_SITES = ("config_fed_", ".", "settings.yaml", "digest.txt")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The release filter. It belongs in the site's own `privacy.json`, where no job can remove it."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 from nvflare.apis.filter import Filter
@@ -9,6 +10,7 @@ from nvflare.apis.shareable import Shareable
 
 from fedicd.errors import FedicdError
 from fedicd.flare.kit import Kit
+from fedicd.flare.signature import signed_job
 from fedicd.protocol.replies import Refusal
 from fedicd.site.gate import Gate
 from fedicd.site.session import Site
@@ -51,7 +53,10 @@ class ReleaseFilter(Filter):
 
     def _open(self, site_state: SiteState, fl_ctx: FLContext) -> Site:
         kit = kit_of(fl_ctx)
-        return Site(site_state, kit.identity(), kit.root(), fl_ctx.get_job_id())
+        job_id = fl_ctx.get_job_id()
+        config = Path(fl_ctx.get_engine().get_workspace().get_app_dir(job_id), "config")
+        signature = functools.cache(lambda: signed_job(config, kit.startup / "rootCA.pem"))
+        return Site(site_state, kit.identity(), kit.root(), job_id, signature=signature)
 
     def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
         site = self.site(fl_ctx)

@@ -51,6 +51,8 @@ class Standing:
     """Left out of the rounds."""
     silent: list[str] = field(default_factory=list)
     """Waited for, though they give no sign of life."""
+    awaiting_approval: dict[str, str] = field(default_factory=dict)
+    """Each site whose staff have yet to approve the job, with its request."""
 
 
 def _is_large(packet: Packet) -> bool:
@@ -215,8 +217,9 @@ class ServerWorkflow(Controller):
                     for site, member in now.sites.items()
                     if member.taking_part and (member.last_seen or late) < late
                 ]
+                held = {s: m.awaited_request for s, m in now.sites.items() if m.awaited_request}
                 lines = list(self._progress)
-                return Standing(lines, now.stage, now.round, now.rounds, absent, silent)
+                return Standing(lines, now.stage, now.round, now.rounds, absent, silent, held)
         return Standing(list(self._progress))
 
     def process_result_of_unknown_task(

@@ -18,6 +18,11 @@ POLICY_RULES = {
     "stages": "its policy does not allow this stage. Ask its data protection officer.",
     "tune": "its policy does not allow this way of training the encoder. Change `tune`.",
     "name_taken": "an encoder that it allows already has the job's `name`. Choose another.",
+    "approval": (
+        "the job waits for its staff, who can read it with `fedicd site requests KIT`. Once they "
+        "approve, submit it again. `fedicd job run --wait` waits for them."
+    ),
+    "declined": "its staff declined the job, or withdrew their approval. Ask them why.",
     "dataset": "it has no dataset of this name. Name another, or have `fedicd site init` bind it.",
     "data": "it cannot read its notes. Its staff can run `fedicd site check` to see the line.",
     "code_system": (
@@ -146,6 +151,8 @@ RULES = POLICY_RULES | FAULT_RULES
 PASSING_RULES = {"damaged", "disk_full", "device_memory", "audit_log", "site_error"}
 # These may be gone once a missing site is back.
 ROSTER_RULES = {"min_sites", "allow_absent_sites", "max_share", "min_support"}
+# Of a job's digest, as many hexadecimal digits name its request.
+REQUEST_DIGITS = 12
 
 
 def explain(rule: str) -> str:
@@ -158,3 +165,11 @@ class Refused(FedicdError):
     def __init__(self, rule: str, detail: str = "") -> None:
         super().__init__(f"{rule}: {detail or RULES[rule]}")
         self.rule = rule
+
+
+class Held(Refused):
+    """For want of the staff's word. The request's id follows from the job, so it may leave."""
+
+    def __init__(self, rule: str, digest: str) -> None:
+        self.request = digest[:REQUEST_DIGITS]
+        super().__init__(rule, f"request {self.request}")

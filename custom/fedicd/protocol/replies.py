@@ -11,7 +11,7 @@ from fedicd.evaluation.scorecard import Duplicates, Part
 from fedicd.evaluation.scores import CodeRow, Scores
 from fedicd.evaluation.validation import CodeThreshold
 from fedicd.icd.labels import LabelSet
-from fedicd.protocol.refusals import RULES
+from fedicd.protocol.refusals import REQUEST_DIGITS, RULES
 from fedicd.protocol.wire import Message, cut, join
 from fedicd.secagg.messages import Offer
 from fedicd.settings import ClassNames
@@ -26,6 +26,8 @@ def _known_rule(rule: str) -> str:
 class Refusal(Message):
     kind: Literal["refusal"] = "refusal"
     rule: Annotated[str, AfterValidator(_known_rule)]
+    request: str | None = Field(None, pattern=f"^[0-9a-f]{{{REQUEST_DIGITS}}}$")
+    """The one that the site's staff have not approved."""
 
 
 class Accepted(Message):
@@ -33,6 +35,8 @@ class Accepted(Message):
     encoder_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
     fewest_sites: int = Field(2, ge=2)
     """The smallest roster that the site's policy accepts."""
+    would_wait: bool = False
+    """To a preflight: whether the job itself would wait for the site's staff."""
 
 
 class Done(Message):

@@ -49,16 +49,26 @@ _LARGE_TRANSFERS = 3
 
 
 class SiteRefusal(FedicdError):
-    def __init__(self, rules: Mapping[str, str]) -> None:
+    def __init__(self, rules: Mapping[str, str], requests: Mapping[str, str] | None = None) -> None:
         self.rules = dict(sorted(rules.items()))
         lines = []
         for rule in dict.fromkeys(self.rules.values()):
             sites = [site for site, own in self.rules.items() if own == rule]
             who = f"Site {sites[0]}" if len(sites) == 1 else f"Each of {', '.join(sites)}"
             lines.append(f"{who} {explain(rule)}")
+        if requests:
+            lines.append(f"Not approved: {name_requests(requests)}.")
         super().__init__("\n".join(lines))
         self.exit_status = 2 if set(rules.values()) <= POLICY_RULES.keys() else 1
         self.resumable = set(rules.values()) <= PASSING_RULES
+
+
+def name_requests(requests: Mapping[str, str]) -> str:
+    """Sites give a job the same id, unless their encoders or kept models differ."""
+    return "; ".join(
+        f"request {request} at {', '.join(s for s in sorted(requests) if requests[s] == request)}"
+        for request in sorted(set(requests.values()))
+    )
 
 
 class SitesLost(JobStopped):
@@ -225,13 +235,13 @@ def _size(arrays: Sequence[NDArray[np.generic]]) -> int:
 
 
 def require_no_refusal(replies: Mapping[str, Reply]) -> None:
-    if refusals := {site: r.rule for site, r in replies.items() if isinstance(r, Refusal)}:
-        raise SiteRefusal(refusals)
+    if refusals := {site: r for site, r in replies.items() if isinstance(r, Refusal)}:
+        requests = {site: r.request for site, r in refusals.items() if r.request}
+        raise SiteRefusal({site: r.rule for site, r in refusals.items()}, requests)
 
 
 def _accept(site: str, reply: Reply, kind: type[R]) -> R:
-    if isinstance(reply, Refusal):
-        raise SiteRefusal({site: reply.rule})
+    require_no_refusal({site: reply})
     return expect(reply, kind)
 
 

@@ -53,6 +53,7 @@ METRICS = {
     "fedicd_member_sent_bytes_total": "What the server sent to the site.",
     "fedicd_member_received_bytes_total": "What the server received from the site.",
     "fedicd_member_refusals_total": "The site's refusals, for each rule that it has used.",
+    "fedicd_member_awaiting_approval": "1 for a site whose staff have yet to approve the job.",
     "fedicd_member_certificate_expiry_timestamp_seconds": (
         "When the certificate that the site last showed expires."
     ),
@@ -66,12 +67,16 @@ class ServerCollector(Collector):
 
     def fill(self, scrape: Scrape) -> None:
         expiries: dict[str, float] = {}
-        runs = read_statuses(self._state, ServerStatus)
+        runs = list(read_statuses(self._state, ServerStatus))
+        # A job that was refused is another run when it is submitted again.
+        newest = {s.name: s.run for s, _ in sorted(runs, key=lambda run: run[0].started)}
         # The latest last, so that a renewed certificate replaces the one of an older run.
         for status, alive in sorted(runs, key=lambda run: run[0].last_progress):
             state = "stopped" if status.state == "running" and not alive else status.state
             _add_job(scrape, status, state)
             _add_members(scrape, status, running=state == "running")
+            if alive or newest[status.name] == status.run:
+                _add_awaited(scrape, status)
             for site, member in status.sites.items():
                 if member.certificate_expiry is not None:
                     expiries[site] = member.certificate_expiry
@@ -119,6 +124,13 @@ def _add_members(scrape: Scrape, status: ServerStatus, *, running: bool) -> None
             refusals[known_rule(rule)] += count
         for rule, count in refusals.items():
             add("fedicd_member_refusals_total", count, rule=rule)
+
+
+def _add_awaited(scrape: Scrape, status: ServerStatus) -> None:
+    for site, member in status.sites.items():
+        if request := member.awaited_request:
+            labels = {"run": status.run, "site": site, "request": request}
+            scrape.add("fedicd_member_awaiting_approval", 1, **labels)
 
 
 def _is_missing(member: Member, status: ServerStatus) -> bool:

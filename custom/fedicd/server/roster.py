@@ -20,6 +20,7 @@ from fedicd.server.aggregator import (
     SiteRefusal,
     SitesLost,
     expect,
+    name_requests,
     require_no_refusal,
 )
 from fedicd.server.checkpoint import StageProgress
@@ -31,6 +32,8 @@ T = TypeVar("T")
 
 # Memory or disk that another process holds may be free again by then.
 _SECONDS_BEFORE_RETRY = 10
+# Staff may take days, and each asking is a line in their audit log.
+_SECONDS_BETWEEN_ASKINGS = (2, 300)
 
 
 class Roster:
@@ -44,7 +47,10 @@ class Roster:
         transport: Transport,
         aggregator: Aggregator,
         watch: Watch,
+        waits: bool = False,
     ) -> None:
+        """If it `waits`, a site that has not approved the job is asked until it decides."""
+        self._waits = waits
         self._stage = stage
         self._start = start
         self._settings = settings
@@ -68,6 +74,9 @@ class Roster:
                 result = work(self._ask_to_start(self._aggregator.sites))
             except SitesLost as lost:
                 self._recover(lost)
+                continue
+            except SiteRefusal as refusal:
+                self._outlast(refusal)
                 continue
             self._stage.members = list(self._aggregator.sites)
             self._succeed()
@@ -95,8 +104,18 @@ class Roster:
             except SitesLost as lost:
                 self._recover(lost)
                 continue
+            except SiteRefusal as refusal:
+                self._outlast(refusal)
+                continue
             self._succeed()
             return result
+
+    def _outlast(self, refusal: SiteRefusal) -> None:
+        """Where an approval has expired, the site starts again once it is renewed."""
+        if not self._waits or set(refusal.rules.values()) != {"approval"}:
+            raise refusal
+        self._started -= refusal.rules.keys()
+        self._transport.pause(_SECONDS_BETWEEN_ASKINGS[0])
 
     def _succeed(self) -> None:
         self._in_step, self._stage.roster = True, list(self._aggregator.sites)
@@ -110,6 +129,19 @@ class Roster:
         return sorted(set(self._stage.members) - set(self._aggregator.sites))
 
     def _ask_to_start(self, sites: list[str], roster: list[str] | None = None) -> dict[str, Reply]:
+        answers, waited, told = self._ask_once(sites, roster), 0.0, None
+        shortest, longest = _SECONDS_BETWEEN_ASKINGS
+        while self._waits and set(map(_rule_of, answers.values())) - {None} == {"approval"}:
+            held = {s: r.request or "" for s, r in answers.items() if isinstance(r, Refusal)}
+            if held != told:
+                self._watch.announce(f"Waiting for approval: {name_requests(held)}")
+            told, pause = held, min(max(shortest, waited / 10), longest)
+            self._transport.pause(pause)
+            waited += pause
+            answers |= self._ask_once(sorted(held), roster)
+        return answers
+
+    def _ask_once(self, sites: list[str], roster: list[str] | None) -> dict[str, Reply]:
         self._aggregator.starts += 1
         stage, answers = self._stage, {}
         fields = {

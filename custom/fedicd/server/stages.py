@@ -51,6 +51,8 @@ class Server:
         self._announce = announce
         self._cache = cache
         self._assembly = assembly
+        self._would_wait: list[str] = []
+        """In a preflight, the sites whose staff would have to approve the job."""
         self._watch = Watch(ServerStatus(run="", job_id=job_id), transcript, announce)
         self._aggregator = Aggregator(transport, job.settings, self._watch)
 
@@ -145,7 +147,8 @@ class Server:
         """Whether the job goes on."""
         stage, settings, aggregator = self._stage, self._settings, self._aggregator
         start = self._job.start(stage.members, sent, self._checkpoint.progress.run)
-        roster = Roster(stage, start, settings, self._transport, aggregator, self._watch)
+        transport, waits = self._transport, self._job.waits
+        roster = Roster(stage, start, settings, transport, aggregator, self._watch, waits)
         releases = Releases(settings, self._checkpoint, self._watch)
         open_stage = functools.partial(self._open_stage, releases)
         if settings.preflight:
@@ -200,8 +203,12 @@ class Server:
         return catalogue_for(self._settings, self._job)
 
     def _accepted(self, answers: dict[str, Reply]) -> None:
-        """Their policies may differ, but not their encoders."""
-        same = {site: a.model_copy(update={"fewest_sites": 2}) for site, a in answers.items()}
+        """Their policies may differ, and when they answered, but not their encoders."""
+        # A pipeline's first stage answers for all of it.
+        if not self._stage.number:
+            self._would_wait = [s for s, a in answers.items() if getattr(a, "would_wait", False)]
+        alike = {"fewest_sites": 2, "would_wait": False, "serial": None}
+        same = {site: a.model_copy(update=alike) for site, a in answers.items()}
         self._stage.encoder_digest = expect(
             self._aggregator.unanimous(same), Accepted
         ).encoder_digest
@@ -221,16 +228,19 @@ class Server:
             rules, problems = refusal.rules, str(refusal).splitlines()
         except FedicdError as error:
             problems = [str(error)]
+        rules = dict.fromkeys(self._would_wait, "approval") | rules
         verdicts = {
             site: rules.get(site, "accepted" if site in self._aggregator.sites else "absent")
             for site in self._report.sites
         }
-        self._report.preflight = Preflight(ready=not problems, sites=verdicts)
+        self._report.preflight = Preflight(ready=not (problems or rules), sites=verdicts)
+        if self._would_wait:
+            staff = ", ".join(sorted(self._would_wait))
+            self._report.warn(f"The job would wait until the staff of {staff} have approved it.")
         self._report.warnings += problems
         if not problems:
-            self._announce(
-                f"Every site would accept and could run the {self._settings.stage} stage"
-            )
+            verdict = "Once approved, every site" if rules else "Every site would accept and"
+            self._announce(f"{verdict} could run the {self._settings.stage} stage")
         return not problems
 
     def _export(self, encoder: EncoderFiles | None, result: Path) -> None:

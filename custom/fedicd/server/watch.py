@@ -97,7 +97,9 @@ class Watch:
         """The transcript has every reply, by the digest that the site's audit log has."""
         member = self._member(site)
         member.received_bytes += reply.size_in_bytes()
+        member.awaited_request = None
         if isinstance(reply, Refusal):
+            member.awaited_request = reply.request if reply.rule == "approval" else None
             member.refusals[reply.rule] = member.refusals.get(reply.rule, 0) + 1
         else:
             self.status.last_progress = time.time()

@@ -23,6 +23,7 @@ from fedicd.secagg.identity import Identity, ThrowawayAuthority, pins_of
 from fedicd.secagg.masks import available_cores
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.settings import LabelSettings, SiteName, SplitShares
+from fedicd.site.approval.desk import Desk
 from fedicd.site.policy import Policy
 from fedicd.site.state_folder import Peers, SiteConfig, SiteState
 
@@ -41,6 +42,8 @@ class ScratchSites:
     datasets: Sequence[str] = ("default",)
     encoders: Mapping[str, EncoderFiles] = field(default_factory=dict)
     cache: Path | None = None
+    approves: bool = True
+    """Whoever runs these sites holds all their notes, so each approves jobs by itself."""
 
     @property
     def server_state(self) -> Path:
@@ -90,6 +93,8 @@ class ScratchSites:
             )
             write_document(site_state.peers_file, peers)
             self._link_encoders(site_state.encoders)
+            if self.approves:
+                Desk(site_state.folder, site_state.audit).mark_as_scratch()
         self._link_encoders(EncoderStore(self.server_state))
         if self.cache:
             self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)

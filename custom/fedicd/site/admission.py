@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from fedicd.corpus.notes import Note, SplitName, is_patient
 from fedicd.corpus.reading import read_notes
+from fedicd.corpus.source import Source
 from fedicd.corpus.splits import SplitSizes, Subjects, stated_splits, tally_subjects
 from fedicd.digest import digest
 from fedicd.documents import validate
@@ -32,6 +33,24 @@ from fedicd.site.policy import Policy
 from fedicd.site.state_folder import SiteState
 
 Placed = Iterator[tuple[SplitName, Note]]
+
+
+@dataclass(frozen=True, repr=False)
+class Proposal:
+    """A job that the policy allows, before any note is read for it."""
+
+    start: Start
+    whole: Settings
+    datasets: Mapping[str, Source]
+    bundle: Bundle | None
+    carries_model: bool
+    """Whether the bundle came with the job, and is not one that the site kept."""
+    encoder_files: EncoderFiles | None
+
+    @property
+    def carries_files(self) -> bool:
+        words = self.start.titles or self.start.synonyms
+        return self.start.label_list is not None or bool(words) or self.carries_model
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,7 +149,7 @@ def refusing(rule: str) -> Iterator[None]:
         raise Refused(rule, str(error)) from error
 
 
-def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
+def examine(start: Start, site_state: SiteState, policy: Policy) -> Proposal:
     with refusing("bad_settings"):
         whole = validate(Settings, start.settings, "the job")
         stages = whole.stages()
@@ -148,7 +167,7 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     if policy.dp.required and settings.dp.epsilon is None:
         raise Refused("dp_required")
     with refusing("not_configured"):
-        datasets, splitter = site_state.config().datasets, site_state.splitter()
+        datasets = site_state.config().datasets
     if not {stage.dataset for stage in stages} <= datasets.keys():
         raise Refused("dataset")
     taken = settings.name in (NO_ENCODER, *policy.encoders) or site_state.encoders.imported(
@@ -158,7 +177,8 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
         raise Refused("name_taken")
 
     with refusing("model"):
-        files = _model_files(start, settings, site_state)
+        carried = carried_model(start, settings)
+        files = carried or _kept_model(settings, site_state)
         bundle = Bundle.from_files(files, "the job's model") if files else None
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
@@ -169,7 +189,19 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     encoder_files = _encoder(settings, bundle, start.encoder_digest, site_state, policy)
     if encoder_files and encoder_files.is_static and settings.tune != "none":
         raise Refused("word_vectors")
+    return Proposal(start, whole, datasets, bundle, bool(carried), encoder_files)
 
+
+def admit(
+    start: Start, site_state: SiteState, policy: Policy, examined: Proposal | None = None
+) -> Admitted:
+    proposal = examined or examine(start, site_state, policy)
+    whole, datasets, stages = proposal.whole, proposal.datasets, proposal.whole.stages()
+    bundle, encoder_files = proposal.bundle, proposal.encoder_files
+    settings, last = stages[0], stages[-1]
+    system = (bundle.settings if bundle else last).labels.label_system
+    with refusing("not_configured"):
+        splitter = site_state.splitter()
     with refusing("opt_out_list"):
         opt_outs = OptOutList.of(site_state)
     objectors: set[str] = set()
@@ -231,11 +263,14 @@ def admit(start: Start, site_state: SiteState, policy: Policy) -> Admitted:
     return job
 
 
-def _model_files(start: Start, settings: Settings, site_state: SiteState) -> dict[str, bytes]:
+def carried_model(start: Start, settings: Settings) -> dict[str, bytes]:
+    wanted = settings.bundle_name and start.arrays
+    return unpack_files(join(start.arrays, np.uint8)) if wanted else {}
+
+
+def _kept_model(settings: Settings, site_state: SiteState) -> dict[str, bytes]:
     if settings.bundle_name is None:
         return {}
-    if start.arrays and (files := unpack_files(join(start.arrays, np.uint8))):
-        return files
     if (kept := site_state.newest_model(settings.bundle_name)) is None:
         raise Refused("model")
     return read_bundle_files(kept)

@@ -44,6 +44,9 @@ class Entry(Document):
     event: Event | None = None
     """Where the entry is no reply. Nothing left the site."""
 
+    def follows(self, line: bytes) -> bool:
+        return self.previous == _link(line)
+
     @model_serializer(mode="wrap")
     def _without_absent_event(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {k: v for k, v in serialize(self).items() if k != "event" or v is not None}
@@ -118,7 +121,7 @@ class AuditLog:
         with self.path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 entry = _entry(line)
-                yield number, entry, entry is not None and entry.previous == _link(before)
+                yield number, entry, entry is not None and entry.follows(before)
                 before = line
 
     def last_mark(self) -> Mark | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol, get_args
 
 from fedicd.errors import FedicdError
+from fedicd.site.approval.desk import Desk
 from fedicd.site.audit import AuditLog
 from fedicd.site.budget.ledger import Ledger
 from fedicd.site.budget.statement import statement
@@ -37,6 +38,7 @@ METRICS = {
     "fedicd_site_releases_total": "Replies that left the site, by kind.",
     "fedicd_site_released_bytes_total": "The size of the replies that left the site.",
     "fedicd_site_refusals_total": "Refusals, by rule.",
+    "fedicd_site_requests_waiting": "Jobs that wait for the word of the site's staff.",
     "fedicd_site_audit_damaged_lines": "Lines of the audit log that are not entries.",
 }
 
@@ -102,6 +104,7 @@ class SiteCollector(Collector):
         self._site_state = site_state
         self._spending = _Spending(site_state)
         self._tally = Tally(site_state.audit.path)
+        self._desk = Desk(site_state.folder, site_state.audit)
 
     def fill(self, scrape: Scrape) -> None:
         for status, alive in read_statuses(self._site_state.folder, SiteStatus):
@@ -138,6 +141,8 @@ class SiteCollector(Collector):
             scrape.add("fedicd_site_refusals_total", count, rule=rule)
         scrape.add("fedicd_site_released_bytes_total", tally.released_bytes)
         scrape.add("fedicd_site_audit_damaged_lines", tally.damaged_lines)
+        waiting = [case for case in self._desk.cases() if case.status == "waiting"]
+        scrape.add("fedicd_site_requests_waiting", len(waiting))
 
 
 def _add_job(scrape: Scrape, status: SiteStatus, *, alive: bool) -> None:

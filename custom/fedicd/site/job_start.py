@@ -1,14 +1,19 @@
 """The audit log's entry for a job that the site accepts."""
 
+from dataclasses import asdict
+
 from fedicd.protocol.refusals import Refused
 from fedicd.settings import Settings
 from fedicd.site.admission import Admitted
+from fedicd.site.approval.consent import Provenance
 from fedicd.site.audit import AuditLog
 from fedicd.site.events import JobStarted
 from fedicd.site.policy import Policy
 
 
-def record_start(audit: AuditLog, job_id: str, job: Admitted, policy: Policy) -> None:
+def record_start(
+    audit: AuditLog, job_id: str, job: Admitted, policy: Policy, provenance: Provenance
+) -> None:
     """`job` has only the patients that it will use."""
     # That of a pipeline's first stage has the settings of both.
     whole = Settings.model_validate(job.start.settings)
@@ -22,6 +27,7 @@ def record_start(audit: AuditLog, job_id: str, job: Admitted, policy: Policy) ->
         settings=whole.model_dump(mode="json"),
         policy=policy.model_dump(mode="json"),
         patients={str(split): count for split, count in job.sizes.patients.items()},
+        **asdict(provenance),
     )
     try:
         audit.record(event, job_id)

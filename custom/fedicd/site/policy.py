@@ -31,7 +31,7 @@ class DpPolicy(Document):
 
 
 class Policy(Document):
-    """No field has a default: a line lost from the file must not fall back to anything."""
+    """A line lost from the file must not weaken it, so only a later field has a default."""
 
     format: Literal[1]
     min_sites: Whole = Field(ge=2)
@@ -43,6 +43,7 @@ class Policy(Document):
     tune: list[Literal["lora", "full"]]
     encoders: list[EncoderName]
     dp: DpPolicy
+    approval: Literal["changed_jobs", "every_job", "none"] = "changed_jobs"
 
     @model_validator(mode="before")
     @classmethod

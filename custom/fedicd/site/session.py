@@ -13,7 +13,7 @@ from cryptography import x509
 from numpy.typing import NDArray
 
 from fedicd.models.training.assembly import Assembly
-from fedicd.protocol.refusals import Refused
+from fedicd.protocol.refusals import Held, Refused
 from fedicd.protocol.replies import (
     Accepted,
     Done,
@@ -43,7 +43,10 @@ from fedicd.secagg.fixed_point import Tensors
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import ProtocolError
 from fedicd.settings import Settings
-from fedicd.site.admission import admit
+from fedicd.site.admission import admit, examine
+from fedicd.site.approval.consent import Consent
+from fedicd.site.approval.desk import Desk
+from fedicd.site.approval.submitter import Signature
 from fedicd.site.budget.spending import Spending
 from fedicd.site.changes import notice_changes
 from fedicd.site.differencing.holding_back import holding_back
@@ -87,6 +90,7 @@ class Site:
         root: x509.Certificate,
         job: str,
         assembly: type[Assembly] = Assembly,
+        signature: Signature = lambda: None,
     ) -> None:
         self._site_state = site_state
         self._identity = identity
@@ -98,6 +102,10 @@ class Site:
         self.gate = Gate(policy.min_support, site_state.audit, job, dp_required=policy.dp.required)
         self._job_id = job
         self._assembly = assembly
+        self._signature = signature
+        self._desk = Desk(site_state.folder, site_state.audit)
+        self._consent: Consent
+        """Of the stage, once there is one."""
         self._spending: Spending | None = None
         self._stage: Stage | None = None
         self._work: _Work | None = None
@@ -129,7 +137,7 @@ class Site:
             with contextlib.suppress(OSError):
                 unforeseen = error if rule == "site_error" else None
                 self._site_state.log(f"{self._step}: refused by {rule}. {error}", unforeseen)
-            reply = Refusal(rule=rule)
+            reply = Refusal(rule=rule, request=error.request if isinstance(error, Held) else None)
         return self.gate.expect(reply.model_copy(update={"serial": serial}), self._step)
 
     def _handle(self, task: Task) -> Reply:
@@ -149,6 +157,7 @@ class Site:
             return self._start(task)
         stage, work = self._stage, self._work
         if stage:
+            self._consent.require(spending=bool(work and work.row.split))
             self._objections.require_none()
         match task:
             case Regroup() if stage:
@@ -180,7 +189,10 @@ class Site:
                 }
                 with self._timed(stage):
                     totals = work.vector.open(uploads, task.sealed)
-                return stage.release(work.row, work.task, totals)
+                released = stage.release(work.row, work.task, totals)
+                if isinstance(released, Accepted):
+                    self._consent.hand_over(released.encoder_digest)
+                return released
         raise Refused("out_of_order", f"{task.kind} is not expected now")
 
     def _start(self, task: Start) -> Accepted:
@@ -193,7 +205,11 @@ class Site:
             gc.collect()
         self._step, self._start_attempt = "start", task.attempt
         self._trust.check_names(task.sites)
-        job = admit(task, self._site_state, self._policy)
+        proposal = examine(task, self._site_state, self._policy)
+        # Before the notes are read, since even a refusal could tell the job something of them.
+        self._consent = Consent(proposal, self._policy, self._desk, self._signature, self._job_id)
+        self._consent.require()
+        job = admit(task, self._site_state, self._policy, proposal)
         # A job that runs on in this process has its notes in hand, whatever the export now holds.
         if task.run != self._run:
             self._objections.first_stage = require_first_stage_unchanged(job, self._site_state)
@@ -219,11 +235,16 @@ class Site:
             self._progress.pulse,
             self._assembly,
         )
-        record_start(self._site_state.audit, self._job_id, spending.job, self._policy)
+        provenance = self._consent.provenance()
+        record_start(self._site_state.audit, self._job_id, spending.job, self._policy, provenance)
         self._stage = stage
         self._progress.attach(job, stage.hardware.bytes_in_use)
+        encoder_digest = job.encoder_files.digest if job.encoder_files else None
+        if job.settings.preflight:
+            self._consent.hand_over(encoder_digest)
         return Accepted(
-            encoder_digest=job.encoder_files.digest if job.encoder_files else None,
+            encoder_digest=encoder_digest,
+            would_wait=job.settings.preflight and self._consent.would_wait,
             fewest_sites=self._trust.fewest_sites,
         )
 

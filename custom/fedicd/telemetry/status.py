@@ -52,6 +52,8 @@ class Member(BaseModel):
     sent_bytes: int = 0
     received_bytes: int = 0
     refusals: dict[str, int] = Field(default_factory=dict)
+    awaited_request: str | None = None
+    """If its last answer was that its staff have yet to approve the job."""
 
 
 class ServerStatus(Status):
