@@ -8,6 +8,7 @@ import pytest
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.models.coder import Coder
 from fedicd.site.events import ModelChosen
+from fedicd.site.opt_out import change_list
 from tests.released.frozen import frozen_catalogue, unpack
 from tests.scenes import fedicd, read_rows, succeed, write_rows
 
@@ -88,6 +89,12 @@ def test_scores_follow_the_export_but_leave_out_whoever_was_trained_on(federatio
     left = [note for note in federation.split("test", ["a"]) if note.patient != trained.patient]
     assert model["scored_on"]["patients"] == 2
     assert model["scores"].items() <= Coder.load(model["path"]).evaluate(left).items()
+
+
+def test_a_patient_who_objects_is_scored_no_more(federation, kit, state):
+    assert listed(kit)[0]["scored_on"]["patients"] == 3
+    change_list(state, [federation.split("test", ["a"])[0].patient], [])
+    assert listed(kit)[0]["scored_on"]["patients"] == 2
 
 
 def test_only_staff_change_the_coders_model_and_they_can_go_back(federation, kit, state, tmp_path):

@@ -10,6 +10,9 @@ from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.budget.statement import statement
 from fedicd.site.events import OptOutsChanged, RequestChanged
 from fedicd.site.gate import Gate
+from fedicd.site.record.fields import flat
+from fedicd.site.record.jobs import content_of
+from fedicd.site.tally import KINDS
 from tests.browser import needs_chromium, open_browser
 from tests.released.frozen import unpack
 from tests.scenes import MARKER, REPOSITORY, fedicd, succeed
@@ -64,6 +67,9 @@ def test_each_job_has_its_own_facts_though_the_server_repeats_an_id(federation, 
     edit(state.policy_file, "job_epsilon: 16", "job_epsilon: 12")
     federation.restart()
     federation.run(**JOB, name="noised", dp={"epsilon": 8})
+    federation.restart()
+    with pytest.raises(SiteRefusal):
+        federation.run(dataset="other")
     record = Record(kit)
 
     exact, noised = record.facts("job-1"), record.facts("job-2")
@@ -77,6 +83,7 @@ def test_each_job_has_its_own_facts_though_the_server_repeats_an_id(federation, 
     assert (exact["Policy in force"], noised["Policy in force"]) == ("Policy 1", "Policy 2")
     assert "changes to the model, masked (2 messages" in exact["What left"]
     assert "changes to the model, masked (1 message," in noised["What left"]
+    assert ("Refusals" in noised, record.facts("job-3")["Outcome"]) == (False, "Refused")
     assert "Kept here as: noised-" in noised["Result"]
     assert "no bound" in exact["Privacy spent"]
     epsilon = statement(state.ledger(), state.policy().dp).jobs[1].epsilon
@@ -87,6 +94,36 @@ def test_each_job_has_its_own_facts_though_the_server_repeats_an_id(federation, 
         False,
     ]
     assert MARKER not in record.path.read_text() + state.audit.path.read_text()
+
+
+@pytest.mark.slow
+def test_a_held_job_is_listed_and_then_has_its_approver_and_purpose(
+    federation, scene, few_notes, kit_for
+):
+    strict = scene(notes=few_notes, approves=False)
+    kit = kit_for(strict.site_state("a").folder)
+    with pytest.raises(SiteRefusal):
+        strict.run(**JOB)
+    held = Record(kit).facts("job-1")
+    assert (held["Outcome"], held["Submitted by"]) == ("Held for approval", "not verified")
+    succeed("site", "approve", kit, held["Request"], "--by=Luis", "--purpose=A <b>new</b> year")
+    strict.approve_waiting("bc")
+    strict.restart()
+    strict.run(**JOB)
+    succeed("site", "decline", kit, held["Request"], "--by=Ana")
+    record = Record(kit)
+    assert record.rows("jobs")[0][3:6] == ["A <b>new</b> year", "Luis", "Finished"]
+    assert [row[1] for row in record.rows("changes")[-3:]] == [
+        "Approval requested",
+        "Job approved",
+        "Approval withdrawn",
+    ]
+
+
+def test_every_field_of_a_policy_and_kind_of_reply_has_plain_words(state):
+    source = (REPOSITORY / "custom/fedicd/site/record/templates/words.html").read_text()
+    names = {*flat(state.policy().model_dump()), *map(content_of, KINDS, KINDS)} - {"format"}
+    assert [name for name in names if f'"{name}": _(' not in source] == []
 
 
 def test_a_refused_job_is_listed_with_its_reason_and_no_patients(federation, kit):

@@ -18,7 +18,7 @@ _OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_seeds")
 _ALWAYS_SHOWN = ("encoder", "tune", "head", "rounds")
 _SHOWN_ELSEWHERE = ("name", "stage", "dataset", "preflight")
 
-Outcome = Literal["finished", "checked", "refused", "stopped", "open"]
+Outcome = Literal["finished", "checked", "held", "refused", "stopped", "open"]
 
 
 @dataclass
@@ -34,7 +34,8 @@ class RecordedJob:
     refusals: Counter[str] = field(default_factory=Counter)
     costs: list[Cost] = field(default_factory=list)
     finished: bool = False
-    ends_in_refusal: bool = False
+    last_rule: str | None = None
+    """If its last reply was a refusal."""
 
     @property
     def start(self) -> JobStarted | None:
@@ -48,8 +49,10 @@ class RecordedJob:
     def outcome(self) -> Outcome:
         if self.finished:
             return "finished"
-        if self.ends_in_refusal:
-            return "stopped" if self.accepted else "refused"
+        if self.last_rule and self.accepted:
+            return "stopped"
+        if self.last_rule:
+            return "held" if self.last_rule == "approval" else "refused"
         return "checked" if self.start and self.start.settings.get("preflight") else "open"
 
     @property
@@ -78,14 +81,14 @@ class RecordedJob:
             self.request = entry.event
         elif entry.rule:
             self.refusals[entry.rule] += 1
-            self.ends_in_refusal = True
+            self.last_rule = entry.rule
         else:
             self._add_reply(entry)
 
     def _add_reply(self, entry: Entry) -> None:
-        self.replies[content := _content(entry)] += 1
+        self.replies[content := content_of(entry.kind, entry.step)] += 1
         self.sizes[content] += entry.size
-        self.ends_in_refusal = False
+        self.last_rule = None
         if entry.kind == "final_scores":
             self.finished = True
         elif entry.kind == "accepted":
@@ -94,10 +97,10 @@ class RecordedJob:
             self.finished = entry.step.startswith("final") and not halfway
 
 
-def _content(entry: Entry) -> str:
-    if entry.kind == "masked_vector":
-        return "masked_update" if entry.step.startswith("update") else "masked_counts"
-    return "protocol" if entry.kind in _OF_THE_PROTOCOL else entry.kind
+def content_of(kind: str, step: str) -> str:
+    if kind == "masked_vector":
+        return "masked_update" if step.startswith("update") else "masked_counts"
+    return "protocol" if kind in _OF_THE_PROTOCOL else kind
 
 
 class Jobs:
@@ -108,8 +111,8 @@ class Jobs:
         self._latest: dict[str, RecordedJob] = {}
 
     def add(self, entry: Entry) -> None:
-        job, event = self._latest.get(entry.job), entry.event
-        if job is None or (isinstance(event, JobStarted) and _is_another(job, event)):
+        job = self._latest.get(entry.job)
+        if job is None or _is_another(job, entry):
             job = self._open(entry.job, entry.when)
         job.add(entry)
 
@@ -131,5 +134,8 @@ class Jobs:
         return job
 
 
-def _is_another(job: RecordedJob, event: JobStarted) -> bool:
-    return job.start.run != event.run if job.start else job.accepted
+def _is_another(job: RecordedJob, entry: Entry) -> bool:
+    if isinstance(entry.event, JobStarted):
+        return job.start.run != entry.event.run if job.start else job.accepted
+    asks = entry.event is not None or (entry.step == "start" and entry.rule is not None)
+    return asks and job.start is not None and job.finished
