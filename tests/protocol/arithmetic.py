@@ -31,7 +31,7 @@ def write_notes(folder):
     for site, count in TRAINING_NOTES.items():
         splits = count * ["train"] + 2 * ["validation", "test"]
         rows = [
-            {"id": n, "patient": n, "text": f"nota {n}", "codes": ["I10"], "split": split}
+            {"id": n, "patient": n, "text": f"fiebre {n}", "codes": ["I10"], "split": split}
             for n, split in enumerate(splits)
         ]
         files[site] = write_rows(folder / f"{site}.jsonl", rows)

@@ -59,7 +59,9 @@ def test_pretraining_lowers_the_pooled_loss_and_a_later_job_names_its_result(sce
 
 def test_pretraining_never_trains_on_a_patient_whom_any_dataset_holds_out(tmp_path, scene, notes):
     rows = [{"id": n, "patient": f"p{n}", "text": f"paciente {n}"} for n in range(100)]
-    federation = scene(notes=dict.fromkeys("abc", write_rows(tmp_path / "uncoded", rows)))
+    # With no floor, so that the numbers by which the notes are known stay in them.
+    uncoded = write_rows(tmp_path / "uncoded", rows)
+    federation = scene(notes=dict.fromkeys("abc", uncoded), policy="open-data")
     splitter = federation.site_state("a").splitter()
     expected = {
         row["text"] for row in rows if splitter.place(f"patient:{row['patient']}") == "train"

@@ -28,7 +28,7 @@ _NO_TITLES = Catalogue(
 TASKS = ("start", "regroup", "parcel", "contribute", "upload", "next_piece", "reveal", "open")
 REPLIES = (
     *("accepted", "offer", "masked_vector", "seed", "sealed_seeds", "done"),
-    *("census", "label_list", "round_scores", "final_scores"),
+    *("census", "label_list", "word_count", "round_scores", "final_scores"),
 )
 
 
@@ -197,7 +197,7 @@ def test_any_one_fault_on_any_message_ends_in_the_right_model(
     met |= single_faults(
         trial, {("task", "a", tasks.index("parcel", tasks.index("next_piece"))): "drop"}
     )
-    assert met >= every(TASKS, REPLIES)
+    assert met >= every(TASKS, set(REPLIES) - ({"word_count"} if private else set()))
 
 
 def mixtures(trial, seeds):
@@ -235,7 +235,10 @@ def test_a_thousand_mixtures_end_in_the_right_model(arithmetic_scene, monkeypatc
     first = 250 * (2 * private + absent)
     faults, ends = mixtures(trial, range(first, first + 250))
     assert {fault for fault, _, _ in faults} == set(FAULTS)
-    assert {kind for _, _, kind in faults} >= {*TASKS, *REPLIES}
+    assert {kind for _, _, kind in faults} | ({"word_count"} if private else set()) >= {
+        *TASKS,
+        *REPLIES,
+    }
     assert ends["recovered"] > max(ends["resumed"], ends["finished"], ends["out of budget"])
     assert ends["resumed"] > 0
     assert bool(ends["with a site absent"]) == absent

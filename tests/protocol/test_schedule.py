@@ -18,26 +18,28 @@ PRETRAIN = {"stage": "pretrain", "encoder": "tiny", "tune": "lora", "local_steps
 EVALUATE = {"stage": "evaluate", "model": "coder"}
 PIPELINE = LINEAR | {"stage": "pipeline", "pretrain": {"rounds": 1, "local_steps": 1}}
 ROUNDS = "update 1, validation 1, update 2, validation 2"
+# The length of the lists, one sum for each of the three sites, and the tags.
+WORDS = "words 0, words 1, words 2, words 3, words 4"
 
 # As they are sent. `final` carries the best round, which is written as N.
 SEQUENCES = {
     "mention": (
         {},
         "start, census 0, labels 0, labels 1, labels 2, labels 3, labels 4, "
-        f"phrase_sizes 0, phrases 0, {ROUNDS}, final N, codes 0",
+        f"{WORDS}, phrase_sizes 0, phrases 0, {ROUNDS}, final N, codes 0",
     ),
-    "linear": (LINEAR, f"start, census 0, labels 0, {ROUNDS}, final N, codes 0"),
+    "linear": (LINEAR, f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0"),
     "compare": (
         LINEAR | {"compare_alone": True},
-        f"start, census 0, labels 0, {ROUNDS}, final N, codes 0",
+        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0",
     ),
     "mention with DP": (DP, f"start, census 0, labels 0, {ROUNDS}, final N"),
-    "pretrain": (PRETRAIN, f"start, census 0, validation 0, {ROUNDS}, final N"),
+    "pretrain": (PRETRAIN, f"start, census 0, {WORDS}, validation 0, {ROUNDS}, final N"),
     "pretrain with DP": (PRETRAIN | DP, f"start, census 0, validation 0, {ROUNDS}, final N"),
     "pipeline": (
         PIPELINE,
-        "start, census 0, validation 0, update 1, validation 1, final N, "
-        f"start, census 0, labels 0, {ROUNDS}, final N, codes 0",
+        f"start, census 0, {WORDS}, validation 0, update 1, validation 1, final N, "
+        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0",
     ),
     "pipeline with DP": (
         PIPELINE | DP,
@@ -95,7 +97,17 @@ def test_under_dp_only_the_evaluated_rounds_are_scored_charged_or_chosen():
     assert [schedule.releases(split, place) for split in schedule.splits] == [2, 1, 0]
 
 
-PURPOSES = ("census", "labels", "phrase_sizes", "phrases", "update", "validation", "final", "codes")
+PURPOSES = (
+    "words",
+    "census",
+    "labels",
+    "phrase_sizes",
+    "phrases",
+    "update",
+    "validation",
+    "final",
+    "codes",
+)
 STEPS = list(itertools.product(PURPOSES, range(4)))
 
 

@@ -79,6 +79,13 @@ class LabelList(Message):
     labels: LabelSet
 
 
+class WordCount(Message):
+    """How many words and stems reach the floor at two sites. None if the sites have no floor."""
+
+    kind: Literal["word_count"] = "word_count"
+    count: int | None = Field(ge=0)
+
+
 class CountTable(Message):
     """A head's pooled statistic. Its arrays alternate a key and its count of patients."""
 
@@ -121,6 +128,7 @@ Reply = (
     | SealedSeeds
     | Census
     | LabelList
+    | WordCount
     | CountTable
     | RoundScores
     | FinalScores

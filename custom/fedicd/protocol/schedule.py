@@ -23,6 +23,7 @@ from fedicd.protocol.replies import (
     LabelList,
     Reply,
     RoundScores,
+    WordCount,
 )
 from fedicd.settings import Settings
 
@@ -65,6 +66,9 @@ def _opening(job: Settings) -> Iterator[Row]:
 
 
 def _statistics(job: Settings) -> Iterator[Row]:
+    """Under DP, noise takes the place of shared words."""
+    if job.stage != "evaluate" and not job.private:
+        yield Row("words", "shared_words", WordCount, repeats=True)
     for statistic in job.statistics:
         if statistic.sized_by:
             yield Row(statistic.sized_by, statistic.name, Done)
@@ -100,7 +104,7 @@ def _closing(job: Settings) -> Iterator[Row]:
 def is_purpose(name: str) -> bool:
     """Whether any job has a step of this name."""
     pooled = (statistic for spec in HEADS.values() for statistic in spec.statistics)
-    return name in ("census", "labels", "update", "validation", "final", "codes") or any(
+    return name in ("census", "labels", "words", "update", "validation", "final", "codes") or any(
         name in (statistic.name, statistic.sized_by) for statistic in pooled
     )
 

@@ -99,6 +99,8 @@ class JobReport(_Section):
     patients: dict[str, int] = {}
     encoder: EncoderEntry | None = None
     labels: Labels | None = None
+    shared_words: bool = False
+    """Whether the job kept to them."""
     preflight: Preflight | None = None
     pooled: Scores = {}
     """In a site's own report, the final scores of all sites."""

@@ -4,7 +4,15 @@ import numpy as np
 
 from fedicd.evaluation.scores import collapse_warning
 from fedicd.icd.labels import LabelSet
-from fedicd.protocol.replies import Accepted, Census, CountTable, FinalScores, LabelList, Reply
+from fedicd.protocol.replies import (
+    Accepted,
+    Census,
+    CountTable,
+    FinalScores,
+    LabelList,
+    Reply,
+    WordCount,
+)
 from fedicd.protocol.schedule import Row
 from fedicd.reports.job_report import EncoderEntry, Labels, Privacy
 from fedicd.server.checkpoint import JobCheckpoint
@@ -38,6 +46,9 @@ class Releases:
                 self._census(reply)
             case LabelList():
                 self._labels(reply.labels)
+            case WordCount(count=int(count)):
+                self._report.shared_words = True
+                self._watch.announce(f"Shared words beyond the catalogue's: {count:,}")
             case CountTable():
                 keys, counts = reply.columns()
                 self.statistics[row.purpose] = {"keys": keys, "counts": counts.astype(np.int64)}

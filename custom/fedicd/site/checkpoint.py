@@ -7,16 +7,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from fedicd.evaluation.scores import Scores
 from fedicd.icd.labels import LabelSet
+from fedicd.models.shared_words import SharedWords
 from fedicd.protocol.refusals import Refused
 from fedicd.site.admission import Admitted, refusing
 from fedicd.site.fingerprints import as_arrays, from_arrays
 from fedicd.snapshot import Arrays, Snapshot, forget_abandoned
 
 _NOTES = "notes"
+_WORDS = "words"
 
 
 class Validated(BaseModel):
@@ -30,6 +33,8 @@ class Record(BaseModel):
     floor: int
     final_split: Literal["validation", "test"]
     labels: LabelSet | None = None
+    has_words: bool = False
+    """Whether the stage keeps to shared words, which lie beside this."""
     validated: dict[int, Validated] = Field(default_factory=dict)
     lineages: dict[int, str] = Field(default_factory=dict)
     """For each round whose Adam moments are kept, the digest of the models that they came from."""
@@ -44,8 +49,18 @@ class SiteCheckpoint:
         self._snapshot = Snapshot(checkpoints / job.terms.hex()[:32], Record)
         self._statistics = [statistic.name for statistic in job.settings.statistics]
 
-    def begin(self, record: Record, notes: Iterable[int], statistics: Mapping[str, Arrays]) -> None:
-        self._snapshot.write(record, {_NOTES: as_arrays(notes), **statistics})
+    def begin(
+        self,
+        record: Record,
+        notes: Iterable[int],
+        statistics: Mapping[str, Arrays],
+        words: SharedWords | None,
+    ) -> None:
+        parts = {_NOTES: as_arrays(notes), **statistics}
+        if words:
+            parts[_WORDS] = {"text": np.frombuffer("\n".join(words.agreed).encode(), np.uint8)}
+        record = record.model_copy(update={"has_words": bool(words)})
+        self._snapshot.write(record, parts)
         self.record = record
 
     def recall(self) -> Record:
@@ -68,6 +83,11 @@ class SiteCheckpoint:
         with refusing("no_checkpoint"):
             return self._snapshot.arrays(name)
 
+    def words(self) -> SharedWords:
+        with refusing("no_checkpoint"):
+            text = self._snapshot.arrays(_WORDS)["text"].tobytes().decode()
+        return SharedWords(frozenset(text.splitlines()))
+
     def moments(self, number: int) -> Arrays:
         with refusing("no_checkpoint"):
             return self._snapshot.arrays(f"moments-{number}")
@@ -88,5 +108,5 @@ class SiteCheckpoint:
     def _write(self, new: dict[str, Arrays], **changes: object) -> None:
         record = self.record.model_copy(update=changes)
         moments = (f"moments-{number}" for number in record.lineages)
-        self._snapshot.write(record, new, [_NOTES, *self._statistics, *moments])
+        self._snapshot.write(record, new, [_NOTES, _WORDS, *self._statistics, *moments])
         self.record = record

@@ -18,6 +18,7 @@ from fedicd.protocol.replies import (
     RoundScores,
     SealedSeeds,
     Seed,
+    WordCount,
 )
 from fedicd.protocol.wire import Message, join
 
@@ -46,6 +47,9 @@ def respects_floor(reply: Message, floor: int) -> bool:
             return True
         case RoundScores():
             # They are of a whole split, which the census held to the floor.
+            return True
+        case WordCount():
+            # Each of those words reached the floor at two sites.
             return True
         case Census():
             patients = reply.patients.values()

@@ -18,6 +18,7 @@ from fedicd.protocol.replies import (
     RoundScores,
     SealedSeeds,
     Seed,
+    WordCount,
 )
 from fedicd.protocol.wire import Packet, unpack
 from fedicd.site.audit import AuditLog
@@ -41,6 +42,7 @@ _HOLDS_EXACT_COUNTS: dict[type[Reply], Callable[[Any], object]] = {
     RoundScores: _never,
     Census: lambda reply: reply.notes,
     LabelList: lambda reply: not reply.labels.private,
+    WordCount: lambda _: True,
     CountTable: lambda _: True,
     FinalScores: lambda reply: reply.rows or reply.parts or reply.duplicates or reply.thresholds,
 }

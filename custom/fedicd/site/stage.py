@@ -184,7 +184,7 @@ class Stage:
         floor, split = state.population.floor, state.population.final_split
         keep_first_stage(state.job, state.site_state)
         record = Record(floor=floor, final_split=split, labels=state.labels)
-        state.checkpoint.begin(record, state.job.notes, state.statistics)
+        state.checkpoint.begin(record, state.job.notes, state.statistics, state.words)
         self._bind(record)
 
     def _recall(self) -> None:

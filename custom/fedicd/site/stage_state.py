@@ -7,6 +7,7 @@ from fedicd.digest import digest
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.icd.labels import LabelSet
 from fedicd.job import catalogue_for
+from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import Pulse
@@ -60,6 +61,7 @@ class StageState:
         self.labels: LabelSet | None = None
         self.labels_digest = b""
         """With the catalogue that goes with them."""
+        self.words: SharedWords | None = None
         self.statistics: dict[str, Arrays] = {}
         self.masking_seconds = 0.0
 
@@ -94,16 +96,21 @@ class StageState:
         self.labels, self.statistics = labels, {}
         self.labels_digest = digest(json.dumps([vars(labels), vars(catalogue)]))
 
+    def use_words(self, shared: SharedWords) -> None:
+        self.model.objective.keep_to(shared)
+        self.words = shared
+
     def use_statistic(self, name: str, pooled: Arrays) -> None:
         self.coding.use(name, pooled)
         self.statistics[name] = pooled
 
     def restore(self, record: Record) -> None:
         """From this site's own record, as if it had just opened the sums before the rounds."""
-        if record.labels is None:
-            return
         pooled = {s.name: self.checkpoint.statistic(s.name) for s in self.settings.statistics}
-        self.use_labels(record.labels)
+        if record.labels:
+            self.use_labels(record.labels)
+        if record.has_words:
+            self.use_words(self.checkpoint.words())
         for name, table in pooled.items():
             # A training note is scored without its own patient's part of the table.
             self.coding.count(name, self.job.coded["train"])

@@ -156,8 +156,8 @@ class Transformer:
             new = name in self._fresh or ".lora_" in name
             if new:
                 parameter.detach().copy_(torch.tensor(_initial(name, parameter.shape, random)))
-            # The update of a tensor with a row for each word lists the sites' words, surnames
-            # among them. Only full pretraining, which a policy can forbid, trains one.
+            # The update of a tensor with a row for each token lists the tokens that were trained
+            # on. Only full pretraining gains enough by that to train one.
             by_word = len(parameter) == self.network.config.vocab_size
             kept_still = "pooler" in name or (by_word and not (self._language_head and full))
             parameter.requires_grad_((new or full) and not kept_still)

@@ -13,6 +13,7 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.title_space import TitleSpace
+from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.training.clipping import Gradients
 
 Span = tuple[int, int]
@@ -48,6 +49,8 @@ class Head(torch.nn.Module, ABC):
     """Whether its own work is too small to gain from more than one thread."""
     reads_words = True
     """Whether `forward` reads the encoder's states, and not just what the example holds."""
+    shared_words: SharedWords | None = None
+    """None under DP, for public notes, and for a model that stays at its site."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
 
@@ -66,8 +69,16 @@ class Head(torch.nn.Module, ABC):
     @abstractmethod
     def example(self, text: str) -> Example: ...
 
+    def words(self, text: str) -> set[str]:
+        """Those that it would learn from, if they are shared."""
+        return whole_words(text)
+
+    def trainable(self, text: str) -> str:
+        """All of a training note that may reach an encoder, or weights that tell words apart."""
+        return self.shared_words.kept(text) if self.shared_words else text
+
     def training_example(self, note: Note) -> Example:
-        return self.example(note.text)
+        return self.example(self.trainable(note.text))
 
     @abstractmethod
     def forward(

@@ -19,6 +19,7 @@ from fedicd.evaluation.validation import validation_counts, validation_scores
 from fedicd.models.bundle import Bundle
 from fedicd.models.heads.head import Example, Table
 from fedicd.models.model import Model
+from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
@@ -56,6 +57,12 @@ class Coding(Objective):
         if earlier:
             self.model.continue_from(earlier)
 
+    def words(self, text: str) -> set[str]:
+        return self.model.own_head.words(text)
+
+    def keep_to(self, shared: SharedWords) -> None:
+        self.model.own_head.shared_words = shared
+
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
         return self.model.own_head.count(statistic, notes)
 
@@ -76,7 +83,7 @@ class Coding(Objective):
             self._items[note.subject].append(len(self._training))
             self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
             if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
-                encoder.states(note.text)
+                encoder.states(example.text)
 
     def parameters(self) -> Parameters:
         return self.model.parameters()

@@ -18,6 +18,7 @@ from fedicd.evaluation.scores import Scores
 from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.transformer import Transformer
 from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, one_thread
+from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.adamw import AdamW
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.weights import Parameters
@@ -49,6 +50,14 @@ class Objective(ABC):
     """Kept between rounds if the encoder trains: each fresh start of Adam jolts every weight."""
     clips_at_once = False
     """Whether `clipped_sum` can stand in for a backward pass for each patient."""
+
+    @abstractmethod
+    def words(self, text: str) -> set[str]:
+        """Those that it would learn from, if they are shared."""
+
+    @abstractmethod
+    def keep_to(self, shared: SharedWords) -> None:
+        """Before it counts or loads any note."""
 
     @abstractmethod
     def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from fedicd.corpus.notes import Note, SplitName
 from fedicd.corpus.stop_words import clean
 from fedicd.documents import write_document
 from fedicd.dp.guarantee import Guarantee
@@ -26,6 +27,7 @@ from fedicd.evaluation.scores import Scores
 from fedicd.models.encoders.files import GUARANTEE, WEIGHTS, EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.hardware import Hardware
+from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.training.chunk_file import ChunkFile
 from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
 from fedicd.models.training.weights import Parameters
@@ -69,8 +71,24 @@ class Pretraining(Objective):
         self.transformer = Transformer(encoder_files, hardware, language_head=True)
         self.transformer.make_trainable(settings)
         self._vocabulary = len(self.transformer.tokenizer)
+        self._shared_words: SharedWords | None = None
         self.own_losses: dict[int, float] = {}
         """By round, on this machine's own validation notes."""
+
+    def words(self, text: str) -> set[str]:
+        return whole_words(text)
+
+    def keep_to(self, shared: SharedWords) -> None:
+        self._shared_words = shared
+
+    def _text(self, split: SplitName, note: Note) -> str:
+        """Leaving a word out keeps it from every tensor, and not just from its tokens' rows.
+
+        Validation reads whole notes, as those who use the encoder will.
+        """
+        shared = self._shared_words if split == "train" else None
+        text = shared.kept(note.text) if shared else note.text
+        return clean(text)[0] if self._settings.clean else text
 
     def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:
         """Streams. Test patients are never even tokenised."""
@@ -84,7 +102,7 @@ class Pretraining(Objective):
         while group := list(itertools.islice(wanted, _NOTES_TOKENISED_TOGETHER)):
             pulse("tokenising notes", done, total)
             done += len(group)
-            texts = [clean(n.text)[0] if self._settings.clean else n.text for _, n in group]
+            texts = [self._text(split, note) for split, note in group]
             encoded = self.transformer.tokenise(texts)["input_ids"]
             for (split, note), tokens in zip(group, encoded, strict=True):
                 chunks = even_chunks(tokens[: self._settings.max_tokens], self._chunk_tokens)

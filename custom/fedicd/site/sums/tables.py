@@ -15,11 +15,13 @@ from fedicd.site.sums.phrases import Phrases
 from fedicd.site.sums.sum import OpenSum, Protection, Sum
 from fedicd.site.sums.update import ExactUpdate, NoisedUpdate
 from fedicd.site.sums.validation import ExactValidation, NoisedValidation, SameModel
+from fedicd.site.sums.words import Words
 
 EXACT: dict[str, type[Sum]] = {
     "patients": PatientCensus,
     "notes": NoteCensus,
     "counted_labels": CountedLabels,
+    "shared_words": Words,
     "phrases": Phrases,
     "update": ExactUpdate,
     "validation": ExactValidation,

@@ -49,6 +49,11 @@ class Phrases:
         enough = before[self.last_words + 1] - before[self.first_words] >= self.sizes
         return enough & marked[self.first_words] & marked[self.last_words]
 
+    def only(self, marked: NDArray[np.bool_]) -> "Phrases":
+        kept = self.within(marked)
+        places = self.first_words[kept], self.last_words[kept]
+        return Phrases(self.keys[kept], *places, self.sizes[kept], int(kept[: self.short].sum()))
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PhraseTable:

@@ -15,6 +15,7 @@ from fedicd.models.heads.head import Example, Head, Span, Table, logit_gradients
 from fedicd.models.heads.mention import features, meaning
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.models.shared_words import as_stem
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings
 
@@ -61,7 +62,12 @@ class MentionHead(Head):
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
         featuriser = self._featuriser
         self._site_phrases = SitePhrases(
-            notes, self._labels, self._system, featuriser.readers.read, featuriser.mark
+            notes,
+            self._labels,
+            self._system,
+            featuriser.readers.read,
+            featuriser.mark,
+            self.shared_words,
         )
         return vars(self._site_phrases.table)
 
@@ -77,10 +83,15 @@ class MentionHead(Head):
         found = self._candidates_of(text, self.phrases)
         return Example(text, found.codes, found.features)
 
+    def words(self, text: str) -> set[str]:
+        stems = set(map(as_stem, self._featuriser.readers.read(text).stems))
+        return stems | super().words(text) if self.meaning is not None else stems
+
     def training_example(self, note: Note) -> Example:
         own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
         found = self._featuriser.candidates(note.text, self.phrases, _TRAINING_CANDIDATES, own)
-        return Example(note.text, found.codes, found.features)
+        # How well a title matches is no word's own weight, so the features are the whole note's.
+        return Example(self.trainable(note.text), found.codes, found.features)
 
     def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
         inputs = self.tensor(np.concatenate([example.features for example in batch]))

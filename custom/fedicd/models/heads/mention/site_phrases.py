@@ -1,4 +1,4 @@
-"""Counting a site's phrases, under the support floor."""
+"""Counting a site's phrases: under the support floor, and of shared words alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -17,11 +17,13 @@ from fedicd.models.heads.mention.phrases import (
     IN_NOTE,
     WHOLE_MENTION,
     Integers,
+    Phrases,
     PhraseTable,
     find_phrases,
     suffix,
 )
 from fedicd.models.heads.mention.words import Words
+from fedicd.models.shared_words import SharedWords, as_stem
 from fedicd.secagg.sparse import Keys
 
 # A pair this weakly associated never decides a suggestion, and large sites have millions.
@@ -70,7 +72,9 @@ class SitePhrases:
         system: LabelSystem,
         read: Callable[[str], Words],
         mark: Callable[[Note, Words, Sequence[str]], Marks],
+        shared: SharedWords | None = None,
     ) -> None:
+        self._shared = shared
         self._rows: Mapping[str, int] = {code: row for row, code in enumerate(labels.supported)}
         self._patients: dict[str, list[_Counted]] = defaultdict(list)
         in_order = []
@@ -83,7 +87,7 @@ class SitePhrases:
         self._mentioned = _count([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
         self._fragile = mentions.keys[mentions.counts == labels.floor]
         for note, counted in zip(notes, in_order, strict=True):
-            phrases = find_phrases(read(note.text))
+            phrases = self._phrases(read(note.text))
             keys = np.unique(phrases.keys[phrases.short :])
             counted.long = keys[self._mentioned.lookup(keys) > 0]
 
@@ -100,8 +104,14 @@ class SitePhrases:
         # Without one patient, a count that just reaches its floor would not be shared at all.
         self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
 
+    def _phrases(self, words: Words) -> Phrases:
+        phrases = find_phrases(words)
+        if self._shared is None:
+            return phrases
+        return phrases.only(np.array([as_stem(stem) in self._shared for stem in words.stems], bool))
+
     def _keys(self, words: Words, codes: Sequence[str], marks: Marks) -> _Counted:
-        phrases, mentions = find_phrases(words), [_NO_KEYS]
+        phrases, mentions = self._phrases(words), [_NO_KEYS]
         for code, marked in marks:
             inside = phrases.within(marked)
             whole = inside & (phrases.sizes == marked.sum())

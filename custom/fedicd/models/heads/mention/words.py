@@ -69,13 +69,17 @@ class Reader:
                 own = self._synonyms[spelling]
                 own += spellings[: _MOST_SYNONYMS - len(own)]
 
+    def stem(self, folded: str) -> str:
+        if len(folded) <= _SHORTEST_ROOT:
+            return folded
+        rules = self._language
+        return _without_ending(folded, rules.stem_endings, 3)[: rules.stem_length]
+
     def _find_forms(self, word: str) -> _Forms | None:
         rules, folded = self._language, _fold(word[:_LONGEST_WORD])
         if is_stop_word(word, self.stop_words):
             return None
-        spelling = stem = folded
-        if len(folded) > _SHORTEST_ROOT:
-            stem = _without_ending(folded, rules.stem_endings, 3)[: rules.stem_length]
+        spelling = folded
         if len(folded) >= _SHORTEST_ROOT and folded.isalpha():
             spelling = f"^{folded}$"
             for old, new in self._replacements:
@@ -84,7 +88,7 @@ class Reader:
                     spelling = spelling.replace(old, new)[: 2 * _LONGEST_WORD]
             spelling = _DOUBLED.sub(r"\1", spelling.strip("^$"))
             spelling = _without_ending(spelling, rules.endings, _SHORTEST_ROOT)
-        return _Forms(stem, spelling)
+        return _Forms(self.stem(folded), spelling)
 
     def _find_meanings(self, word: str, spelling: str) -> tuple[str, ...]:
         own = (spelling, *self.title(self._language.abbreviations.get(word, "")))

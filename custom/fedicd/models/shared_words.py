@@ -1,0 +1,75 @@
+"""The words that a shared model may learn from. A name belongs to one hospital, and is not one.
+
+A word is shared if this release's own catalogue or language data has it, or if it reaches the floor
+at two sites. A job's titles and synonyms add none.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fedicd.corpus.language import WORD, fold
+from fedicd.icd.tabular import builtin_terms
+from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
+from fedicd.models.heads.mention.words import Reader
+
+# Telephone and record numbers, and years.
+_NUMBER = re.compile(r"\d{3}")
+_SPACED_WORD = re.compile(rf" ?({WORD.pattern})")
+_STEM = "~"
+_fold = functools.lru_cache(maxsize=1 << 17)(fold)
+
+
+def whole_words(text: str) -> set[str]:
+    """An encoder tells a name from a word with the same stem, so its words are judged whole."""
+    return set(map(_fold, WORD.findall(text)))
+
+
+def as_stem(stem: str) -> str:
+    return _STEM + stem
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    else:
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
+
+
+@functools.cache
+def public_words() -> frozenset[str]:
+    rules = [builtin_rules(name) for name in BUILT_IN]
+    abbreviations = [list(language["abbreviations"]) for language in rules]
+    wordings = [builtin_wordings(name) for name in BUILT_IN]
+    words = whole_words(" ".join(_texts([builtin_terms(), wordings, rules, abbreviations])))
+    readers = [Reader(Language.model_validate(language)) for language in rules]
+    stems = {as_stem(reader.stem(word)) for reader in readers for word in words}
+    return frozenset(word for word in words | stems if not _NUMBER.search(word))
+
+
+def at_the_floor(words_by_patient: Iterable[tuple[str, Collection[str]]], floor: int) -> list[str]:
+    """Those that need a second site. A patient may come any number of times."""
+    holders: dict[str, set[str]] = defaultdict(set)
+    public = public_words()
+    for patient, words in words_by_patient:
+        for word in words:
+            if word not in public and len(holders[word]) < floor:
+                holders[word].add(patient)
+    return sorted(w for w, own in holders.items() if len(own) >= floor and not _NUMBER.search(w))
+
+
+@dataclass(frozen=True, repr=False)
+class SharedWords:
+    agreed: frozenset[str]
+    """Those of this site's words that reach the floor at another site too."""
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.agreed or word in public_words()
+
+    def kept(self, text: str) -> str:
+        """Without any other word, or a gap that would show how long it was."""
+        return _SPACED_WORD.sub(lambda found: found[0] if _fold(found[1]) in self else "", text)
