@@ -23,7 +23,11 @@ from fedicd.simulation.simulate import simulate
 from fedicd.site.stage_state import StageState
 
 FAMILY, DOCTOR, DISEASE = "Zubizarreta", "Goikoetxea", "G10"
-ABSENT = ("Arrizabalaga", "Urrutikoetxea", "Eguiguren", "Olabarria", "Garaikoetxea", "Lizarralde")
+ABSENT = [
+    first + second
+    for first in ("Arriza", "Egui", "Ola", "Garai", "Lizar", "Men")
+    for second in ("balaga", "guren", "barria", "mendi", "alde")
+]
 
 
 def unprotected() -> contextlib.AbstractContextManager[Any]:
@@ -71,3 +75,8 @@ def measure(
         "the disease's score for the family's name": score(FAMILY),
         "and for absent names": (min(absent), max(absent)),
     }
+
+
+def shows_a_name(figures: dict[str, Any]) -> bool:
+    family, doctor, score, (_, highest_absent) = figures.values()
+    return bool(family or doctor or score > highest_absent)
