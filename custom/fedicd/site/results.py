@@ -42,9 +42,9 @@ def report_own_scores(
 
 
 def keep_site_model(
-    folder: Path, job: Admitted, job_id: str, bundle: Bundle, pooled: FinalScores
+    folder: Path, job: Admitted, job_id: str, bundle: Bundle, pooled: FinalScores, *, shared_words: bool
 ) -> None:
-    report = JobReport.begin(job.settings, job.start.sites)
+    report = JobReport.begin(job.settings, job.start.sites, shared_words=shared_words)
     report.add_final(pooled)
     origin = Origin.now(bundle, job_id, job.start.run, job.bundle)
     write_model(folder, bundle, job.encoder_files, report, origin, share_disk=True)

@@ -134,7 +134,8 @@ def _keep_result(state: StageState, pooled: FinalScores, final: FinalSums) -> No
     with atomic_folder(folder, private=True) as draft:
         if not state.evaluates:
             bundle = final.model.to_bundle(final.decision, state.guarantee)
-            keep_site_model(draft, state.job, state.spending.job_id, bundle, pooled)
+            job_id, kept_to = state.spending.job_id, state.words is not None
+            keep_site_model(draft, state.job, job_id, bundle, pooled, shared_words=kept_to)
         # The report rests on exact counts, so whether it fails must not show in the reply.
         try:
             own = _own_scores(pooled, final)
