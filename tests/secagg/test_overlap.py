@@ -33,6 +33,12 @@ def test_a_tag_says_nothing_in_another_job():
     assert tags_of([b"x"], [b"x"])[0][0] != tags_of([b"x"], [b"x"])[0][0]
 
 
+def test_a_list_that_comes_back_with_one_point_repeated_is_refused():
+    site = Overlap([b"x", b"y"], lambda _: None)
+    with pytest.raises(ProtocolError, match="came back as one"):
+        site.tags(site.blinded(4)[[0, 1, 2, 2]])
+
+
 def test_a_number_that_is_no_point_is_refused():
     with pytest.raises(ProtocolError, match="no point"):
         Overlap([], lambda _: None).passed_on(np.full((1, 4), -1))

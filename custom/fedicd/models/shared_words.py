@@ -18,6 +18,8 @@ from fedicd.models.heads.mention.words import Reader
 
 # Telephone and record numbers, and years.
 _NUMBER = re.compile(r"\d{3}")
+# The same, and dates, written in groups.
+_GROUPED_NUMBER = re.compile(r" ?\b\d+(?:[ ./-]\d+){2,}\b")
 _SPACED_WORD = re.compile(rf" ?({WORD.pattern})")
 _STEM = "~"
 _fold = functools.lru_cache(maxsize=1 << 17)(fold)
@@ -72,4 +74,5 @@ class SharedWords:
 
     def kept(self, text: str) -> str:
         """Without any other word, or a gap that would show how long it was."""
+        text = _GROUPED_NUMBER.sub("", text)
         return _SPACED_WORD.sub(lambda found: found[0] if _fold(found[1]) in self else "", text)

@@ -64,7 +64,11 @@ class Overlap:
         """One for each item, from this site's list once it has the factors of all the others."""
         order = _CURVE.group_order
         scalar = self._factor * pow(self._blind, -1, order) % order
-        final = self._times(scalar, map(_read, own[: len(self._items)]))
+        # The filling too, so that neither the time nor a refusal tells how many items there are.
+        final = self._times(scalar, map(_read, own))
+        if len(np.unique(final, axis=0)) < len(final):
+            raise ProtocolError("altered_sum", "two blinded words came back as one")
+        final = final[: len(self._items)]
         return np.frombuffer(b"".join(digest(row.tobytes())[:8] for row in final), np.uint64)
 
     def _times(self, scalar: int, points: Iterable[ec.EllipticCurvePublicKey]) -> Points:

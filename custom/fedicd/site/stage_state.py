@@ -115,3 +115,7 @@ class StageState:
             # A training note is scored without its own patient's part of the table.
             self.coding.count(name, self.job.coded["train"])
             self.use_statistic(name, table)
+        if not (record.has_words or record.floor == 1 or self.settings.private):
+            # The first release agreed on no words. Its counts have left, and its encoder need not
+            # learn any more names.
+            self.model.objective.keep_to(SharedWords(frozenset()))

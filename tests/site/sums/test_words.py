@@ -118,6 +118,23 @@ def test_a_word_that_is_left_out_leaves_no_gap():
     assert shared.kept(text) == ": XARELTO y fiebre de,."
 
 
+def test_a_number_or_a_date_in_groups_is_left_out_too():
+    shared = SharedWords(frozenset({"12", "03", "85", "34", "56", "38", "5"}))
+    assert shared.kept("fiebre 38,5 el 12/03/85 y 612 34 56 12.") == "fiebre 38,5 el y."
+
+
+def test_a_job_that_began_without_shared_words_goes_on_with_the_catalogues(
+    scene, few_notes, tmp_path
+):
+    federation = scene(notes=planted(few_notes, tmp_path, a={"Zubizarreta": 9}))
+    job = {"head": "linear", **ENCODER, **LETTERS}
+    with names.unprotected():
+        crash(federation, Contribute, "update", 1, **job)
+    federation.run(**job)
+    texts = [n.example.text for n in federation.members["a"]._stage.state.coding._training]
+    assert texts.count(" por fiebre.") == 9
+
+
 @pytest.mark.slow
 def test_the_audit_finds_names_only_without_the_protection(tmp_path):
     quick = {"patients": (45, 40, 35), "settings": ["encoder=none", "rounds=2", "local_epochs=4"]}
