@@ -2,9 +2,9 @@
 
     python -m benchmarks.leakage_audit [--encoder NAME]
 
-The notes are invented, and the policy is `standard`. Each module of `leakage/` describes its attack,
-and switches the protection off by a patch. It fails unless each attack works without the protection
-and fails with it.
+The notes are invented, and the policy is `standard`. Each module of `leakage/` describes its
+attack, and switches the protection off by a patch. It fails unless each attack works without the
+protection and fails with it.
 """
 
 import argparse

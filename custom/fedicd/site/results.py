@@ -42,7 +42,13 @@ def report_own_scores(
 
 
 def keep_site_model(
-    folder: Path, job: Admitted, job_id: str, bundle: Bundle, pooled: FinalScores, *, shared_words: bool
+    folder: Path,
+    job: Admitted,
+    job_id: str,
+    bundle: Bundle,
+    pooled: FinalScores,
+    *,
+    shared_words: bool,
 ) -> None:
     report = JobReport.begin(job.settings, job.start.sites, shared_words=shared_words)
     report.add_final(pooled)
