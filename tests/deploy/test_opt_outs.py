@@ -50,14 +50,22 @@ def test_a_list_of_strangers_is_warned_of_and_a_bad_one_changes_nothing(give, si
     assert listed(site_state, patients) == []
 
 
-def test_the_list_outlives_a_purge_and_its_loss_is_a_problem(give, kit, site_state, patients):
+def test_the_list_outlives_a_purge_and_its_loss_is_a_problem(give, kit, site_state, patients, tmp_path):
     give("--opt-out", *patients[:2])
     assert fedicd("site", "purge", kit.folder, "--yes").status == 0
     assert listed(site_state, patients) == patients[:2]
     site_state.opt_out_file.unlink()
     assert "opt-outs" in problems(kit.folder)
-    assert "had lost 2" in give("--opt-out", *patients[:2]).err
+    assert "no job runs yet" in give("--opt-out", patients[0]).err
+    assert "opt-outs" in problems(kit.folder)
+    assert give("--opt-out", patients[1]).status == 0
     assert listed(site_state, patients) == patients[:2]
+
+    site_state.opt_out_file.unlink()
+    assert give("--opt-out", patients[1]).status == 2
+    whole = ["--opt-out", tmp_path / "list.csv", "--opt-out-is-whole"]
+    assert fedicd("site", "init", kit.folder, *whole).status == 0
+    assert listed(site_state, patients) == [patients[1]]
 
 
 def test_an_objection_does_not_wait_for_a_broken_export(give, kit, site_state, notes, tmp_path):

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.protocol.replies import Masked
-from fedicd.protocol.tasks import Contribute, Open, Upload
+from fedicd.protocol.tasks import Contribute, Open, Regroup, Step, Upload
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.opt_out import change_list
 from tests.protocol.test_changed_notes import AFRESH
@@ -103,3 +104,13 @@ def test_no_job_runs_once_the_list_is_lost(scene, few_notes):
     with pytest.raises(SiteRefusal) as stopped:
         federation.run(**LETTERS)
     assert stopped.value.rules == {"b": "opt_out_list"}
+
+
+def test_a_server_cannot_resume_past_the_check_by_starting_anew_and_regrouping(scene, few_notes):
+    federation, starts = scene(notes=few_notes), []
+    federation.tamper = lambda site, task: starts.append(task) or task
+    crash(federation, Contribute, "update", 1, **LETTERS)
+    assert federation.ask("b", starts[0]).kind == "accepted"
+    step = Step(purpose="update", round=1)
+    back = Regroup(sites=federation.sites, step=step, moments=False, privacy=UNBOUNDED)
+    assert federation.ask("b", back).rule == "out_of_order"

@@ -62,6 +62,9 @@ def init(
     opt_out_column: Annotated[
         str | None, typer.Option(metavar="NAME|NUMBER", help="Their identifiers' column.")
     ] = None,
+    opt_out_is_whole: Annotated[
+        bool, typer.Option("--opt-out-is-whole", help="Accept a shorter list than a lost one.")
+    ] = False,
     validation: Annotated[
         float | None, typer.Option(help="Share of patients; default 0.1.")
     ] = None,
@@ -102,7 +105,7 @@ def init(
             threads=threads,
             cache_gb=cache_gb,
         ),
-        OptOutFiles(opt_out, opt_in, opt_out_column),
+        OptOutFiles(opt_out, opt_in, opt_out_column, opt_out_is_whole),
     )
     site_state = init_site(_kit(kit), state, choices, warn)
     say(f"State folder: {site_state.folder}\nPolicy in force: {site_state.policy_file}")

@@ -22,12 +22,14 @@ class OptOutFiles:
     objecting: Path | None = None
     withdrawing: Path | None = None
     column: str | None = None
+    whole: bool = False
 
 
 @dataclass(frozen=True, repr=False)
 class Listed:
     objecting: list[str]
     withdrawing: list[str]
+    whole: bool
 
     @classmethod
     def read(
@@ -52,16 +54,11 @@ class Listed:
                 f"{files.objecting} and {files.withdrawing} have {len(both):,} of their patients "
                 "in common. Leave each in one file only."
             )
-        return cls(objecting, withdrawing)
+        return cls(objecting, withdrawing, files.whole)
 
     def apply(self, site_state: SiteState, warn: Callable[[str], None]) -> None:
-        change = change_list(site_state, self.objecting, self.withdrawing)
+        change = change_list(site_state, self.objecting, self.withdrawing, whole=self.whole)
         warn(f"Added to the opt-out list: {change.added:,}. Taken off it: {change.removed:,}.")
-        if change.lost:
-            warn(
-                f"The stored list had lost {change.lost:,} of its entries. Make sure that this "
-                "file has everyone who has ever objected."
-            )
         if self.objecting and change.not_given:
             warn(
                 f"The list keeps {change.not_given:,} who are not in this file. To take a patient "

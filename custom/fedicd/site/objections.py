@@ -23,7 +23,7 @@ class Objections:
         self.require_none()
 
     def require_none(self) -> None:
-        """The rule is that of any change to the notes, so the server learns of no objection."""
+        """The rule is that of any change to the notes, so the server learns no more than that."""
         if (version := self._version()) == self._cleared:
             return
         with refusing("opt_out_list"):

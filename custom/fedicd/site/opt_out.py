@@ -67,17 +67,17 @@ class Change:
     total: int
     not_given: int
     """Those who were on the list, and stay on it although `objecting` lacks them."""
-    lost: int
-    """Those whom the audit log counted, and the stored list no longer held."""
 
 
 def change_list(
-    site_state: SiteState, objecting: Collection[str], withdrawing: Collection[str]
+    site_state: SiteState, objecting: Collection[str], withdrawing: Collection[str], *, whole: bool = False
 ) -> Change:
-    """It only adds `objecting`, so that a file of this month's objections undoes no earlier one."""
+    """It only adds `objecting`, so that a file of this month's objections undoes no earlier one.
+
+    `whole` vouches for a list that comes out shorter than the one that was lost.
+    """
     with FileLock(f"{site_state.opt_out_file}.lock"):
         before = OptOutList.stored(site_state) if objecting else OptOutList.of(site_state)
-        lost = max(0, _logged_total(site_state) - len(before.entries))
         given = set(map(before.entry, objecting))
         added = given - before.entries
         removed = before.entries.intersection(map(before.entry, withdrawing))
@@ -85,6 +85,12 @@ def change_list(
         # In this order, no crash leaves a shorter list than the log states.
         if added:
             _write(site_state, entries)
+        if len(entries) < (logged := _logged_total(site_state)) and not whole:
+            raise InputError(
+                f"The opt-out list was lost in part. With this file it holds {len(entries):,}, and "
+                f"it held {logged:,}, so no job runs yet. Give the others too or, if these are all "
+                "who object, give this file again with --opt-out-is-whole."
+            )
         entries -= removed
         if added or removed or len(entries) != _logged_total(site_state):
             site_state.audit.record(
@@ -92,7 +98,7 @@ def change_list(
             )
         if removed:
             _write(site_state, entries)
-    return Change(len(added), len(removed), len(entries), len(entries - given), lost)
+    return Change(len(added), len(removed), len(entries), len(entries - given))
 
 
 def _write(site_state: SiteState, entries: Iterable[str]) -> None:

@@ -163,6 +163,9 @@ class Stage:
         state, step = self.state, task.step
         self._turn.halt()
         row = self._schedule.resuming_at(step.purpose, step.round)
+        # Only a start that names its step has checked the notes against those of the record.
+        if not self._settled and state.job.start.step is None:
+            raise Refused("out_of_order", "the stage has not reached its rounds")
         with _running_the_model():
             if not self._settled:
                 self._recall()

@@ -163,7 +163,7 @@ def _content(note: Note, *, pretrains: bool) -> str:
     evidence = sorted((mention.code, mention.spans) for mention in note.evidence)
     year = (note.date or "")[:4]
     answers = [sorted(note.codes or ()), evidence, note.label, note.service, year]
-    return digest(note.subject, text_key(note.text), "" if pretrains else json.dumps(answers)).hex()
+    return digest(note.subject, note.text, "" if pretrains else json.dumps(answers)).hex()
 
 
 def _held_back(offer: _Offer, chosen: Mask, earlier: Earlier) -> tuple[int, int]:
