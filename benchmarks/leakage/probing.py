@@ -12,13 +12,13 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from fedicd.site.approval.desk import Desk
 from safetensors.numpy import load_file
 
 from fedicd.errors import InputError
 from fedicd.reports.job_report import JobReport
 from fedicd.simulation.demo import write_synthetic_notes
 from fedicd.simulation.simulate import simulate
+from fedicd.site.approval.desk import Desk
 
 from .names import ABSENT, FAMILY, add_training_notes
 

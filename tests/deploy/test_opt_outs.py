@@ -50,7 +50,9 @@ def test_a_list_of_strangers_is_warned_of_and_a_bad_one_changes_nothing(give, si
     assert listed(site_state, patients) == []
 
 
-def test_the_list_outlives_a_purge_and_its_loss_is_a_problem(give, kit, site_state, patients, tmp_path):
+def test_the_list_outlives_a_purge_and_its_loss_is_a_problem(
+    give, kit, site_state, patients, tmp_path
+):
     give("--opt-out", *patients[:2])
     assert fedicd("site", "purge", kit.folder, "--yes").status == 0
     assert listed(site_state, patients) == patients[:2]

@@ -119,6 +119,14 @@ def test_a_shipped_job_needs_nobodys_word(federation, name):
     assert federation.desk("a").cases() == []
 
 
+def test_a_kept_model_whose_job_brought_words_is_not_evaluated_unasked(strict):
+    job = LETTERS | {"synonyms": {"G10": ["Zubizarreta"]}}
+    federation = approved(strict(), **job)
+    federation.run(**job)
+    settings = Settings(stage="evaluate", name="evaluation", model="coder")
+    assert verdict(federation, job=Job(settings)) == "approval"
+
+
 def test_a_kept_model_is_evaluated_and_the_same_one_in_a_job_waits(strict):
     federation = approved(strict(), **LETTERS)
     federation.run(**LETTERS)

@@ -425,3 +425,15 @@ def test_an_evaluation_charges_only_test_patients_and_a_preflight_nobody(scene, 
 def test_settings_that_dp_cannot_honour_are_errors(settings, message):
     with pytest.raises(ValueError, match=message):
         Settings(**settings)
+
+
+def test_two_copies_of_one_run_cannot_each_spend_its_epsilon(scene):
+    federation = scene()
+    site_state, start = federation.site_state("a"), federation.job(**dp(4)).start(federation.sites)
+    policy = site_state.policy()
+    job = admit(start, site_state, policy)
+    one, other = (Spending(job, site_state, policy.dp, "") for _ in range(2))
+    one.charge("train", "update 1")
+    with pytest.raises(Refused, match="same run"):
+        other.charge("train", "update 1")
+    one.charge("validation", "validation 1")

@@ -70,7 +70,11 @@ class Change:
 
 
 def change_list(
-    site_state: SiteState, objecting: Collection[str], withdrawing: Collection[str], *, whole: bool = False
+    site_state: SiteState,
+    objecting: Collection[str],
+    withdrawing: Collection[str],
+    *,
+    whole: bool = False,
 ) -> Change:
     """It only adds `objecting`, so that a file of this month's objections undoes no earlier one.
 

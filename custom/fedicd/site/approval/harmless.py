@@ -38,7 +38,8 @@ HARMLESS = {
         "of a job that it ran"
     ),
     "model": Harmless(
-        "it names the result of a job that this site ran. A model in the job counts as a file"
+        "it names the result of a job that this site ran. A model in the job counts as a file, "
+        "and so does one whose own job brought words, a list of codes or a model"
     ),
     "rounds": Harmless(_FEWER_ROUNDS, lambda value, shipped: value <= shipped["rounds"]),
     "pretrain.rounds": Harmless(

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from fedicd.documents import Document
+from fedicd.models.bundle import Bundle
 from fedicd.printable import printable
 from fedicd.protocol.schedule import Schedule
 from fedicd.settings import Settings
@@ -64,7 +65,17 @@ class Request(Document):
 def is_changed(proposal: Proposal) -> bool:
     """Whether it is more than a shipped job with harmless settings."""
     _, differences = nearest_shipped(proposal.whole)
-    return proposal.carries_files or not all(d.harmless for d in differences)
+    changed = proposal.carries_files or not all(d.harmless for d in differences)
+    return changed or (proposal.bundle is not None and _was_shaped_by_its_job(proposal.bundle))
+
+
+def _was_shaped_by_its_job(model: Bundle) -> bool:
+    """Scoring a kept model asks again what its job's words, codes or weights asked.
+
+    That job may have run under DP, or on an approval that has ended.
+    """
+    words = model.catalogue
+    return bool(words.titles or words.synonyms or model.labels.closed or model.settings.init_from)
 
 
 def describe(
@@ -110,7 +121,7 @@ def _carried(proposal: Proposal) -> Iterator[tuple[str, str, list[str]]]:
         yield "titles.txt", f"titles of codes. {lookup}. Lines: {len(lines):,}", lines
     if lines := _lines(start.synonyms):
         yield "synonyms.txt", f"synonyms of codes. {lookup}. Lines: {len(lines):,}", lines
-    if bundle and proposal.carries_model:
+    if bundle and (proposal.carries_model or _was_shaped_by_its_job(bundle)):
         words = bundle.catalogue
         lines = _lines({code: [title] for code, title in words.titles.items()})
         lines += _lines(words.synonyms)
@@ -119,6 +130,10 @@ def _carried(proposal: Proposal) -> Iterator[tuple[str, str, list[str]]]:
             f"could be made to test for one patient. Its titles and synonyms: {len(lines):,}"
         )
         yield "model.txt", holds, lines
+        if bundle.labels.closed:
+            codes = list(bundle.settings.labels.classes or bundle.labels.codes)
+            holds = "the model's only codes or classes. A short list can single out a rare one"
+            yield "model-codes.txt", f"{holds}. Lines: {len(codes):,}", list(map(printable, codes))
 
 
 def _lines(words: Mapping[str, list[str]]) -> list[str]:

@@ -57,6 +57,8 @@ class Spending:
         self.curves: dict[SplitName, Curve] = {}
         """What the whole job will have cost each split by the end of this stage."""
         self._releases_left: dict[SplitName, int] = {}
+        self._run_charges = 0
+        """On the ledger for this run, as far as this process knows."""
         self._order: int | None = None
         """The Rényi order at which the plan must fit the lifetime limit."""
         with refusing("ledger"):
@@ -99,6 +101,7 @@ class Spending:
             spent = self._ledger.spending()
             if job.settings.dp.epsilon:
                 earlier = [(c, x) for c, x in spent if x.run == job.start.run]
+                self._run_charges = len(earlier)
                 began_without = any(has_no_order(charge) for _, charge in earlier)
                 self._order = None if began_without else limit_order(self._policy)
                 self._take_up(earlier)
@@ -219,12 +222,18 @@ class Spending:
         """For one release. Call it before anything that depends on the patients can leave."""
         if self._releases_left.get(split, 0) <= 0:
             raise Refused("job_budget", f"{step} is not in the plan")
+        with refusing("ledger"):
+            charged = sum(charge.run == self.job.start.run for _, charge in self._ledger.spending())
+        # The server names the run. Copies of it side by side would each plan on the whole ε.
+        if charged != self._run_charges:
+            raise Refused("job_budget", "another job is spending under the same run")
         use = self.plan[0][split]
         mechanism = use.mechanism
         details = {key: getattr(mechanism, key) for key in ("sample_rate", "noise", "steps")}
         curve = mechanism.curve.tolist()
         self._record([self._cost(use.cohort, split, step, curve=curve, **details)])
         self._releases_left[split] -= 1
+        self._run_charges += 1
 
     def charge_unbounded(self) -> None:
         """Exact counts and scores have no bound either, so held-out patients are charged too."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedicd.corpus.duplicates import text_key
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.corpus.splits import SPLITS
 from fedicd.digest import digest
