@@ -125,7 +125,7 @@ tests:
       - expr: *firing
         eval_time: 1m
         exp_samples:
-          - {labels: '{alertname="FedicdJobAwaitsApproval",run="r",site="a",request="0a1b"}', value: 1}
+          - {labels: '{alertname="FedicdJobAwaitsApproval",run="r",site="a"}', value: 1}
           - {labels: '{alertname="FedicdRequestWaiting",site="a"}', value: 1}
       - {expr: *firing, eval_time: 3m}
 
