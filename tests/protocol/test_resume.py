@@ -320,7 +320,7 @@ def test_damage_to_any_file_of_a_checkpoint_is_detected(scene, few_notes):
         ),
     }
     backup = shutil.copytree(federation.folder / "state", federation.folder / "backup", True)
-    for (parent, (kind, message)), count in zip(owners.items(), (3, 4), strict=True):
+    for (parent, (kind, message)), count in zip(owners.items(), (3, 5), strict=True):
         files = sorted(parent.glob("*/*"))
         assert len(files) == count
         for path in files:

@@ -9,9 +9,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from fedicd.corpus.language import WORD, fold
+from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 from fedicd.models.heads.mention.words import Reader
@@ -32,6 +33,11 @@ def whole_words(text: str) -> set[str]:
 
 def as_stem(stem: str) -> str:
     return _STEM + stem
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _hash(word: str) -> int:
+    return int.from_bytes(digest(word)[:8], "big")
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -66,11 +72,15 @@ def at_the_floor(words_by_patient: Iterable[tuple[str, Collection[str]]], floor:
 
 @dataclass(frozen=True, repr=False)
 class SharedWords:
-    agreed: frozenset[str]
-    """Those of this site's words that reach the floor at another site too."""
+    agreed: frozenset[int]
+    """Hashes of this site's words that reach the floor at another site too."""
+
+    @classmethod
+    def of(cls, words: Iterable[str] = ()) -> Self:
+        return cls(frozenset(map(_hash, words)))
 
     def __contains__(self, word: str) -> bool:
-        return word in self.agreed or word in public_words()
+        return word in public_words() or _hash(word) in self.agreed
 
     def kept(self, text: str) -> str:
         """Without any other word, or a gap that would show how long it was."""

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from fedicd.evaluation.scores import Scores
@@ -58,7 +57,7 @@ class SiteCheckpoint:
     ) -> None:
         parts = {_NOTES: as_arrays(notes), **statistics}
         if words:
-            parts[_WORDS] = {"text": np.frombuffer("\n".join(words.agreed).encode(), np.uint8)}
+            parts[_WORDS] = as_arrays(words.agreed)
         record = record.model_copy(update={"has_words": bool(words)})
         self._snapshot.write(record, parts)
         self.record = record
@@ -85,8 +84,7 @@ class SiteCheckpoint:
 
     def words(self) -> SharedWords:
         with refusing("no_checkpoint"):
-            text = self._snapshot.arrays(_WORDS)["text"].tobytes().decode()
-        return SharedWords(frozenset(text.splitlines()))
+            return SharedWords(frozenset(from_arrays(self._snapshot.arrays(_WORDS))))
 
     def moments(self, number: int) -> Arrays:
         with refusing("no_checkpoint"):

@@ -118,4 +118,4 @@ class StageState:
         if not (record.has_words or record.floor == 1 or self.settings.private):
             # The first release agreed on no words. Its counts have left, and its encoder need not
             # learn any more names.
-            self.model.objective.keep_to(SharedWords(frozenset()))
+            self.model.objective.keep_to(SharedWords.of())

@@ -53,9 +53,11 @@ def test_a_word_is_counted_only_if_the_catalogue_has_it_or_two_sites_do(scene, f
     # Not even as a hash, and not even to the other hospitals.
     failed = {find_phrases(READERS.read(f"de la {word}")).keys[0] for word in tried[2:]}
     assert not failed & {key for keys, _ in opened for key in keys}
-    agreed = {s: m._stage.state.words.agreed for s, m in federation.members.items()}
+    agreed = {s: m._stage.state.words for s, m in federation.members.items()}
     assert [as_stem("xarelt") in agreed[site] for site in "abc"] == [True, True, False]
-    assert federation.replies(WordCount)[0].count == len(frozenset().union(*agreed.values()))
+    assert federation.replies(WordCount)[0].count == len(
+        frozenset().union(*(w.agreed for w in agreed.values()))
+    )
 
 
 def test_public_notes_have_no_such_rule(scene, few_notes, tmp_path):
@@ -113,13 +115,13 @@ def test_the_floor_counts_patients_and_no_long_number_reaches_it():
 
 
 def test_a_word_that_is_left_out_leaves_no_gap():
-    shared = SharedWords(frozenset({"xarelto"}))
+    shared = SharedWords.of(["xarelto"])
     text = "Goikoetxea: XARELTO y fiebre de Zubizarreta, 600123456."
     assert shared.kept(text) == ": XARELTO y fiebre de,."
 
 
 def test_a_number_or_a_date_in_groups_is_left_out_too():
-    shared = SharedWords(frozenset({"12", "03", "85", "34", "56", "38", "5"}))
+    shared = SharedWords.of(["12", "03", "85", "34", "56", "38", "5"])
     assert shared.kept("fiebre 38,5 el 12/03/85 y 612 34 56 12.") == "fiebre 38,5 el y."
 
 

@@ -50,7 +50,7 @@ class Words(BlindSum):
         words = self._own_words()[: 2**_MOST_BITS - 1]
         votes = yield (np.arange(_MOST_BITS + 1) == len(words).bit_length()).astype(np.int64)
         if votes[1:].sum() < _FEWEST_SITES:
-            state.use_words(SharedWords(frozenset()))
+            state.use_words(SharedWords.of())
             return 0
         length = 2 ** max(int(np.flatnonzero(votes).max()), _FEWEST_BITS)
         tags = yield from self._tags(words, length)
@@ -58,7 +58,7 @@ class Words(BlindSum):
         keys, sites = sparse.unpack((yield table))
         shared = keys[sites >= _FEWEST_SITES]
         agreed = (word for word, tag in zip(words, np.isin(tags, shared), strict=True) if tag)
-        state.use_words(SharedWords(frozenset(agreed)))
+        state.use_words(SharedWords.of(agreed))
         return len(shared)
 
     def _own_words(self) -> list[str]:
