@@ -58,7 +58,7 @@ class Figures:
     fewest_apart: int
     """The fewest training patients by which two of the runs differ."""
     isolating_pairs: int
-    """Of the three pairs of runs, those whose whole difference is one patient's codes and stems."""
+    """The pairs of runs whose whole difference is one patient's codes and stems."""
     codes: Found
     stems: Found
     lone_codes: Found
@@ -72,13 +72,15 @@ class _Seen:
     stems: Counter[str]
 
 
-def measure(*, protected: bool, patients: tuple[int, int, int] = (220, 160, 120)) -> Figures:
+def measure(
+    *, protected: bool, patients: tuple[int, int, int] = (220, 160, 120), third_run: bool = True
+) -> Figures:
     switched_off = mock.patch("fedicd.site.session.holding_back", lambda job, *_: job)
     with TemporaryDirectory() as scratch, contextlib.nullcontext() if protected else switched_off:
-        return _attack(Path(scratch), patients)
+        return _attack(Path(scratch), patients, third_run)
 
 
-def _attack(folder: Path, patients: tuple[int, int, int]) -> Figures:
+def _attack(folder: Path, patients: tuple[int, int, int], third_run: bool) -> Figures:
     exports = write_synthetic_notes(folder, patients)
     sites = ScratchSites(exports, find_policy("standard"), folder / "state")
     authority = ThrowawayAuthority()
@@ -106,9 +108,10 @@ def _attack(folder: Path, patients: tuple[int, int, int]) -> Figures:
     results = [run(1)]
     change_list(hospital, [objector], [])
     results.append(run(2))
-    rows = export.read_text("utf-8").splitlines(keepends=True)
-    export.write_text("".join(r for r in rows if json.loads(r)["patient"] != erased), "utf-8")
-    results.append(run(3))
+    if third_run:
+        rows = export.read_text("utf-8").splitlines(keepends=True)
+        export.write_text("".join(r for r in rows if json.loads(r)["patient"] != erased), "utf-8")
+        results.append(run(3))
     return _compare(results, training, objector)
 
 

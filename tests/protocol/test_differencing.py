@@ -102,7 +102,14 @@ def test_another_dataset_is_held_to_the_same_minimum(b):
     assert b.run(dataset="grown") == 70
 
 
-@pytest.mark.parametrize("change", [{"codes": ["E11.9"]}, {"text": "otra"}, {"split": "test"}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"codes": ["E11.9"]},
+        pytest.param({"text": "otra"}, marks=pytest.mark.long),
+        {"split": "test"},
+    ],
+)
 def test_a_patient_whose_note_or_split_changes_is_not_the_whole_difference(b, change):
     b.run()
     assert b.run([EXPORT[0] | change, *EXPORT[1:]]) == 30

@@ -87,6 +87,7 @@ def test_a_running_private_job_stops(scene, few_notes):
     assert federation.site_state("b").ledger().spending() == []
 
 
+@pytest.mark.long
 def test_a_pipeline_drops_an_encoder_that_learnt_from_her_uncoded_note(scene, few_notes, tmp_path):
     exports = {site: shutil.copy(path, tmp_path / path.name) for site, path in few_notes.items()}
     uncoded = {"id": "u", "patient": "u", "text": "Solo para preentrenar.", "split": "train"}

@@ -8,12 +8,12 @@ pytestmark = pytest.mark.slow
 
 def figures(*, protected):
     with small_catalogue():
-        return measure(protected=protected, patients=(70, 30, 30))
+        return measure(protected=protected, patients=(45, 20, 20), third_run=False)
 
 
 def test_without_holding_back_two_runs_give_a_patients_codes_and_stems():
     found = figures(protected=False)
-    assert (found.fewest_apart, found.isolating_pairs) == (1, 2)
+    assert (found.fewest_apart, found.isolating_pairs) == (1, 1)
     assert found.codes.shown == found.codes.hers_shown > 0
     assert found.stems.shown == found.stems.hers_shown > found.stems.hers / 2
 

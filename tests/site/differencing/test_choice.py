@@ -140,3 +140,10 @@ def test_pretraining_and_coding_are_kept_apart_unless_that_takes_most_of_a_split
     assert Split(other_kind=[range(20)]).run(notes(range(21))) == notes(range(20))
     assert Split(other_kind=[range(21)]).run(notes(range(20))) == notes(range(MINIMUM, 20))
     assert Split(other_kind=[range(6)]).run(notes(range(5))) == notes(range(5))
+
+
+def test_a_withdrawn_note_takes_others_along_although_every_patient_stays():
+    split, first, later = Split(), notes(range(10)), notes(range(10), 1)
+    split.run(first)
+    split.run(first | later)
+    assert split.run(first | notes(range(9), 1)) == first | notes(range(3, 9), 1)
