@@ -100,7 +100,7 @@ def write_offs(root):
             path.write_bytes(content)
 
         def work(folder=folder, number=number):
-            die_at_line(number, ("append", "_seal"))
+            die_at_line(number, ("append", "_write", "_seal"))
             Ledger(folder, KEY).write_off(["1"], "patient")
 
         if in_child(work) == 0:
