@@ -25,7 +25,7 @@ allow_absent_sites: true
 approval: none
 
 stages: [pretrain, head, evaluate]
-# How a job may train the encoder. `min_support` does not protect its weights: `full` pretraining
+# How a job may train the encoder. With `min_support: 1` it reads every word: `full` pretraining
 # changes the numbers kept for each word, which can show which words the notes contain.
 tune: [lora, full]
 

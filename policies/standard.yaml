@@ -4,8 +4,8 @@
 # the label set, counts of phrases and codes that at least five patients have, and pooled scores.
 # To the other hospitals it also gives pooled counts of codes that fewer patients have.
 # If the server and all hospitals but one work together, they get the last one's update and counts.
-# A job need not use differential privacy. Without it the model can memorise, and whoever chooses
-# the model can probe for single patients.
+# A job need not use differential privacy. Without it the model can memorise, and a dishonest server,
+# or a job that staff approve, can probe for single patients.
 format: 1
 
 # The fewest hospitals in a sum. One counts only if it has `min_support` training patients and,
@@ -15,6 +15,8 @@ min_sites: 3
 # A service or year of which it holds more gets no scores of its own.
 max_share: 0.9
 # No count or weight is released for a code or phrase that fewer patients have.
+# A word that fedicd's own catalogue and language data lack is shared, and so learnt from, only if
+# this many patients have it at each of two hospitals.
 # Above 1, notes that name no patient are refused, unless declared to be one for each person.
 min_support: 5
 # Without differential privacy, two jobs have the same patients or differ by at least this many, in
@@ -28,8 +30,8 @@ allow_absent_sites: false
 approval: changed_jobs
 
 stages: [pretrain, head, evaluate]
-# How a job may train the encoder. `min_support` does not protect its weights: `full` pretraining
-# changes the numbers kept for each word, which can show which words the notes contain.
+# How a job may train the encoder. Without differential privacy it trains only on shared words, and
+# can still memorise how a note combines them.
 tune: [lora, full]
 
 # Hugging Face models that a job may name. Encoders imported at this site are allowed too.

@@ -12,6 +12,8 @@ min_sites: 2
 # A service or year of which it holds more gets no scores of its own.
 max_share: 0.9
 # No count or weight is released for a code or phrase that fewer patients have.
+# A word that fedicd's own catalogue and language data lack is shared, and so learnt from, only if
+# this many patients have it at each of two hospitals.
 # Above 1, notes that name no patient are refused, unless declared to be one for each person.
 min_support: 5
 # Without differential privacy, two jobs have the same patients or differ by at least this many, in
@@ -25,8 +27,8 @@ allow_absent_sites: false
 approval: changed_jobs
 
 stages: [pretrain, head, evaluate]
-# How a job may train the encoder. `min_support` does not protect its weights: `full` pretraining
-# changes the numbers kept for each word, which can show which words the notes contain.
+# How a job may train the encoder. Without differential privacy it trains only on shared words, and
+# can still memorise how a note combines them.
 tune: [lora, full]
 
 # Hugging Face models that a job may name. Encoders imported at this site are allowed too.
