@@ -27,6 +27,7 @@ _LEAVES = {
     "notes": "how many notes and patients there are",
     "counted_labels": "the codes that enough patients have, and how many have each",
     "listed_labels": "",
+    "shared_words": "how many words enough patients have at two hospitals",
     "phrases": "counts of the phrases and codes that enough patients have",
     "update": "the trained {trained}, after every round",
     "validation": "scores on the validation patients",
