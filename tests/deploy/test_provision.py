@@ -142,7 +142,6 @@ def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, no
             "--out",
             tmp_path / name,
             "--set=encoder=none",
-            "--set=labels.level=letter",
         )
         return json.loads((tmp_path / name / "metrics.json").read_text())["preflight"]
 
