@@ -94,9 +94,12 @@ def test_a_private_job_with_a_tuned_encoder_resumes_within_its_epsilon(released)
 
 def test_the_model_that_the_sites_kept_is_evaluated_as_before(released):
     scene, _ = upgraded(released, "standard")
-    encoder_files = next(
-        (scene.scratch_sites.server_state / "checkpoints").glob("earlier-*/*.json")
-    )
-    expected = json.loads(json.loads(encoder_files.read_text())["state"])["metrics"]["test"]
-    metrics = scene.run(stage="evaluate", name="scores", model="earlier", local_epochs=2)
+    checkpoint = next((scene.scratch_sites.server_state / "checkpoints").glob("earlier-*/*.json"))
+    expected = json.loads(json.loads(checkpoint.read_text())["state"])["metrics"]["test"]
+    job = {"stage": "evaluate", "name": "scores", "model": "earlier", "local_epochs": 2}
+    # That model's job brought titles, so scoring it waits too.
+    for site in scene.sites:
+        assert scene.ask(site, scene.job(**job).start(scene.sites)).rule == "approval"
+    scene.approve_waiting()
+    metrics = scene.run(**job)
     assert metrics["test"]["micro_f1"] == pytest.approx(expected["micro_f1"], abs=0.01)
