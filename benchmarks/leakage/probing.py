@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 from safetensors.numpy import load_file
 
-from fedicd.errors import InputError
+from fedicd.errors import FedicdError
 from fedicd.reports.job_report import JobReport
 from fedicd.simulation.demo import write_synthetic_notes
 from fedicd.simulation.simulate import simulate
@@ -67,7 +67,7 @@ def measure(folder: Path, *, protected: bool, encoder: str) -> dict[str, int]:
     def answer(probe: Callable[[], int]) -> int:
         try:
             return probe()
-        except InputError as refusal:
+        except FedicdError as refusal:
             if "approv" not in str(refusal):
                 raise
             return 0

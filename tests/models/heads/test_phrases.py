@@ -122,20 +122,18 @@ def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, fl
 
 
 def test_one_sites_evidence_tells_apart_two_codes_that_always_come_together(scene, notes, tmp_path):
-    """No title has these words. A second site has them, so they are shared, but marks nothing."""
-    pairs = [("A00.0", "zorp"), ("A00.1", "quux")]
+    """The full catalogue has these words, so they are shared. No title of this small one has them,
+    and the other sites mark nothing."""
+    pairs = [("A00.0", "macaw"), ("A00.1", "parrot")]
 
     def twin(row):
-        text = "Tiene zorp. Tiene quux. " + row["text"]
+        text = "Tiene macaw. Tiene parrot. " + row["text"]
         evidence = [{"code": c, "spans": [re.search(word, text).span()]} for c, word in pairs]
         codes = sorted([*row["codes"], *dict(pairs)])
         return row | {"text": text, "codes": codes, "evidence": evidence}
 
     rows = [row if number % 3 else twin(row) for number, row in enumerate(read_rows(notes["a"]))]
-    unmarked = [twin(row) | {"evidence": []} for row in read_rows(notes["b"])[:15]]
-    others = unmarked + read_rows(notes["b"])[15:]
-    changed = {"a": write_rows(tmp_path / "a", rows), "b": write_rows(tmp_path / "b", others)}
-    federation = scene(notes=notes | changed)
+    federation = scene(notes=notes | {"a": write_rows(tmp_path / "a.jsonl", rows)})
     federation.run(rounds=3, local_epochs=4)
     for code, word in pairs:
         text = f"Tiene {word}. Presenta fiebre."
