@@ -4,6 +4,7 @@ import functools
 import json
 import shutil
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -269,6 +270,21 @@ def test_a_job_that_waits_shows_who_holds_it_and_outlasts_an_expiry(federation, 
 def test_a_decline_ends_the_wait(federation):
     federation.pause = lambda seconds: withdraw(federation, "b")
     assert stopped(federation, waits=True).rules["b"] == "declined"
+
+
+def test_with_no_lifetime_limit_a_shipped_dp_job_waits_once_its_runs_add_up(federation):
+    job = Job(Settings(**SHIPPED | {"encoder": "none"} | dp(2)))
+    with_policy(federation, "a", "job_epsilon: 16", "job_epsilon: 2.5")
+    verdicts = []
+    with mock.patch("fedicd.site.approval.consent.is_changed", return_value=False):
+        for _ in range(2):
+            federation.restart()
+            federation.run(**LETTERS | dp(2), resume=False)
+            shutil.rmtree(federation.result)
+            verdicts.append([verdict(federation, site, job=job) for site in "ab"])
+    assert verdicts == [["accepted", "accepted"], ["approval", "accepted"]]
+    (case,) = federation.desk("a").cases()
+    assert "earlier runs add up to ε = 2." in case.request.protection
 
 
 def test_an_approval_of_an_epsilon_serves_one_run(federation):

@@ -119,9 +119,37 @@ def test_a_patient_whose_note_or_split_changes_is_not_the_whole_difference(b, ch
 def test_a_small_split_may_change_whole_but_not_by_one_patient(b):
     with_policy(b.federation, "b", "min_support: 5", "min_support: 3")
     b.run()
-    assert b.run([row | {"service": "Cardiología"} for row in EXPORT]) == 50
+    assert b.federation.metrics["codes"]
+    # A correction may have come with it, so 20 are held back. The test split cannot spare them.
+    anew = [row | {"service": "Cardiología"} for row in EXPORT]
+    for _ in range(2):
+        assert b.run(anew) == 30
+        assert not b.federation.metrics["codes"]
+        assert "no results by code" in b.federation.metrics["warnings"][0]
     assert b.refusal(EXPORT[:-1]) == {"b": "min_difference"}
     assert b.refusal(stage="evaluate", model="coder") == {"b": "min_difference"}
+
+
+@pytest.mark.parametrize(("training", "tested", "by_code"), [(20, 20, True), (20, 19, False)])
+def test_a_site_that_joins_is_not_a_small_difference(scene, tmp_path, training, tested, by_code):
+    files = {s: write_rows(tmp_path / f"{s}.jsonl", EXPORT) for s in "abcd"}
+    federation = scene(notes=files)
+    for site in "abcd":
+        with_policy(federation, site, "allow_absent_sites: false", "allow_absent_sites: true")
+
+    def run(sites, newcomers):
+        write_rows(files["d"], newcomers + rows("validation", range(3)))
+        shutil.rmtree(federation.result, ignore_errors=True)
+        federation.restart()
+        federation.sites = list(sites)
+        return federation.run(**JOB)
+
+    run("abc", [])
+    with pytest.raises(SiteRefusal) as refused:
+        run("abcd", rows("train", range(training - 1)) + rows("test", range(tested)))
+    assert set(refused.value.rules.values()) == {"min_difference"}
+    more = rows("train", range(100, 100 + training)) + rows("test", range(tested))
+    assert bool(run("abcd", rows("train", range(training - 1)) + more)["codes"]) == by_code
 
 
 def test_jobs_under_dp_hold_nobody_back_and_make_no_other_job_do_so(b):

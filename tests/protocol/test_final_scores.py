@@ -19,7 +19,7 @@ from fedicd.settings import Settings, SplitShares
 from fedicd.site.alone import Alone
 from fedicd.site.audit import AuditLog
 from fedicd.site.gate import Gate
-from fedicd.site.sums import final_sums
+from fedicd.site.sums import group_names
 from tests.scenes import MARKER, files_with_marker, read_rows, titles_of, write_rows
 
 pytestmark = pytest.mark.slow
@@ -54,7 +54,7 @@ def detailed(tmp_path_factory, notes):
 
 def test_pooled_views_equal_those_of_the_concatenated_notes(scene, detailed, notes):
     federation = scene(notes=detailed, split=SplitShares(validation=0.4, test=0.2))
-    with mock.patch.object(final_sums, "pack_groups", wraps=final_sums.pack_groups) as named:
+    with mock.patch.object(group_names, "_packed", wraps=group_names._packed) as named:
         metrics = federation.run(
             titles=titles_of(notes), thresholds="per_code", select_by="macro_f1", local_epochs=12
         )
@@ -113,6 +113,17 @@ def with_services(notes, folder, service):
         rows = [row | {"service": service(site, patients.index(row["patient"]))} for row in rows]
         files[site] = write_rows(folder / f"{site}.jsonl", rows)
     return files
+
+
+@pytest.mark.usefixtures("quick_head")
+def test_other_hospitals_cannot_read_the_name_of_a_service_that_one_has(scene, notes, tmp_path):
+    files = with_services(notes, tmp_path, lambda s, n: "Ruiz" if s == "a" and n % 2 else "Neuro")
+    federation, opened, unpack = scene(notes=files), [], sparse.unpack
+    with mock.patch.object(sparse, "unpack", lambda t: opened.append(unpack(t)) or opened[-1]):
+        federation.run(labels={"level": "letter"})
+    read = b"".join(keys.astype(">u8").tobytes() for keys, _ in opened)
+    assert b"\x01neu" in read
+    assert b"\x01rui" not in read
 
 
 def views_counted_by_code(federation):

@@ -252,18 +252,22 @@ def budget(
 def purge(
     kit: KitFolder,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    keep_models: Annotated[
+        bool, typer.Option("--keep-models", help="Leave the models, encoders and their reports.")
+    ] = False,
 ) -> None:
     """Remove what was derived from notes: the cache, checkpoints, kept results and site.log."""
     from fedicd.deploy.sites import purge as remove
 
     site_state = _kit(kit).site_state()
-    question = f"Remove the cache, checkpoints, kept results and site.log in {site_state.folder}?"
-    if site_state.coders_model.exists():
-        warn("This also removes the model that your coders use.")
+    results = "" if keep_models else ", kept results"
+    question = f"Remove the cache, checkpoints{results} and site.log in {site_state.folder}?"
+    if site_state.coders_model.exists() and not keep_models:
+        warn("This also removes the model that your coders use, unless you give --keep-models.")
     if not yes and not typer.confirm(question):
         warn("Nothing was removed.")
         raise typer.Exit(1)
-    remove(site_state)
+    remove(site_state, keep_models=keep_models)
     say("Purged. The notes, settings, policy, pins, split key, ledger and audit log remain.")
 
 

@@ -16,6 +16,20 @@ def fold(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
+# What follows a word, or a short title such as "Dra.", on the same line.
+_CONTINUATION = re.compile(r"(?:(?<=[^\W_])[,)]?[ \t(-]+|\b[A-Z][a-z]{1,2}\.[ \t]*)(?=[^\W\d_a-z])")
+
+
+def capitalised_places(text: str) -> set[int]:
+    """Where a word has a capital that no sentence's start explains, as a name has.
+
+    A text that is mostly in capitals has none.
+    """
+    if 2 * sum(map(str.isupper, text)) > sum(map(str.isalpha, text)):
+        return set()
+    return {found.end() for found in _CONTINUATION.finditer(text) if text[found.end()].isupper()}
+
+
 # Frequent words that each language shares with few others.
 _TELLTALES = {
     "Spanish": "y el los las con por sin del otros otras hacia años",

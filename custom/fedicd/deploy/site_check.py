@@ -121,7 +121,7 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
 
 def _approval(proposal: Proposal, site_state: SiteState) -> str:
     desk = Desk(site_state.folder, site_state.audit)
-    consent = Consent(proposal, site_state.policy(), desk, lambda: None, "")
+    consent = Consent(proposal, site_state, site_state.policy(), desk, lambda: None, "")
     if consent.declined:
         raise InputError("it was declined here. `fedicd site approve` undoes that.")
     return "it would wait for `fedicd site approve`" if consent.would_wait else "it would not wait"

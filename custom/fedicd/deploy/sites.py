@@ -186,14 +186,15 @@ def membership_code(peers: Peers) -> str:
     return " ".join(code[start : start + 4] for start in range(0, len(code), 4))
 
 
-def purge(site_state: SiteState) -> None:
+def purge(site_state: SiteState, *, keep_models: bool = False) -> None:
     """Names what to remove, never what to keep, so that it cannot take the ledger or the log."""
     cache = site_state.cache_folder()
-    if site_state.coders_model.is_symlink():
+    if site_state.coders_model.is_symlink() and not keep_models:
         site_state.coders_model.unlink()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), site_state.log_file):
         path.unlink(missing_ok=True)
-    for folder in (site_state.results, site_state.checkpoints, site_state.folder / status.FOLDER):
+    results = [] if keep_models else [site_state.results]
+    for folder in (*results, site_state.checkpoints, site_state.folder / status.FOLDER):
         if folder.exists():
             shutil.rmtree(folder)
-    site_state.audit.record(Purged())
+    site_state.audit.record(Purged(kept_models=keep_models))

@@ -1,7 +1,8 @@
 """The words that a shared model may learn from. A name belongs to one hospital, and is not one.
 
 A word is shared if this release's own catalogue or language data has it, or if it reaches the floor
-at two sites. A job's titles and synonyms add none.
+at two sites. A job's titles and synonyms add none. Many surnames are also plain words, so a word
+with a capital in mid-sentence has to be shared as such.
 """
 
 import functools
@@ -11,28 +12,41 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fedicd.corpus.language import WORD, fold
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.corpus.language import WORD, capitalised_places, fold
 from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
-from fedicd.models.heads.mention.words import Reader
+from fedicd.models.heads.mention.words import Reader, Words
 
 # Telephone and record numbers, and years.
 _NUMBER = re.compile(r"\d{3}")
 # The same, and dates, written in groups.
 _GROUPED_NUMBER = re.compile(r" ?\b\d+(?:[ ./-]\d+){2,}\b")
 _SPACED_WORD = re.compile(rf" ?({WORD.pattern})")
-_STEM = "~"
+_STEM, _CAPITAL = "~", "^"
 _fold = functools.lru_cache(maxsize=1 << 17)(fold)
 
 
 def whole_words(text: str) -> set[str]:
     """An encoder tells a name from a word with the same stem, so its words are judged whole."""
-    return set(map(_fold, WORD.findall(text)))
+    marked = (WORD.match(text, place) for place in capitalised_places(text))
+    return {*map(_fold, WORD.findall(text)), *(_CAPITAL + _fold(m[0]) for m in marked if m)}
 
 
 def as_stem(stem: str) -> str:
     return _STEM + stem
+
+
+def stems_as_written(text: str, words: Words) -> list[str]:
+    """What must be shared for each of the text's `words` to count."""
+    marked = capitalised_places(text)
+    return [
+        _CAPITAL * (start in marked) + as_stem(stem)
+        for stem, start in zip(words.stems, words.spans[:, 0].tolist(), strict=True)
+    ]
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -53,9 +67,15 @@ def public_words() -> frozenset[str]:
     rules = [builtin_rules(name) for name in BUILT_IN]
     abbreviations = [list(language["abbreviations"]) for language in rules]
     wordings = [builtin_wordings(name) for name in BUILT_IN]
-    words = whole_words(" ".join(_texts([builtin_terms(), wordings, rules, abbreviations])))
+    texts = _texts([builtin_terms(), wordings, rules, abbreviations])
+    words = whole_words("\n".join(dict.fromkeys(texts)))
+    words |= {_CAPITAL + _fold(short) for own in abbreviations for short in own if short.isupper()}
     readers = [Reader(Language.model_validate(language)) for language in rules]
-    stems = {as_stem(reader.stem(word)) for reader in readers for word in words}
+    stems = {
+        _CAPITAL * word.startswith(_CAPITAL) + as_stem(reader.stem(word.removeprefix(_CAPITAL)))
+        for reader in readers
+        for word in words
+    }
     return frozenset(word for word in words | stems if not _NUMBER.search(word))
 
 
@@ -82,7 +102,16 @@ class SharedWords:
     def __contains__(self, word: str) -> bool:
         return word in public_words() or _hash(word) in self.agreed
 
+    def among(self, text: str, words: Words) -> NDArray[np.bool_]:
+        return np.array([stem in self for stem in stems_as_written(text, words)], bool)
+
     def kept(self, text: str) -> str:
         """Without any other word, or a gap that would show how long it was."""
         text = _GROUPED_NUMBER.sub("", text)
-        return _SPACED_WORD.sub(lambda found: found[0] if _fold(found[1]) in self else "", text)
+        marked = capitalised_places(text)
+
+        def if_shared(found: re.Match[str]) -> str:
+            word = _CAPITAL * (found.start(1) in marked) + _fold(found[1])
+            return found[0] if word in self else ""
+
+        return _SPACED_WORD.sub(if_shared, text)

@@ -19,6 +19,10 @@ from fedicd.settings import Settings
 from fedicd.version import VERSION
 
 METRICS_FILE = "metrics.json"
+_NO_ROWS = (
+    "There are no results by code: beside an earlier job's, they could show the codes of a few "
+    "patients. Each site's own report has them."
+)
 
 PartScores = dict[str, int | float]
 """The scores of some of the notes, with how many notes and patients those are."""
@@ -158,6 +162,8 @@ class JobReport(_Section):
             self.classes = list(final.classes)
         if final.thresholds:
             self.thresholds = {entry.code: entry.threshold for entry in final.thresholds}
+        if not (final.rows or self.settings.private or self.local):
+            self.warn(_NO_ROWS)
         system = self.label_system
         names = {row.code: system.shown(row.code) for row in final.rows} | {MERGED: self.merged_row}
         self.codes = [

@@ -79,6 +79,7 @@ class OptOutsChanged(Document):
 
 class Purged(Document):
     kind: Literal["purged"] = "purged"
+    kept_models: bool = False
 
 
 class ModelChosen(Document):

@@ -207,7 +207,9 @@ class Site:
         self._trust.check_names(task.sites)
         proposal = examine(task, self._site_state, self._policy)
         # Before the notes are read, since even a refusal could tell the job something of them.
-        self._consent = Consent(proposal, self._policy, self._desk, self._signature, self._job_id)
+        self._consent = Consent(
+            proposal, self._site_state, self._policy, self._desk, self._signature, self._job_id
+        )
         self._consent.require()
         job = admit(task, self._site_state, self._policy, proposal)
         # A job that runs on in this process has its notes in hand, whatever the export now holds.

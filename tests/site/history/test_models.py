@@ -140,11 +140,14 @@ def test_a_model_is_removed_only_once_no_coder_gets_it_and_a_purge_takes_all(kit
     succeed("site", "models", kit, "--use", old["id"])
     assert "coders use" in fedicd("site", "models", kit, "--remove", old["id"], "--yes").err
     assert [m["id"] for m in listed(kit, "--remove", new["id"], "--yes")] == [old["id"]]
+    succeed("site", "purge", kit, "--yes", "--keep-models")
+    assert not state.checkpoints.exists()
+    assert [m["in_use"] for m in listed(kit, "--no-scores")] == [True]
     assert "model that your coders use" in fedicd("site", "purge", kit, "--yes").err
     assert not state.coders_model.is_symlink()
     assert not list(state.folder.rglob("held-out*"))
     assert listed(kit) == []
-    assert [e.kind for _, e, _ in state.audit.read()][-2:] == ["model_removed", "purged"]
+    assert [e.kind for _, e, _ in state.audit.read()][-3:] == ["model_removed", *["purged"] * 2]
 
 
 def test_a_job_never_touches_the_model_in_use_so_no_reply_can_show_it(federation, kit, state):

@@ -60,6 +60,31 @@ def test_a_word_is_counted_only_if_the_catalogue_has_it_or_two_sites_do(scene, f
     )
 
 
+def test_a_name_that_is_made_of_plain_words_is_not_counted(scene, few_notes, tmp_path):
+    files = planted(few_notes, tmp_path, a={"con Blanco Rojo": 9, "con sangre verde": 9})
+    federation = scene(notes=files)
+    federation.run(**LETTERS)
+    keys = load_file(federation.result / "model/head.safetensors")["phrases.keys"]
+    pairs = (find_phrases(READERS.read(text)).keys[2] for text in ("blanco rojo", "sangre verde"))
+    assert [pair in keys for pair in pairs] == [False, True]
+    assert all(word in SharedWords.of() for word in ("blanco", "rojo"))
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("Lo ve la Dra. Blanco Rojo, por fiebre", "Lo ve la., por fiebre"),
+        (
+            "Fiebre. Blanco y rojo, con Parkinson y VIH",
+            "Fiebre. Blanco y rojo, con Parkinson y VIH",
+        ),
+        ("FIEBRE Y TOS CON SANGRE", "FIEBRE Y TOS CON SANGRE"),
+    ],
+)
+def test_a_capital_in_mid_sentence_must_be_shared_too(text, kept):
+    assert SharedWords.of(["ve", "lo"]).kept(text) == kept
+
+
 def test_public_notes_have_no_such_rule(scene, few_notes, tmp_path):
     files = planted(few_notes, tmp_path, a={"Zubizarreta": 1})
     federation = scene(notes=files, policy="open-data")

@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 from fedicd.digest import digest
 from fedicd.protocol.refusals import Held
-from fedicd.site.admission import Proposal
+from fedicd.site.admission import Proposal, refusing
 from fedicd.site.approval.content import Content
 from fedicd.site.approval.decisions import Decision, now
 from fedicd.site.approval.desk import Desk, Pipeline
 from fedicd.site.approval.request import describe, is_changed
 from fedicd.site.approval.submitter import Signature, submitter_of
+from fedicd.site.budget.ledger import compose
 from fedicd.site.policy import Policy
+from fedicd.site.state_folder import SiteState
 
 _SCRATCH_APPROVER = "the simulation"
 _SCRATCH_DAYS = 3650
+_UNASKED_EPSILON = 16.0
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,15 @@ class Consent:
     """For one stage. It rests on the task's own content, and on the site's own records."""
 
     def __init__(
-        self, proposal: Proposal, policy: Policy, desk: Desk, signature: Signature, job_id: str
+        self,
+        proposal: Proposal,
+        site_state: SiteState,
+        policy: Policy,
+        desk: Desk,
+        signature: Signature,
+        job_id: str,
     ) -> None:
+        self._site_state = site_state
         self._proposal = proposal
         self._policy = policy
         self._desk = desk
@@ -56,6 +66,25 @@ class Consent:
         inherited = pipeline is not None and pipeline.needs_approval and policy.approval != "none"
         self._needed = inherited or needs_approval(proposal, policy)
         self._submitter = submitter_of(proposal, signature(), second=pipeline is not None)
+        self._spent: float | None = None
+        """What other runs have cost a patient, once that is why this one needs approval."""
+        self._count_other_runs()
+
+    def _count_other_runs(self) -> None:
+        """With no lifetime limit, a shipped job could be repeated until its noise averaged out.
+
+        Noise alone keeps names out of its model, so the staff are asked before that.
+        """
+        policy, dp = self._policy, self._policy.dp
+        unlimited = self._proposal.whole.private and dp.epsilon is None
+        if self._needed or not unlimited or policy.approval == "none":
+            return
+        with refusing("ledger"):
+            costs = self._site_state.ledger().spending()
+        others = (cost for cost in costs if cost[1].curve and cost[1].run != self._run)
+        spent = float(compose(others, dp.delta).epsilons.max(initial=0))
+        if spent >= (dp.job_epsilon or _UNASKED_EPSILON):
+            self._needed, self._spent = True, spent
 
     def _stage_key(self, stage: Content) -> str:
         return digest(self._run, stage.digest, str(stage.settings.preflight)).hex()
@@ -86,6 +115,9 @@ class Consent:
         desk, settings = self._desk, self._content.settings
         if declined := self.declined:
             raise Held("declined", declined)
+        if spending:
+            # Runs side by side would each have started from nothing.
+            self._count_other_runs()
         if not self._needed or (settings.preflight and self._policy.approval != "every_job"):
             return
         if not self._serves(decision := desk.decision(self._digest)):
@@ -102,7 +134,7 @@ class Consent:
             fresh = {"asked": now().replace(microsecond=0), "submitter": self._submitter}
             request = self._case.request.model_copy(update=fresh)
         else:
-            request, files = describe(self._proposal, self._policy, self._submitter)
+            request, files = describe(self._proposal, self._policy, self._submitter, self._spent)
         request = request.model_copy(update={"after": lapsed and lapsed.token})
         desk.file(request, files, self._job_id)
         if desk.is_scratch:

@@ -80,9 +80,12 @@ def _was_shaped_by_its_job(model: Bundle) -> bool:
 
 
 def describe(
-    proposal: Proposal, policy: Policy, submitter: Submitter
+    proposal: Proposal, policy: Policy, submitter: Submitter, spent: float | None = None
 ) -> tuple[Request, dict[str, str]]:
-    """The request, and the text of each file that the job carries."""
+    """The request, and the text of each file that the job carries.
+
+    `spent` is given if the job waits only because earlier ones have cost a patient that ε.
+    """
     whole, content = proposal.whole.model_copy(update={"preflight": False}), Content.of(proposal)
     shipped_job, differences = nearest_shipped(whole)
     carried = {name: (holds, lines) for name, holds, lines in _carried(proposal)}
@@ -104,7 +107,7 @@ def describe(
         files=files,
         encoder_digest=content.encoder or None,
         leaves=list(dict.fromkeys(what for stage in whole.stages() for what in _leaves(stage))),
-        protection=_protection(whole, policy),
+        protection=_protection(whole, policy, spent),
         private=whole.private,
         settings=whole.model_dump(mode="json"),
     )
@@ -161,7 +164,7 @@ def _leaves(stage: Settings) -> Iterator[str]:
         yield "scores of the model that each hospital would train alone"
 
 
-def _protection(settings: Settings, policy: Policy) -> str:
+def _protection(settings: Settings, policy: Policy, spent: float | None) -> str:
     if (asked := settings.dp.epsilon) is None:
         return (
             "No differential privacy, so the model can memorise. "
@@ -169,7 +172,9 @@ def _protection(settings: Settings, policy: Policy) -> str:
         )
     most = min(asked + settings.dp.spare_epsilon, policy.dp.job_epsilon or float("inf"))
     limit = f"ε = {policy.dp.epsilon:g}" if policy.dp.epsilon else "none"
+    why = f" It waits because earlier runs add up to ε = {spent:.1f} already." if spent else ""
     return (
         f"Differential privacy: all but the number of patients has noise, and costs each patient "
         f"at most ε = {most:g}. This site's lifetime limit: {limit}. An approval serves one run."
+        f"{why}"
     )

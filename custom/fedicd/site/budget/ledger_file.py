@@ -117,6 +117,12 @@ class Selection(Document):
     minimum: int
     held_as_cover: int
     held_as_too_few: int
+    roster: str = ""
+    """The digest of the sites' names."""
+    pooled: int = 0
+    """The split's patients at all of them."""
+    close: bool = False
+    """Whether it may differ from an earlier one by fewer patients than `minimum` all the same."""
 
 
 class Logged(Document):

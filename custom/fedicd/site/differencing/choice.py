@@ -22,6 +22,9 @@ class Earlier:
     """Of those of them whose notes are known."""
     all_patients: Sequence[Hashes]
     """Of every job. Pretraining and coding have only their census and their words in common."""
+    rewritten: Sequence[Hashes] = ()
+    """The patients of each job most of whose notes have changed since. A new letterhead does that,
+    and changes no total, so the notes' groups would hide no correction that came with it."""
 
 
 def choose(
@@ -50,11 +53,15 @@ def choose(
     def is_safe(chosen: Mask) -> bool:
         return not (by_patient.exposes(chosen) or by_note.exposes(chosen))
 
-    def is_near(chosen: Mask, job: Hashes) -> bool:
-        return 0 < len(np.setxor1d(patients[chosen], job)) < minimum
+    def near_to(chosen: Mask) -> list[Hashes]:
+        own = np.unique(patients[chosen])
+        return [
+            *(job for job in earlier.all_patients if 0 < len(np.setxor1d(own, job)) < minimum),
+            *(job for job in earlier.rewritten if np.array_equal(own, np.unique(job))),
+        ]
 
     most = allowed(everything)
-    near = [job for job in earlier.all_patients if is_near(most, job)]
+    near = near_to(most)
     if is_safe(most) and not near:
         return most
     wishes = [
@@ -64,12 +71,7 @@ def choose(
         by_note.without_a_group(most),
     ]
     safe = list(filter(is_safe, [most, *map(allowed, wishes)]))
-    # A job that is still near is of the other kind, or of the first release. That gives away too
-    # little to be worth most of a small split.
-    apart = [
-        chosen
-        for chosen in safe
-        if size(chosen) >= min(minimum, size(most) / 2)
-        and not any(is_near(chosen, job) for job in earlier.all_patients)
-    ]
+    # A job that is still near is of the other kind or of the first release, which gives away too
+    # little to be worth most of a small split. Or it was rewritten, and the census sees to that.
+    apart = [c for c in safe if size(c) >= min(minimum, size(most) / 2) and not near_to(c)]
     return max(apart or safe, key=size, default=None)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from fedicd.corpus.notes import SplitName
 from fedicd.site.budget.ledger_file import WRITE_OFF, Charge, Cohort, Hashes, Line, Selection
 from fedicd.site.differencing.choice import Earlier
@@ -20,7 +22,8 @@ class History:
             and line.step != WRITE_OFF
         ]
 
-    def of_split(self, split: SplitName, *, pretrains: bool) -> Earlier:
+    def of_split(self, split: SplitName, offered: Hashes, *, pretrains: bool) -> Earlier:
+        """`offered` are the notes that the new job could use."""
         old = [charge.cohort for charge in self._of_first_release if charge.split == split]
         every = [selection for selection in self.selections if selection.split == split]
         alike = [selection for selection in every if selection.pretrains == pretrains]
@@ -28,7 +31,28 @@ class History:
             patients=self._hashes([*old, *(selection.patients for selection in alike)]),
             notes=self._hashes(selection.notes for selection in alike),
             all_patients=self._hashes([*old, *(selection.patients for selection in every)]),
+            rewritten=self._hashes(own.patients for own in alike if self._rewritten(own, offered)),
         )
+
+    def is_close(self, new: Selection, notes: Hashes) -> bool:
+        """Whether an earlier job may differ from it by too few, in a way that holding back missed.
+
+        A small site joins or leaves whole, and a small split cannot spare the minimum.
+        """
+        return new.minimum > 1 and any(
+            (own.roster not in ("", new.roster) and abs(own.pooled - new.pooled) < new.minimum)
+            or (own.patients == new.patients and self._rewritten(own, notes))
+            for own in self.selections
+            if (own.split, own.pretrains, own.close) == (new.split, new.pretrains, False)
+        )
+
+    def was_close(self, run: str, split: SplitName) -> bool:
+        stage = run, split, False
+        return any(s.close for s in self.selections if (s.run, s.split, s.pretrains) == stage)
+
+    def _rewritten(self, earlier: Selection, notes: Hashes) -> bool:
+        used = self.cohorts[earlier.notes].hashes()
+        return 2 * int(np.isin(used, notes).sum()) < len(used)
 
     def chosen_from(self, offer: str) -> Hashes | None:
         """The notes that an earlier job took of just that offer."""

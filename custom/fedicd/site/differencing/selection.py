@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +48,7 @@ class Selected:
         self._unsafe: set[SplitName] = set()
         self._recorded = False
         for split, offer in self._offers.items():
-            earlier = history.of_split(split, pretrains=pretrains)
+            earlier = history.of_split(split, offer.notes, pretrains=pretrains)
             if (chosen := self._choose(split, history, earlier)) is None:
                 chosen = np.zeros(len(offer.ids), bool)
                 self._unsafe.add(split)
@@ -81,39 +81,54 @@ class Selected:
                     "add patients, use differential privacy, or lower `min_difference`.",
                 )
 
-    def record(self, run: str, splits: Collection[SplitName]) -> None:
-        """Under the ledger's lock, since another job may have chosen from the same history."""
-        self.require_safe(splits)
+    def record(self, run: str, sites: Collection[str], pooled: Mapping[SplitName, int]) -> None:
+        """`pooled` has the patients at all `sites`, for each split that the stage uses.
+
+        Under the ledger's lock, since another job may have chosen from the same history.
+        """
+        self.require_safe(pooled)
+        roster = digest(*sorted(sites)).hex()[:16]
         if not self._recorded:
-            self._ledger.extend(lambda lines: self._entries(History(lines), run, splits))
+            self._ledger.extend(lambda lines: self._entries(History(lines), run, roster, pooled))
         self._recorded = True
 
-    def _entries(self, history: History, run: str, splits: Collection[SplitName]) -> Sequence[Line]:
+    def _entries(
+        self, history: History, run: str, roster: str, pooled: Mapping[SplitName, int]
+    ) -> Sequence[Line]:
         cohorts: dict[str, Cohort] = {}
         selections = []
-        for split in dict.fromkeys(splits):
+        for split in pooled:
             offer, chosen = self._offers[split], self._chosen[split]
             if len(history.selections) > self._seen:
-                earlier = history.of_split(split, pretrains=self._pretrains)
+                earlier = history.of_split(split, offer.notes, pretrains=self._pretrains)
                 now = self._choose(split, history, earlier)
                 if now is None or (now != chosen).any():
                     raise Refused("notes_changed", "a job on other notes began at the same time")
             patients, notes = Cohort.of(offer.patients[chosen]), Cohort.of(offer.notes[chosen])
             cohorts |= {c.name: c for c in (patients, notes) if c.name not in history.cohorts}
             as_cover, as_too_few = self._held_back[split]
-            selections.append(
-                Selection(
-                    run=run,
-                    split=split,
-                    pretrains=self._pretrains,
-                    offer=self._digest(split),
-                    patients=patients.name,
-                    notes=notes.name,
-                    minimum=self._policy.min_difference,
-                    held_as_cover=as_cover,
-                    held_as_too_few=as_too_few,
-                )
+            selection = Selection(
+                run=run,
+                split=split,
+                pretrains=self._pretrains,
+                offer=self._digest(split),
+                patients=patients.name,
+                notes=notes.name,
+                minimum=self._policy.min_difference,
+                held_as_cover=as_cover,
+                held_as_too_few=as_too_few,
+                roster=roster,
+                pooled=pooled[split],
             )
+            close = history.is_close(selection, notes.hashes())
+            if close and split == "train":
+                raise Refused(
+                    "min_difference",
+                    "a site has joined or left, or most notes here were rewritten, and an earlier "
+                    f"job may differ from this one by under {selection.minimum} training patients. "
+                    "Add patients, use differential privacy, or lower `min_difference`.",
+                )
+            selections.append(selection.model_copy(update={"close": close}))
         return [*cohorts.values(), *selections]
 
     def _digest(self, split: SplitName) -> str:

@@ -27,12 +27,13 @@ class NoteCensus(BlindSum):
         return _own_counts(self.state, self.state.job.sizes)
 
     def release(self, task: Contribute, totals: Totals) -> Census:
-        job = self.state.job
-        census = _take_census(self.state, job.sizes, totals)
+        state, job = self.state, self.state.job
+        census = _take_census(state, job.sizes, totals)
         # No sooner, so that a job that has too few patients can be tried again with a few more.
         if job.selected:
+            pooled = {split: state.population.patients[split] for split in state.splits}
             with refusing("ledger"):
-                job.selected.record(job.start.run, self.state.splits)
+                job.selected.record(job.start.run, state.sites, pooled)
         return census
 
 

@@ -19,7 +19,9 @@ from fedicd.models.encoders.store import new_result
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, FinalScores
 from fedicd.protocol.tasks import Contribute
+from fedicd.site.admission import refusing
 from fedicd.site.alone import Alone
+from fedicd.site.differencing.history import History
 from fedicd.site.floor import merge_rare_rows
 from fedicd.site.results import keep_site_model, report_own_scores
 from fedicd.site.stage_state import StageState
@@ -43,8 +45,10 @@ class ExactFinalScores(BlindSum):
                 self._final.validation = _scored(state, "validation")
             if state.settings.compare_alone:
                 self._final.alone = self._scored_alone
-            own_notes = [note for notes in state.job.coded.values() for note in notes]
-            self._sums = self._final.sums(own_notes)
+            with refusing("ledger"):
+                history = History(state.site_state.ledger().lines())
+            close = history.was_close(state.job.start.run, state.population.final_split)
+            self._sums = self._final.sums(state, by_code=not close)
             self._counts = next(self._sums)
         return self._counts
 
@@ -60,7 +64,7 @@ class ExactFinalScores(BlindSum):
         pooled = FinalScores(
             split=state.population.final_split,
             scores=card.scores(final.decision.threshold),
-            rows=merge_rare_rows(card.rows(), final.floor),
+            rows=merge_rare_rows(card.rows(), state.population.floor),
             parts=card.parts(),
             duplicates=card.duplicates,
             thresholds=final.thresholds,
@@ -123,9 +127,6 @@ def _scored_for(state: StageState, task: Contribute) -> FinalSums:
         _scored(state, state.population.final_split),
         decision,
         {text_key(note.text) for note in state.job.coded["train"]},
-        state.population.floor,
-        state.policy,
-        state.size >= state.population.floor,
     )
 
 

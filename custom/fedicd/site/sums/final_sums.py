@@ -1,7 +1,8 @@
 """The blind sums behind a job's final scores.
 
-The first agrees on the groups' names, the size of the last and any thresholds by code. The last
-pools the counts of every view. Every site opens it, so it holds no view that may not be released.
+The first agrees on the size of the last and on any thresholds by code. If there are groups, some
+sums then agree on those. The last pools the counts of every view. Every site opens it, so it holds
+no view that may not be released.
 """
 
 from collections import Counter
@@ -10,8 +11,7 @@ from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
-from fedicd.corpus.notes import Note
-from fedicd.evaluation.counts import GRID_SIZE, About, GridCounts, ScoredNote
+from fedicd.evaluation.counts import GRID_SIZE, GridCounts, ScoredNote
 from fedicd.evaluation.ranking import Decision
 from fedicd.evaluation.scorecard import (
     ALONE,
@@ -33,8 +33,9 @@ from fedicd.evaluation.validation import (
 from fedicd.icd.label_system import NUMBER_BITS, LabelSystem
 from fedicd.models.model import Model
 from fedicd.secagg import sparse
-from fedicd.site.policy import Policy
-from fedicd.site.sums.group_names import common_groups, pack_groups
+from fedicd.site.stage_state import StageState
+from fedicd.site.sums.common_items import FEWEST_SITES
+from fedicd.site.sums.group_names import large_groups, name_groups
 from fedicd.site.sums.group_walk import GroupLimits, walk_groups
 from fedicd.site.sums.sum import Totals
 
@@ -50,52 +51,48 @@ class FinalSums:
     decision: Decision
     training: Collection[bytes]
     """The keys of this site's training texts."""
-    floor: int
-    policy: Policy
-    contributes: bool
-    """Whether this site counts toward `min_sites`."""
     validation: Sequence[ScoredNote] | None = None
     """Given if each code may get its own threshold."""
     alone: Sequence[ScoredNote] | None = None
     """The same notes, as this site's own model decided them."""
     thresholds: list[CodeThreshold] = field(default_factory=list)
 
-    def sums(self, own_notes: Sequence[Note]) -> Generator[Totals, Totals, Scorecard]:
-        """Yields this site's part of each sum, is sent its total, and returns the pooled card."""
-        names = self._group_names(own_notes)
-        codes = self.model.labels.codes
-        by_code = [] if self.validation is None else [count_by_code(self.validation, codes)]
-        # Policies may differ. Each site votes for its own, and all then keep to the highest.
-        votes = np.arange(_VOTES) == min(self.policy.min_sites, _VOTES - 1)
-        by_text = patients_by_text(self.scored)
-        sizes = [self._most_keys(), *by_text, any(0 < count < self.floor for count in by_text)]
-        totals = yield np.concatenate([sizes, votes, names.reshape(-1), *by_code])
+    def sums(self, state: StageState, *, by_code: bool) -> Generator[Totals, Totals, Scorecard]:
+        """Yields this site's part of each sum, is sent its total, and returns the pooled card.
 
-        pooled, voted, table, counted = np.split(
-            totals, np.cumsum([len(sizes), _VOTES, names.size])
-        )
-        capacity, with_distinct, with_repeated, too_few_at_a_site = pooled.tolist()
+        Unless every site allows it `by_code`, nothing is counted so.
+        """
+        floor, policy, codes = state.population.floor, state.policy, self.model.labels.codes
+        large = large_groups([note for own in state.job.coded.values() for note in own], floor)
+        validated = [] if self.validation is None else [count_by_code(self.validation, codes)]
+        # Policies may differ. Each site votes for its own, and all then keep to the highest.
+        votes = np.arange(_VOTES) == min(policy.min_sites, _VOTES - 1)
+        by_text = patients_by_text(self.scored)
+        too_few = any(0 < count < floor for count in by_text)
+        sizes = [self._most_keys(), *by_text, too_few, not by_code, bool(large)]
+        totals = yield np.concatenate([sizes, votes, *validated])
+
+        pooled, voted, counted = np.split(totals, np.cumsum([len(sizes), _VOTES]))
+        capacity, with_distinct, with_repeated, too_few_at_a_site, vetoes, naming = pooled.tolist()
         if self.validation is not None:
             threshold = self.decision.threshold
-            self.thresholds = code_thresholds(counted, codes, threshold, self.floor)
+            self.thresholds = code_thresholds(counted, codes, threshold, floor)
             self.decision = Decision(threshold, {t.code: t.threshold for t in self.thresholds})
         # With no floor the notes are public, and a site's own scores are no secret.
-        fewest_sites = int(np.flatnonzero(voted).max()) if self.floor > 1 else 1
-        named = common_groups(table.reshape(names.shape), self.floor)
-        limits = GroupLimits(self.floor, fewest_sites, self.policy.max_share, self.contributes)
+        fewest_sites = int(np.flatnonzero(voted).max()) if floor > 1 else 1
+        named: Sequence[View] = []
+        if naming >= (FEWEST_SITES if floor > 1 else 1):
+            named = yield from name_groups(state, large, groups_in(self.scored))
+        limits = GroupLimits(floor, fewest_sites, policy.max_share, state.size >= floor)
         card = self.own_card((yield from walk_groups(self.scored, named, limits)))
-        if with_distinct < self.floor or 0 < with_repeated < self.floor:
+        if with_distinct < floor or 0 < with_repeated < floor:
             del card.tallies[PER_TEXT]
         # Counts by code would tie one patient's diagnosis to a service. By text, their difference
         # from those by row would list the diagnoses of one site's few patients with a repeat.
         uncounted = {*GROUP_KINDS, *(["per_text"] if too_few_at_a_site else [])}
+        if vetoes:
+            uncounted = {kind for kind, _ in card.tallies}
         return (yield from _pool(card, self.model.system, capacity, uncounted))
-
-    def _group_names(self, own_notes: Sequence[Note]) -> Totals:
-        holders = {(g, note.subject) for note in own_notes for g in About.of(note).groups()}
-        own = Counter(group for group, _ in holders)
-        named = {g: n for g, n in groups_in(self.scored).items() if own[g] >= self.floor}
-        return pack_groups(Counter(named))
 
     def _most_keys(self) -> int:
         """Whichever thresholds are agreed on."""

@@ -1,20 +1,25 @@
-"""Agreeing on the services and periods that get scores of their own, by one blind sum.
+"""Agreeing on the services and periods that may get scores of their own.
 
-A name travels in pieces, as keys of a sparse sum whose counts are its patients. Other sites can
-read it, so a site names a group only if enough of its own patients are in it.
+Other sites can read a name, and one such as "Unidad del Dr. Ruiz" belongs to one hospital. So it
+travels only if enough patients are in it at each of two sites, as a shared word does. It then goes
+in pieces, as keys of a sparse sum whose counts are its patients.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.errors import SecureSumError
-from fedicd.evaluation.counts import NAME_BYTES
+from fedicd.evaluation.counts import NAME_BYTES, About
 from fedicd.evaluation.scorecard import GROUP_KINDS, View
 from fedicd.secagg import sparse
+from fedicd.site.stage_state import StageState
+from fedicd.site.sums.common_items import common_items
+from fedicd.site.sums.sum import Totals
 
 _MOST_GROUPS = 80
 _PIECE_BYTES = 4
@@ -34,14 +39,35 @@ def _keys(group: View) -> Iterator[int]:
         yield (_mark(content) << 4 | position) << 32 | int.from_bytes(piece, "big")
 
 
-def pack_groups(patients: Counter[View]) -> NDArray[np.int64]:
+def large_groups(notes: Sequence[Note], floor: int) -> list[View]:
+    """Those with enough of a site's own patients, in any split."""
+    holders = {(group, note.subject) for note in notes for group in About.of(note).groups()}
+    patients = Counter(group for group, _ in holders)
     largest = sorted(patients, key=lambda group: (-patients[group], group))[:_MOST_GROUPS]
-    counts = {key: patients[group] for group in largest for key in _keys(group)}
+    return [group for group in largest if patients[group] >= floor]  # type: ignore[misc]
+
+
+def name_groups(
+    state: StageState, large: Sequence[View], scored: Counter[View]
+) -> Generator[Totals, Totals, Sequence[View]]:
+    """`scored` has the patients of each group whom this site scored."""
+    floor = state.population.floor
+    # With no floor the notes are public.
+    if floor > 1:
+        items = {" ".join(group): group for group in large}
+        common, _ = yield from common_items(state, list(items), _MOST_GROUPS)
+        large = [items[item] for item in common]
+    table = yield _packed({group: scored[group] for group in large if scored[group]})
+    return _unpacked(table, floor)
+
+
+def _packed(patients: dict[View, int]) -> NDArray[np.int64]:
+    counts = {key: count for group, count in patients.items() for key in _keys(group)}
     keys, values = np.array(list(counts), np.uint64), np.array(list(counts.values()), np.int64)
     return sparse.pack(keys, values, _CAPACITY)
 
 
-def common_groups(table: NDArray[np.int64], floor: int) -> Sequence[View]:
+def _unpacked(table: NDArray[np.int64], floor: int) -> Sequence[View]:
     pieces: dict[int, bytes] = defaultdict(bytes)
     try:
         keys, counts = sparse.unpack(table)

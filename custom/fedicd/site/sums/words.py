@@ -1,8 +1,4 @@
-"""Agreeing on the shared words. No word leaves the site, and no hash that anyone could test.
-
-The sums carry `secagg.overlap`: the lists' length, then each site's blinded list in a row of its
-own, a pass for every other site, and last the count of sites for each tag.
-"""
+"""Agreeing on the shared words: the lists' length, and then which words two sites have."""
 
 from collections.abc import Generator, Iterator
 
@@ -11,15 +7,12 @@ import numpy as np
 from fedicd.models.shared_words import SharedWords, at_the_floor
 from fedicd.protocol.replies import Done, WordCount
 from fedicd.protocol.tasks import Contribute
-from fedicd.secagg import sparse
-from fedicd.secagg.overlap import POINT_WORDS, Overlap, Points
+from fedicd.site.sums.common_items import FEWEST_SITES, common_items
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
-_FEWEST_SITES = 2
 # A site with more words than this at the floor offers the first of them.
 _MOST_BITS = 18
 _FEWEST_BITS = 6
-_PULSE_POINTS = 256
 
 
 class Words(BlindSum):
@@ -49,17 +42,13 @@ class Words(BlindSum):
             return None
         words = self._own_words()[: 2**_MOST_BITS - 1]
         votes = yield (np.arange(_MOST_BITS + 1) == len(words).bit_length()).astype(np.int64)
-        if votes[1:].sum() < _FEWEST_SITES:
+        if votes[1:].sum() < FEWEST_SITES:
             state.use_words(SharedWords.of())
             return 0
         length = 2 ** max(int(np.flatnonzero(votes).max()), _FEWEST_BITS)
-        tags = yield from self._tags(words, length)
-        table = sparse.pack(tags, np.ones(len(tags), np.int64), len(state.sites) * length)
-        keys, sites = sparse.unpack((yield table))
-        shared = keys[sites >= _FEWEST_SITES]
-        agreed = (word for word, tag in zip(words, np.isin(tags, shared), strict=True) if tag)
+        agreed, count = yield from common_items(state, words, length)
         state.use_words(SharedWords.of(agreed))
-        return len(shared)
+        return count
 
     def _own_words(self) -> list[str]:
         state, objective = self.state, self.state.model.objective
@@ -72,23 +61,3 @@ class Words(BlindSum):
                 yield note.subject, objective.words(note.text)
 
         return at_the_floor(by_patient(), state.population.floor)
-
-    def _tags(self, words: list[str], length: int) -> Generator[Totals, Totals, sparse.Keys]:
-        sites = sorted(self.state.sites)
-        own = sites.index(self.state.name)
-
-        def pulse(done: int) -> None:
-            if done % _PULSE_POINTS == 0:
-                self.state.pulse("comparing words", done, length)
-
-        def in_row(row: int, points: Points) -> Totals:
-            rows = np.zeros((len(sites), length, POINT_WORDS), np.int64)
-            rows[row] = points
-            return rows
-
-        overlap = Overlap([word.encode() for word in words], pulse)
-        lists = yield in_row(own, overlap.blinded(length))
-        for step in range(1, len(sites)):
-            row = (own + step) % len(sites)
-            lists = yield in_row(row, overlap.passed_on(lists[row]))
-        return overlap.tags(lists[own])

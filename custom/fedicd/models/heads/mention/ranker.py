@@ -15,7 +15,7 @@ from fedicd.models.heads.head import Example, Head, Span, Table, logit_gradients
 from fedicd.models.heads.mention import features, meaning
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.site_phrases import SitePhrases
-from fedicd.models.shared_words import as_stem
+from fedicd.models.shared_words import as_stem, stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings
 
@@ -84,7 +84,8 @@ class MentionHead(Head):
         return Example(text, found.codes, found.features)
 
     def words(self, text: str) -> set[str]:
-        stems = set(map(as_stem, self._featuriser.readers.read(text).stems))
+        words = self._featuriser.readers.read(text)
+        stems = {*map(as_stem, words.stems), *stems_as_written(text, words)}
         return stems | super().words(text) if self.meaning is not None else stems
 
     def training_example(self, note: Note) -> Example:

@@ -23,7 +23,7 @@ from fedicd.models.heads.mention.phrases import (
     suffix,
 )
 from fedicd.models.heads.mention.words import Words
-from fedicd.models.shared_words import SharedWords, as_stem
+from fedicd.models.shared_words import SharedWords
 from fedicd.secagg.sparse import Keys
 
 # A pair this weakly associated never decides a suggestion, and large sites have millions.
@@ -81,13 +81,14 @@ class SitePhrases:
         for note in notes:
             codes = sorted(system.all_at_level(note.codes or (), labels.level) & self._rows.keys())
             words = read(note.text)
-            in_order.append(self._keys(words, codes, mark(note, words, codes)))
+            phrases = self._phrases(note.text, words)
+            in_order.append(self._keys(phrases, codes, mark(note, words, codes)))
             self._patients[note.subject].append(in_order[-1])
         mentions = self._by_patient(lambda note: note.mentions)
         self._mentioned = _count([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
         self._fragile = mentions.keys[mentions.counts == labels.floor]
         for note, counted in zip(notes, in_order, strict=True):
-            phrases = self._phrases(read(note.text))
+            phrases = self._phrases(note.text, read(note.text))
             keys = np.unique(phrases.keys[phrases.short :])
             counted.long = keys[self._mentioned.lookup(keys) > 0]
 
@@ -104,14 +105,12 @@ class SitePhrases:
         # Without one patient, a count that just reaches its floor would not be shared at all.
         self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
 
-    def _phrases(self, words: Words) -> Phrases:
+    def _phrases(self, text: str, words: Words) -> Phrases:
         phrases = find_phrases(words)
-        if self._shared is None:
-            return phrases
-        return phrases.only(np.array([as_stem(stem) in self._shared for stem in words.stems], bool))
+        return phrases.only(self._shared.among(text, words)) if self._shared else phrases
 
-    def _keys(self, words: Words, codes: Sequence[str], marks: Marks) -> _Counted:
-        phrases, mentions = self._phrases(words), [_NO_KEYS]
+    def _keys(self, phrases: Phrases, codes: Sequence[str], marks: Marks) -> _Counted:
+        mentions = [_NO_KEYS]
         for code, marked in marks:
             inside = phrases.within(marked)
             whole = inside & (phrases.sizes == marked.sum())

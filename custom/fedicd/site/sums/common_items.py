@@ -1,0 +1,49 @@
+"""Which of a site's items another site has too. No item leaves, and no hash that could be tested.
+
+The sums carry `secagg.overlap`: each site's blinded list in a row of its own, a pass for every
+other site, and last the count of sites for each tag.
+"""
+
+import itertools
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from fedicd.secagg import sparse
+from fedicd.secagg.overlap import POINT_WORDS, Overlap, Points
+from fedicd.site.stage_state import StageState
+from fedicd.site.sums.sum import Totals
+
+FEWEST_SITES = 2
+_PULSE_POINTS = 256
+
+
+def common_items(
+    state: StageState, items: Sequence[str], length: int
+) -> Generator[Totals, Totals, tuple[set[str], int]]:
+    """Those of `items` that two sites have, and how many such there are over all sites.
+
+    It yields this site's part of each sum, and is sent its total. All sites give the same `length`.
+    """
+    sites = sorted(state.sites)
+    own = sites.index(state.name)
+
+    def pulse(done: int) -> None:
+        if done % _PULSE_POINTS == 0:
+            state.pulse("comparing words", done, length)
+
+    def in_row(row: int, points: Points) -> Totals:
+        rows = np.zeros((len(sites), length, POINT_WORDS), np.int64)
+        rows[row] = points
+        return rows
+
+    overlap = Overlap([item.encode() for item in items], pulse)
+    lists = yield in_row(own, overlap.blinded(length))
+    for step in range(1, len(sites)):
+        row = (own + step) % len(sites)
+        lists = yield in_row(row, overlap.passed_on(lists[row]))
+    tags = overlap.tags(lists[own])
+    table = sparse.pack(tags, np.ones(len(tags), np.int64), len(sites) * length)
+    keys, holders = sparse.unpack((yield table))
+    common = keys[holders >= FEWEST_SITES]
+    return set(itertools.compress(items, np.isin(tags, common))), len(common)
