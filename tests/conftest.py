@@ -57,6 +57,18 @@ def _own_account():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_own_models(request, monkeypatch):
+    """A scene's sites train their own models only for a test that asks for `own_models`."""
+    if "scene" in request.fixturenames and "own_models" not in request.fixturenames:
+        monkeypatch.setattr("fedicd.site.own_result._keep_own_model", lambda f, *_: f.mkdir())
+
+
+@pytest.fixture
+def own_models():
+    pass
+
+
 @pytest.fixture(scope="session")
 def notes(tmp_path_factory):
     """Three hospitals' files. Every text, id and patient holds the marker."""

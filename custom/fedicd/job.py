@@ -49,11 +49,14 @@ class Job:
         """From a job's `app/config` folder. Names in the settings cannot lead out of it."""
         settings = job_settings(read_mapping(folder / SETTINGS_FILE), str(folder / SETTINGS_FILE))
         labels, model, mark = settings.labels, folder / MODEL_FOLDER, folder / SUBMISSION_FILE
+        model_files = read_bundle_files(model) if model.is_dir() else {}
+        if model_files:
+            Bundle.from_files(model_files, str(model)).require_shared()
         return cls(
             settings,
             read_label_list(folder / labels.list, labels.system) if labels.list else None,
             read_titles(folder / labels.descriptions, labels.system) if labels.descriptions else {},
-            read_bundle_files(model) if model.is_dir() else {},
+            model_files,
             read_text(mark).strip() if mark.is_file() else None,
             read_synonyms(folder / labels.synonyms, labels.system) if labels.synonyms else {},
             (folder / WAIT_FILE).is_file(),

@@ -9,7 +9,7 @@ import pytest
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 from fedicd.settings import DpSettings, LabelSettings
-from fedicd.site.alone import Alone
+from fedicd.site.alone import Alone, Trained
 from fedicd.site.policy import find_policy
 from fedicd.study.division import ONE_CORPUS, Corpus, together
 from fedicd.study.plan import Design, Plan, cells_of, find_plan, with_flags
@@ -333,3 +333,36 @@ def test_only_training_notes_are_partitioned_and_no_patient_is_in_two_splits(cor
         {"Uro"} if "service" in split else {"Uro", "Cardio"},
         {"Uro", "Cardio"},
     )
+
+
+def test_the_headline_says_that_a_hospital_loses_although_the_mean_gains(tmp_path):
+    """c codes a cough in its own way. Its own model is made to forget that."""
+
+    def write(site, training, cough):
+        rows = [
+            {"id": n, "patient": f"{site}{n}", "text": text, "codes": [code], "split": split}
+            for n, split in enumerate(["train"] * training + ["validation"] * 6 + ["test"] * 40)
+            for text, code in [[("Tos seca", cough), ("Fiebre", "R50.9")][n % 2]]
+        ]
+        return write_rows(tmp_path / f"{site}.jsonl", rows)
+
+    files = {"a": write("a", 40, "I10"), "b": write("b", 40, "I10"), "c": write("c", 20, "E11.9")}
+    # With no cough in its training notes, d cannot learn alone.
+    files["d"] = write_rows(
+        tmp_path / "d.jsonl",
+        [r for r in read_rows(write("d", 12, "I10")) if r["split"] == "test" or r["id"] % 2],
+    )
+
+    def forgetful(alone, shared, bundle, *_):
+        return Trained(shared, bundle.decision, [], None)
+
+    with mock.patch("fedicd.site.own_result.train_own_model", forgetful):
+        flags = ["--seeds=1", "--arms=alone,federated", "--set=rounds=3", "--set=batch_size=2"]
+        said = succeed("study", "icd-head", *site_flags(files), *flags, "--out", tmp_path / "out")
+    (cell,) = json.loads((tmp_path / "out/study.json").read_text())["cells"]
+    federated, alone = (cell["arms"][arm]["per_row"]["micro_f1"] for arm in ("federated", "alone"))
+    assert federated["mean"] > alone["mean"]
+    page = (tmp_path / "out/report.html").read_text()
+    for text in (said, page):
+        assert "Hospital c loses by joining. Hospital d gains." in text
+    assert page.index("loses by joining") < page.index("the shared model reaches")

@@ -164,6 +164,15 @@ def test_staff_may_decline_a_job_that_would_not_have_waited(federation):
     assert verdict(federation, **SHIPPED) == "declined"
 
 
+def test_another_name_does_not_get_a_shipped_job_past_those_who_declined_it(federation):
+    assert verdict(federation, **SHIPPED, name="other") == "accepted"
+    with_policy(federation, "a", "approval: changed_jobs", "approval: every_job")
+    assert verdict(federation, **SHIPPED) == "approval"
+    withdraw(federation, "a")
+    with_policy(federation, "a", "approval: every_job", "approval: changed_jobs")
+    assert verdict(federation, **SHIPPED, name="other") == "approval"
+
+
 def test_an_approval_serves_no_other_job(federation):
     job = {"titles": {"I10": "tensión"}, "synonyms": {"I10": ["HTA"]}, "label_list": ["I10", "E11"]}
     approved(federation, **job)

@@ -22,6 +22,7 @@ from fedicd.cli import (
     site_record,
     site_requests,
     study,
+    training,
 )
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
@@ -34,6 +35,7 @@ for command in (
     running.demo,
     running.simulate,
     study.study,
+    training.train,
     coding.predict,
     coding.evaluate,
     deploying.start,

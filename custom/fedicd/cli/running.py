@@ -95,6 +95,8 @@ def summarise(out: Path) -> None:
         say(f"Encoder: {out / 'encoder'}, which the sites keep as `{report.encoder.name}`")
     if (out / "model").is_dir():
         say(f"Model:  {out / 'model'}")
+    if any(out.glob("sites/*/model")):
+        say(f"Each hospital's own model, as sensitive as its notes: {out / 'sites/NAME/model'}")
 
 
 def demo(

@@ -89,6 +89,7 @@ def study(
 
 def _show(study: Mapping[str, Any]) -> None:
     from fedicd.study.output import ARMS
+    from fedicd.study.summary import headline
 
     def shown(views: Mapping[str, Any], metric: str, form: str) -> str:
         own = views.get("per_row", {}).get(metric)
@@ -100,7 +101,23 @@ def _show(study: Mapping[str, Any]) -> None:
 
     cells = study["cells"]
     arms = [arm for arm in cells[0]["arms"] if arm != "alone"]
-    say()
+    for cell in (cell for cell in cells if cell["hospitals"]):
+        choices = "".join(f"{key}={value}: " for key, value in cell["choices"].items())
+        say(f"\n{choices}{headline(cell['hospitals'])}")
+        table(
+            ["Hospital", "Notes", "Own model", "Alone", "95% interval of the gain", "Verdict"],
+            [
+                [
+                    site,
+                    f"{row['notes']:,}",
+                    *(f"{row[model]:.3f}" for model in ("own", "alone")),
+                    f"{row['low']:+.3f} to {row['high']:+.3f}",
+                    row["verdict"],
+                ]
+                for site, row in cell["hospitals"].items()
+            ],
+        )
+    say("\nOn all test notes, where Federated is the shared model:")
     table(
         [*cells[0]["choices"], "Metric", *(ARMS[arm] for arm in arms), "Gain", "Locality cost"],
         [

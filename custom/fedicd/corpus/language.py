@@ -16,8 +16,11 @@ def fold(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-# What follows a word, or a short title such as "Dra.", on the same line.
-_CONTINUATION = re.compile(r"(?:(?<=[^\W_])[,)]?[ \t(-]+|\b[A-Z][a-z]{1,2}\.[ \t]*)(?=[^\W\d_a-z])")
+# A word that follows another, a colon or an initial on the same line, or a title such as "Dra.".
+_CONTINUATION = re.compile(
+    r"""(?:[^\W_][^\w\n.!?]+|(?i:\b(?:[^\W\d_]|dra?|dres|sra?|srta|dña|dn|fdo|prof|lda|ldo|mrs?|ms))"""
+    r"""\.[^\w\n]*)(?=[^\W\d_a-z])"""
+)
 
 
 def capitalised_places(text: str) -> set[int]:

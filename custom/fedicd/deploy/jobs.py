@@ -10,10 +10,19 @@ from fedicd.assets import asset_folder
 from fedicd.documents import read_mapping, write_document
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder, write_file
+from fedicd.head_specs import HEADS
 from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
 from fedicd.job import DIGEST_FILE, MODEL_FOLDER, SETTINGS_FILE, WAIT_FILE, Job
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
-from fedicd.settings import CODER, COMPARISON, Settings, job_settings, with_overrides
+from fedicd.settings import (
+    CODER,
+    COMPARISON,
+    DEFAULT_ENCODER,
+    NO_ENCODER,
+    Settings,
+    job_settings,
+    with_overrides,
+)
 
 CONFIG = Path("app", "config")
 _LABEL_FILES = {
@@ -44,6 +53,12 @@ def write_job(
     content = with_overrides(
         read_mapping(template / CONFIG / SETTINGS_FILE), [*_inherited(given), *overrides]
     )
+    if (
+        not given.keys() & {"encoder", "init_from"}
+        and content.get("encoder") == NO_ENCODER
+        and _needs_encoder(content)
+    ):
+        content["encoder"] = DEFAULT_ENCODER
     settings, files = _checked(given, content)
     if out.resolve().is_relative_to(template.resolve()):
         raise InputError(f"{out} is inside the job that it would copy. Choose another folder.")
@@ -62,6 +77,16 @@ def write_job(
         job.earlier_model()
         write_file(draft / CONFIG / DIGEST_FILE, f"{job.digest().hex()}\n")
     return settings
+
+
+def _needs_encoder(content: Mapping[str, Any]) -> bool:
+    """Of settings that are not checked yet."""
+    head = HEADS.get(str(content.get("head")))
+    trains = content.get("tune", "none") != "none" or content.get("stage") in (
+        "pretrain",
+        "pipeline",
+    )
+    return trains or (head is not None and head.needs_encoder)
 
 
 def _checked(given: dict[str, Any], content: dict[str, Any]) -> tuple[Settings, Files]:
@@ -114,6 +139,7 @@ def _model_files(given: dict[str, Any], content: dict[str, Any]) -> Files:
         return {}
     files = read_bundle_files(folder)
     bundle = Bundle.from_files(files, str(folder))
+    bundle.require_shared()
     content["init_from" if given.get("init_from") else "model"] = bundle.settings.name
     kept: Files = {f"{MODEL_FOLDER}/{name}": data for name, data in files.items()}
     labels = content.get("labels")

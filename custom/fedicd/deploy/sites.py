@@ -193,7 +193,13 @@ def purge(site_state: SiteState, *, keep_models: bool = False) -> None:
         site_state.coders_model.unlink()
     for path in (*cache.glob("*/*.states"), *cache.glob("*/.*.part"), site_state.log_file):
         path.unlink(missing_ok=True)
-    results = [] if keep_models else [site_state.results]
+    # An evaluation leaves only a report, which no other command removes.
+    reports = (
+        result
+        for result in site_state.results.glob("*/[0-9]*")
+        if not ((result / "model").exists() or (result / "encoder").exists())
+    )
+    results = list(reports) if keep_models else [site_state.results]
     for folder in (*results, site_state.checkpoints, site_state.folder / status.FOLDER):
         if folder.exists():
             shutil.rmtree(folder)

@@ -19,6 +19,7 @@ from fedicd.evaluation.scores import (
 # With fewer patients, or below this, a code's best threshold is mostly chance.
 _FEWEST_FOR_A_THRESHOLD = 5
 LOWEST_OWN_THRESHOLD = 0.05
+_GOLD_FOR_HALF_TRUST, _LOWEST_EXPECTED = 1000, 0.15
 
 Counts = NDArray[np.int64]
 
@@ -80,6 +81,14 @@ def validation_scores(totals: Counts, codes: Sequence[str], select_by: str) -> S
     columns = np.column_stack([patients, true[:, best], false[:, best], gold - true[:, best]])
     rows = [CodeRow(code, *row) for code, row in zip(codes, columns.tolist(), strict=True)]
     return overall_scores(grid, float(THRESHOLDS[best])) | mean_scores(rows)
+
+
+def steadied_threshold(scores: Scores, gold: int) -> float:
+    """On few notes the best threshold is mostly chance. For calibrated scores it is half of the
+    best F1, which those notes do tell."""
+    trust = gold / (gold + _GOLD_FOR_HALF_TRUST)
+    expected = max(scores["micro_f1"] / 2, _LOWEST_EXPECTED)
+    return round(trust * scores["threshold"] + (1 - trust) * expected, 2)
 
 
 def _merit(scores: Scores, select_by: str) -> tuple[float, float]:

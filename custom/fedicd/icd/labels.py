@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Final, Literal
 
 from fedicd.icd.classes import Classes
 from fedicd.icd.codes import Level
@@ -9,6 +10,7 @@ from fedicd.icd.diagnoses import DIAGNOSES, Diagnoses
 from fedicd.icd.label_system import LabelSystem
 
 SYSTEMS: list[type[LabelSystem]] = [Diagnoses, Classes]
+HEAD_VERSION: Final = 2
 
 
 def system_for(classes: Sequence[str]) -> LabelSystem:
@@ -28,6 +30,9 @@ class LabelSet:
     """Whether a head must keep to `codes`, or may also suggest the rest of the catalogue."""
     private: bool = False
     """Under differential privacy nothing is counted, and noise takes the place of the floor."""
+    head_version: Literal[1, 2] = 1
+    """A model, or an unfinished job, goes on with the head that it began with. At 1 the `mention`
+    head learns no weights for phrases, and does not read a note's layout."""
 
     def __post_init__(self) -> None:
         if self.private and self.patients:

@@ -11,6 +11,10 @@ from fedicd.documents import Document
 
 CueKind = Literal["negation", "uncertainty", "family", "history"]
 CUE_KINDS: tuple[CueKind, ...] = get_args(CueKind)
+SectionKind = Literal[
+    "diagnosis", "history", "family", "course", "examination", "tests", "procedures", "plan"
+]
+SECTION_KINDS: tuple[SectionKind, ...] = get_args(SectionKind)
 ENGLISH, NEUTRAL = "en", "neutral"
 # A note that gives no sign of its language is read as the first.
 BUILT_IN = ("es", ENGLISH, NEUTRAL)
@@ -31,6 +35,15 @@ class Cues(Document):
     after: Texts = ()
 
 
+class Layout(Document):
+    sections: dict[SectionKind, Texts] = Field(default_factory=dict)
+    """The headings of each."""
+    conditions: Texts = ()
+    """Cues of what has not happened. They keep their accents, since "sí" is not "si"."""
+    denials: Texts = ()
+    """Answers that negate what stands before their colon."""
+
+
 class Language(Document):
     stop_words: Texts = ()
     fillers: Texts = ()
@@ -46,6 +59,8 @@ class Language(Document):
     cues: dict[CueKind, Cues] = Field(default_factory=dict)
     turns: Texts = ()
     """What ends the reach of a cue."""
+    layout: Layout | None = None
+    """Without it, every line break ends a sentence, and a heading is words like any other."""
     synonyms: tuple[Annotated[Texts, Field(max_length=100)], ...] = ()
     """Each group holds words of one meaning, and may hold English ones."""
     abbreviations: dict[Text, Text] = Field(default_factory=dict)

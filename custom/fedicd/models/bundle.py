@@ -45,6 +45,7 @@ class _Manifest(Document):
     digests: dict[str, str]
     privacy: Guarantee
     labels: LabelSet
+    own: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +58,8 @@ class Bundle:
     decision: Decision
     encoder_digest: str | None
     guarantee: Guarantee
+    own: bool = False
+    """Whether it is a hospital's own model, which is as sensitive as its notes."""
 
     def to_files(self) -> dict[str, bytes]:
         """Every file but the encoder's."""
@@ -75,6 +78,7 @@ class Bundle:
             digests={name: digest(content).hex() for name, content in files.items()},
             privacy=self.guarantee,
             labels=self.labels,
+            own=self.own,
         )
         return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
 
@@ -98,6 +102,7 @@ class Bundle:
                 Decision(manifest.threshold, manifest.thresholds),
                 manifest.encoder_digest,
                 manifest.privacy,
+                manifest.own,
             )
         except (KeyError, ValueError, TypeError, SafetensorError):
             raise InputError(f"The model in {source} is damaged. {_REMEDY}") from None
@@ -134,6 +139,13 @@ class Bundle:
             "labels.system": self.settings.labels.system,
             "labels.classes": self.settings.labels.classes,
         }
+
+    def require_shared(self) -> None:
+        if self.own:
+            raise InputError(
+                "This is a hospital's own model. It holds words and codes of single patients, and "
+                "no job may carry it. Give the shared model, which is the run's `model` folder."
+            )
 
     def require_continuable(self, settings: Settings) -> None:
         for key, value in self.inherited_settings().items():

@@ -112,9 +112,19 @@ class Model:
         """Start at the bundle's weights. A new code starts afresh, and a retired one is dropped."""
         rows = self.head.rows_by_code(self.labels)
         earlier = self.head.rows_by_code(bundle.labels)
+        try:
+            taken = self.head.continue_from(bundle.labels, bundle.tensors)
+        except (KeyError, ValueError):
+            raise InputError(_MISFIT) from None
         for name, parameter in self.parameters().items():
+            if name in taken:
+                continue
             if name not in rows:
-                parameter.detach().copy_(_stored(bundle, name, parameter.shape))
+                target = parameter.detach()
+                if bundle.labels.head_version < self.labels.head_version and name in bundle.tensors:
+                    # The inputs that the head has gained since come last, and start afresh.
+                    target = target[..., : np.atleast_1d(bundle.tensors[name]).shape[-1]]
+                target.copy_(_stored(bundle, name, target.shape))
                 continue
             if not earlier[name]:
                 continue

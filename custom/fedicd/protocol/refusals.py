@@ -103,7 +103,8 @@ POLICY_RULES = {
     ),
     "min_difference": (
         "its notes differ so little from an earlier job's that comparing the two could single out "
-        "a patient. Use differential privacy, or have its staff run `fedicd site check`."
+        "a patient, or too few patients came or went with a site. Use differential privacy, or "
+        "have its staff read `site.log`."
     ),
     "empty_label_set": (
         "no code reaches the policy's `min_support` patients and the job's `labels` settings. "

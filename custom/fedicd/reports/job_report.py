@@ -1,15 +1,18 @@
 """What a job did and how it scored. It is written as `metrics.json`, and shown in the report."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from fedicd.dp.guarantee import Guarantee, Unit
-from fedicd.evaluation.scorecard import REST, Duplicates, sections
-from fedicd.evaluation.scores import MERGED, Scores
+from fedicd.evaluation.gain import Gain
+from fedicd.evaluation.scorecard import REST, Duplicates, Part, sections
+from fedicd.evaluation.scores import MERGED, CodeRow, Scores
 from fedicd.files import write_file
 from fedicd.icd.codes import Level
 from fedicd.icd.label_system import LabelSystem
@@ -120,10 +123,25 @@ class JobReport(_Section):
     thresholds: dict[str, float] = {}
     codes: list[CodeEntry] = []
     seconds: dict[str, float] = {}
+    site: str = ""
+    """In a site's own report, as are the rest."""
+    date: str = ""
+    own: PartScores = {}
+    """Of the site's own model. All other scores are the shared model's."""
+    own_split: Literal["validation", "test"] | None = None
+    own_codes: list[CodeEntry] = []
+    gain: Gain | None = None
 
     @classmethod
     def begin(cls, settings: Settings, sites: list[str], **known: Any) -> Self:
         return cls(format=1, fedicd=VERSION, sites=sites, warnings=[], settings=settings, **known)
+
+    @classmethod
+    def own_to(
+        cls, site: str, settings: Settings, sites: list[str], notes: Mapping[Any, int]
+    ) -> Self:
+        date = f"{datetime.now(UTC):%Y-%m-%d}"
+        return cls.begin(settings, sites, local=True, site=site, date=date, notes=notes)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -162,11 +180,18 @@ class JobReport(_Section):
             self.classes = list(final.classes)
         if final.thresholds:
             self.thresholds = {entry.code: entry.threshold for entry in final.thresholds}
-        if not (final.rows or self.settings.private or self.local):
+        if not ("macro_f1" in final.scores or self.settings.private):
             self.warn(_NO_ROWS)
+        self.codes = self._entries(final.rows)
+
+    def add_own(self, overall: Part, rows: Sequence[CodeRow]) -> None:
+        self.own = {"notes": overall.notes, "patients": overall.patients, **overall.scores}
+        self.own_split, self.own_codes = self.final_split, self._entries(rows)
+
+    def _entries(self, rows: Sequence[CodeRow]) -> list[CodeEntry]:
         system = self.label_system
-        names = {row.code: system.shown(row.code) for row in final.rows} | {MERGED: self.merged_row}
-        self.codes = [
+        names = {row.code: system.shown(row.code) for row in rows} | {MERGED: self.merged_row}
+        return [
             CodeEntry(**asdict(row) | {"code": names[row.code], "f1": round(row.f1, 4)})
-            for row in final.rows
+            for row in rows
         ]

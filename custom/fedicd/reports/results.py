@@ -12,6 +12,8 @@ from fedicd.models.origin import Origin
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.rendering import render
 
+_WORST_CODES = 10
+
 
 def write_report(folder: Path, report: JobReport, catalogue: Catalogue) -> None:
     report.write(folder)
@@ -21,7 +23,18 @@ def write_report(folder: Path, report: JobReport, catalogue: Catalogue) -> None:
         if entry.code != report.merged_row
     ]
     bands = f1_by_frequency(rows, {row.code: row.patients for row in rows})
-    page = render(__package__, "report.html", m=report, title=catalogue.describe, bands=bands)
+    worst = sorted(
+        (e for e in report.own_codes or report.codes if e.code != report.merged_row and e.f1 < 1),
+        key=lambda entry: (-entry.false - entry.missed, entry.code),
+    )
+    page = render(
+        __package__,
+        "report.html",
+        m=report,
+        title=catalogue.describe,
+        bands=bands,
+        worst=worst[:_WORST_CODES],
+    )
     write_file(folder / "report.html", page)
 
 
@@ -38,3 +51,16 @@ def write_model(
     bundle.write(folder / "model", card)
     if encoder_files is not None:
         encoder_files.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
+
+
+def write_own_model(
+    folder: Path,
+    bundle: Bundle,
+    encoder_files: EncoderFiles | None,
+    report: JobReport,
+    parent: str | None,
+) -> None:
+    card = render(__package__, "own-model-card.md", m=report, bundle=bundle, parent=parent)
+    bundle.write(folder, card)
+    if encoder_files is not None:
+        encoder_files.copy_to(folder / ENCODER, share_disk=True)

@@ -23,6 +23,7 @@ from fedicd.simulation.following import following_sites
 from fedicd.simulation.local_job import LocalJob
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.budget.statement import statement
+from fedicd.site.history.kept import OWN_MODEL
 from fedicd.site.policy import find_policy
 
 _LOGS = ("console.log", "log.txt", "site.log", "audit.jsonl", "outcome.json")
@@ -34,6 +35,13 @@ class _Split(Document):
 
 def default_cache() -> Path:
     return cache_home() / "states"
+
+
+def split_and_others(overrides: Sequence[str]) -> tuple[SplitShares, list[str]]:
+    """The shares are a site's to set, and the rest are the job's."""
+    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
+    split = validate(_Split, with_overrides({}, of_split), "Settings").split
+    return split, [override for override in overrides if override not in of_split]
 
 
 def simulate(
@@ -51,9 +59,7 @@ def simulate(
 ) -> None:
     """`watch` gets the provisioned kits, which last until `keep_scratch` closes if it is given."""
     require_vacant(out)
-    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
-    split = validate(_Split, with_overrides({}, of_split), "Settings").split
-    others = [override for override in overrides if override not in of_split]
+    split, others = split_and_others(overrides)
     with contextlib.ExitStack() as stack:
         temporary = tempfile.TemporaryDirectory(prefix="fedicd-")
         scratch = Path((keep_scratch or stack).enter_context(temporary)).resolve()
@@ -106,6 +112,8 @@ def _copy_site_files(scratch_sites: ScratchSites, site: str, folder: Path) -> No
         *sorted(site_state.results.glob("*/*/*.*"), key=lambda p: p.parent.name),
     ):
         shutil.copyfile(path, folder / path.name)
+    for own in site_state.results.glob(f"*/[0-9]*/{OWN_MODEL}"):
+        shutil.copytree(own, folder / "model", dirs_exist_ok=True)
     write_document(folder / "budget.json", statement(site_state.ledger(), site_state.policy().dp))
 
 

@@ -180,6 +180,8 @@ def examine(start: Start, site_state: SiteState, policy: Policy) -> Proposal:
         carried = carried_model(start, settings)
         files = carried or _kept_model(settings, site_state)
         bundle = Bundle.from_files(files, "the job's model") if files else None
+        if bundle:
+            bundle.require_shared()
         if bundle and settings.init_from:
             bundle.require_continuable(settings)
     labels = (bundle.settings if bundle else last).labels

@@ -18,17 +18,24 @@ from fedicd.evaluation.validation import (
     code_thresholds,
     count_by_code,
     is_best,
+    steadied_threshold,
+    validation_counts,
+    validation_scores,
 )
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job, catalogue_for
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.model import Model
 from fedicd.models.training.assembly import Assembly
+from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import Objective, Pulse
 from fedicd.protocol.schedule import Schedule
 from fedicd.reports.job_report import RoundEntry
 from fedicd.settings import LabelSettings, Settings
 from fedicd.site.sums.label_walk import walk_together
+
+# Among fewer, the best round is mostly chance.
+_FEWEST_TO_CHOOSE_A_ROUND = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,16 +78,27 @@ class Alone:
             coding.use(statistic.name, coding.count(statistic.name, train))
         self._load(coding, {"train": train, "validation": validation}, Path())
         coding.start(job.earlier_model())
-        rounds, best = self._walk(coding, settings)
+        few = len({note.subject for note in validation}) < _FEWEST_TO_CHOOSE_A_ROUND
+        rounds, best = self._walk(coding, settings, keeps_last=few and settings.select_by is None)
         assert best.validation is not None
-        threshold, own = best.validation["threshold"], []
-        if settings.thresholds == "per_code":
-            scored = list(coding.score(validation, "validation", self.pulse))
-            own = code_thresholds(
-                count_by_code(scored, labels.codes), labels.codes, threshold, labels.floor
-            )
-        decision = Decision(threshold, {entry.code: entry.threshold for entry in own})
+        decision = self.decide(coding, validation, Decision(best.validation["threshold"]))
         return Trained(coding.model, decision, rounds, best.round)
+
+    def decide(self, coding: Coding, validation: Sequence[Note], otherwise: Decision) -> Decision:
+        """The thresholds that one site's validation notes give, if they have any code."""
+        settings, labels = coding.model.settings, coding.model.labels
+        scored = list(coding.score(validation, "validation", self.pulse))
+        if not (gold := sum(len(note.gold) for note in scored)):
+            return otherwise
+        counts = validation_counts(scored, labels.codes, settings.selection)
+        scores = validation_scores(counts, labels.codes, settings.selection)
+        threshold, own = scores["threshold"], []
+        if settings.selection == "micro_f1" and not settings.class_weights:
+            threshold = steadied_threshold(scores, gold)
+        if settings.thresholds == "per_code":
+            by_code = count_by_code(scored, labels.codes)
+            own = code_thresholds(by_code, labels.codes, threshold, labels.floor)
+        return Decision(threshold, {entry.code: entry.threshold for entry in own})
 
     def pretrain(
         self, settings: Settings, notes: Mapping[SplitName, Iterable[Note]], folder: Path
@@ -98,7 +116,7 @@ class Alone:
         objective.load(placed, len(placed), scratch, self.pulse)
 
     def _walk(
-        self, objective: Objective, settings: Settings
+        self, objective: Objective, settings: Settings, *, keeps_last: bool = False
     ) -> tuple[list[RoundEntry], RoundEntry]:
         """The job's own schedule, in which this machine's counts are the totals.
 
@@ -115,7 +133,8 @@ class Alone:
                 counts = objective.validation_counts(row.round, self.pulse)
                 scores = rounded(objective.validation_scores(counts))
                 rounds.append(RoundEntry(round=row.round, stage=settings.stage, validation=scores))
-                if is_best(scores, best.validation if best else None, settings.selection):
+                so_far = best.validation if best and not keeps_last else None
+                if is_best(scores, so_far, settings.selection):
                     best = rounds[-1]
                     kept = {name: p.detach().cpu().clone() for name, p in parameters.items()}
         for name, tensor in kept.items():

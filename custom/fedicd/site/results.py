@@ -15,30 +15,20 @@ from fedicd.site.history.kept import ORIGIN_FILE
 
 
 def report_own_losses(
-    folder: Path, job: Admitted, losses: Mapping[int, float], kept_round: int, encoder_digest: str
+    folder: Path,
+    report: JobReport,
+    losses: Mapping[int, float],
+    kept_round: int,
+    encoder_digest: str,
 ) -> None:
-    report = _own_report(job)
     report.rounds = [
         RoundEntry(round=number, stage="pretrain", validation={"loss": loss})
         for number, loss in losses.items()
     ]
-    report.encoder = EncoderEntry(name=job.settings.name, digest=encoder_digest, round=kept_round)
+    report.encoder = EncoderEntry(
+        name=report.settings.name, digest=encoder_digest, round=kept_round
+    )
     write_report(folder, report, Catalogue({}, {}))
-
-
-def report_own_scores(
-    folder: Path,
-    job: Admitted,
-    catalogue: Catalogue,
-    own: FinalScores,
-    pooled: FinalScores,
-    masking_seconds: float,
-) -> None:
-    """They never leave the site."""
-    report = _own_report(job)
-    report.pooled, report.seconds = pooled.scores, {"masking": round(masking_seconds, 3)}
-    report.add_final(own)
-    write_report(folder, report, catalogue)
 
 
 def keep_site_model(
@@ -57,7 +47,7 @@ def keep_site_model(
     write_document(folder / ORIGIN_FILE, origin)
 
 
-def _own_report(job: Admitted) -> JobReport:
-    report = JobReport.begin(job.settings, job.start.sites, local=True, notes=job.sizes.notes)
+def own_report(job: Admitted, site: str) -> JobReport:
+    report = JobReport.own_to(site, job.settings, job.start.sites, job.sizes.notes)
     report.warnings = list(job.left_out)
     return report

@@ -157,7 +157,8 @@ class Site:
             return self._start(task)
         stage, work = self._stage, self._work
         if stage:
-            self._consent.require(spending=bool(work and work.row.split))
+            spending = bool(work and work.row.split)
+            self._consent.require(spending=spending, uploading=isinstance(task, Upload))
             self._objections.require_none()
         match task:
             case Regroup() if stage:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from fedicd.files import require_vacant
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.simulation.engines import Announce
+from fedicd.simulation.pace import Pace
 from fedicd.study.division import Corpus, Division, together
 from fedicd.study.federating import without_model
 from fedicd.study.output import write_study
@@ -26,7 +26,6 @@ from fedicd.study.summary import summarise
 from fedicd.version import VERSION
 
 _MARK = ".fedicd-study"
-_SECONDS_BETWEEN_LINES = 20
 
 
 def conduct(
@@ -47,7 +46,7 @@ def conduct(
         announce(line)
 
     with tempfile.TemporaryDirectory(prefix="fedicd-") as temporary:
-        scratch, pace = Path(temporary).resolve(), _Pace(announce)
+        scratch, pace = Path(temporary).resolve(), Pace(announce)
         workshop = Workshop(out, scratch, cache, pace.now_and_then)
         cells = list(cells_of(plan, scratch))
         announce(f"Checking {len(cells):,} cell{'s' * (len(cells) > 1)}")
@@ -79,19 +78,6 @@ def _working_in(out: Path) -> Iterator[None]:
         raise InputError(
             f"Another study is running in {out}. Wait, or choose another folder."
         ) from None
-
-
-class _Pace:
-    def __init__(self, announce: Announce) -> None:
-        self._announce, self._shown = announce, time.monotonic()
-
-    def now(self, line: str) -> None:
-        self._shown = time.monotonic()
-        self._announce(line)
-
-    def now_and_then(self, line: str) -> None:
-        if time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES:
-            self.now(f"  {line}")
 
 
 class _Planner:
@@ -155,7 +141,7 @@ class _Planner:
                 self._checked.add(key)
 
 
-def _results(runs: Sequence[Run], workshop: Workshop, pace: _Pace) -> Iterator[Result]:
+def _results(runs: Sequence[Run], workshop: Workshop, pace: Pace) -> Iterator[Result]:
     paths = [workshop.path(run) for run in runs]
     results = {path: workshop.recall(path) for path in paths}
     missing = {

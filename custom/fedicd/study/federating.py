@@ -23,6 +23,7 @@ from fedicd.settings import NO_ENCODER
 from fedicd.simulation.engines import Announce, inprocess_transport
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.admission import admit
+from fedicd.site.history.kept import OWN_MODEL
 from fedicd.site.policy import Policy
 from fedicd.site.sums.label_walk import can_learn, walk_together
 from fedicd.study.division import Division, coded
@@ -87,7 +88,13 @@ class Federation:
             cache = scratch_sites.site_state(transport.sites[0]).cache()
             Server(job, transport, store, folder / "received.jsonl", announce, cache).run(result)
             del transport
+            for site, name in self._names.items():
+                for own in scratch_sites.site_state(name).results.glob(f"*/[0-9]*/{OWN_MODEL}"):
+                    own.rename(self.own_model(result, site))
             yield result, JobReport.read(result)
+
+    def own_model(self, result: Path, site: str) -> Path:
+        return result / f"own-{self._names[site]}"
 
     def check_job(self, job: Job) -> None:
         """What a site refuses of the job alone."""

@@ -12,7 +12,7 @@ from fedicd.files import write_file
 from fedicd.icd.labels import system_for
 from fedicd.reports.rendering import METRICS, render
 from fedicd.reports.suggestions.spreadsheet import as_cell
-from fedicd.study.summary import BEST_ALONE, views_of
+from fedicd.study.summary import BEST_ALONE, headline, views_of
 
 Row = dict[str, Any]
 
@@ -46,6 +46,7 @@ def write_study(out: Path, study: Mapping[str, Any]) -> None:
         "study.html",
         study=study,
         ARMS=ARMS,
+        headline=headline,
         dots=_dots,
         apart=_furthest_apart,
         system_for=system_for,

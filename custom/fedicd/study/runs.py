@@ -12,6 +12,8 @@ from typing import Any
 from fedicd.corpus.duplicates import text_key
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
+from fedicd.errors import FedicdError
+from fedicd.evaluation.gain import counts_by_patient
 from fedicd.evaluation.scorecard import PER_ROW, Scorecard, Tally, sections
 from fedicd.files import atomic_folder, write_file
 from fedicd.job import Job
@@ -25,14 +27,14 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.reports.job_report import JobReport
 from fedicd.settings import Settings, Training
 from fedicd.site.alone import Alone, Trained, own_labels
-from fedicd.study.division import BySite, Division, coded, notes_digest, together
+from fedicd.study.division import ONE_CORPUS, BySite, Division, coded, notes_digest, together
 from fedicd.study.federating import Federation
 from fedicd.study.plan import Arm, Cell
 from fedicd.version import VERSION
 
 Result = dict[str, Any]
 
-_FORMAT = 1
+_FORMAT = 2
 _CACHE_BYTES = 20 * 10**9
 
 
@@ -109,6 +111,11 @@ class Run:
         division = self.division
         return division.own_validation(self.site) if self.site else together(division.validation)
 
+    def own_test(self, site: str) -> Sequence[Note]:
+        """A hospital's own test notes or, given --test, those. A partition has none."""
+        test = self.task.test
+        return test.get(site, () if self.division.is_partitioned else test.get(ONE_CORPUS, ()))
+
     def key(self, work: str) -> str:
         """Of `work` on this run's notes and encoder."""
         if self.arm == "federated":
@@ -158,8 +165,14 @@ class Workshop:
             )
         if run.arm == "federated":
             self._encode_once(run, job.settings, encoders)
-            with self.federation(run, encoders).run(job, self._show) as (folder, report):
+            federation = self.federation(run, encoders)
+            with federation.run(job, self._show) as (folder, report):
                 result = self._score(run, self._federated(folder / "model", report))
+                for site in run.division.train:
+                    if notes := run.own_test(site):
+                        own = self._own(federation.own_model(folder, site), report)
+                        decided = own.decided(notes, job.settings.labels)
+                        result["by_patient"][site] = counts_by_patient(decided)
             result["epsilon"] = report.privacy and report.privacy.epsilon
         else:
             train, validation = coded(run.train), coded(run.validation)
@@ -219,6 +232,11 @@ class Workshop:
         rounds = [entry for entry in report.rounds if entry.stage == "head"]
         return Trained(model, bundle.decision, rounds, report.best_round)
 
+    def _own(self, folder: Path, report: JobReport) -> Trained:
+        if not folder.exists():
+            raise FedicdError("A site could not train its own model. Free some memory and disk.")
+        return self._federated(folder, report)
+
     def _score(self, run: Run, trained: Trained) -> Result:
         self._show("scoring the test notes")
         labels, task = run.job.settings.labels, run.task
@@ -232,8 +250,13 @@ class Workshop:
         )
         if len(by_site) > 1:
             card.tallies |= {("sites", s): Tally.of(own, task.labels) for s, own in by_site.items()}
+        by_patient = {}
+        if run.site and run.own_test(run.site):
+            own = by_site[run.site if run.site in by_site else ONE_CORPUS]
+            by_patient[run.site] = counts_by_patient(own)
         return {
             "format": _FORMAT,
+            "by_patient": by_patient,
             "best_round": trained.best_round,
             "threshold": trained.decision.threshold,
             "rounds": [{"round": e.round, "validation": e.validation} for e in trained.rounds],

@@ -3,18 +3,23 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from fedicd.evaluation.frequency import BANDS, f1_by_frequency
+from fedicd.evaluation.gain import paired_gain
 from fedicd.evaluation.scores import CodeRow
 from fedicd.job import catalogue_for
-from fedicd.study.division import coded, together
+from fedicd.study.division import ONE_CORPUS, coded, together
 from fedicd.study.runs import Result, Run
 
 Done = Sequence[tuple[Run, Result]]
 Estimate = dict[str, float | None]
 
 BEST_ALONE = "best_alone"
+_UNLISTED = ("codes", "format", "by_patient")
 _SINGLE_VIEWS = ("per_row", "per_text")
 _NAMED_VIEWS = ("levels", "sites", "services", "periods")
 
@@ -129,6 +134,46 @@ def _on_own_patients(done: Done, metric: str) -> dict[str, dict[str, Estimate]]:
     }
 
 
+def _hospitals(done: Done) -> dict[str, dict[str, Any]]:
+    """Each one's own model against training alone. The seeds share their test notes."""
+    counts: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for run, result in done:
+        for site, own in result["by_patient"].items():
+            counts[site][run.arm].append(own)
+    return {
+        site: asdict(
+            paired_gain(
+                np.sum(arms["federated"], axis=0),
+                np.sum(arms["alone"], axis=0),
+                len(done[0][0].own_test(site)),
+            )
+        )
+        for site, arms in counts.items()
+        if len(arms) == 2
+    }
+
+
+def headline(hospitals: Mapping[str, Mapping[str, Any]]) -> str:
+    """Whoever loses comes first."""
+    parts = []
+    for verdict, one, several in (
+        ("loses", "{} loses by joining.", "{} lose by joining."),
+        ("gains", "{} gains.", "{} gain."),
+        ("too few notes to tell", *["There are too few notes to tell for {}."] * 2),
+    ):
+        *others, last = [site for site, row in hospitals.items() if row["verdict"] == verdict] or [
+            ""
+        ]
+        if last and len(others) + 1 == len(hospitals):
+            parts.append(
+                one.format("every hospital" if verdict in ("gains", "loses") else "any hospital")
+            )
+        elif last:
+            named = f"hospitals {', '.join(others)} and {last}" if others else f"hospital {last}"
+            parts.append((several if others else one).format(named))
+    return " ".join(part[0].upper() + part[1:] for part in parts)
+
+
 def summarise(done: Done, metric: str | None) -> dict[str, Any]:
     first = done[0][0]
     settings = first.cell.local.job.settings
@@ -159,6 +204,8 @@ def summarise(done: Done, metric: str | None) -> dict[str, Any]:
         "locality_cost": _paired(
             arms, "pooled", lambda own, pooled: 1 - own / pooled if pooled else None
         ),
+        "hospitals": _hospitals(done),
+        "tested_on_own_patients": ONE_CORPUS not in first.task.test,
         "on_own_patients": _on_own_patients(done, metric),
         "curves": {
             "metric": followed,
@@ -170,7 +217,7 @@ def summarise(done: Done, metric: str | None) -> dict[str, Any]:
         "codes": _by_code(first, singles, counts),
         "runs": [
             {"arm": run.arm, "site": run.site, "seed": run.seed}
-            | {name: value for name, value in result.items() if name not in ("codes", "format")}
+            | {name: value for name, value in result.items() if name not in _UNLISTED}
             for run, result in done
         ],
     }

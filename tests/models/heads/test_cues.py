@@ -26,9 +26,16 @@ ALWAYS_AFFIRMED = {"K74.60": "cirrosis hepática", "I48.91": "fibrilación auric
 AFFIRMED = ["Presenta {}.", "Juicio clínico: {}.", "Se objetiva {}.", "Sin alergias, pero con {}."]
 # The last wording of each is kept out of training.
 QUALIFIED = {
-    "negation": ["Sin {}.", "No presenta {}.", "Se descarta {}.", "Niega haber tenido {}."],
+    "negation": [
+        "Sin {}.",
+        "No presenta {}.",
+        "Se descarta {}.",
+        "{}: no.",
+        "Niega haber tenido {}.",
+    ],
     "uncertainty": ["Posible {}.", "Sospecha de {}.", "Cuadro sugestivo de {}."],
     "family": ["Madre con {}.", "Antecedentes familiares: {}.", "Su abuela padeció {}."],
+    "condition": ["Si {}, acudirá.", "Volver en caso de {}.", "Consultar si aparece {}."],
 }
 
 
@@ -53,10 +60,27 @@ def qualified(text):
         ("She denies fever but has a cough", {"negation": ["fever"]}),
         ("Mother with diabetes; history of gout", {"family": ["diabetes"], "history": ["gout"]}),
         ("sin", {}),
+        ("Fiebre: no. Tos: sí", {"negation": ["Fiebre"]}),
+        ("HTA: no, DM: desde 2010", {"negation": ["HTA"]}),
+        (
+            "Renal vein invasion:\nNot identified\nThe tumor",
+            {"negation": ["Renal", "vein", "invasion"]},
+        ),
+        ("Fiebre: no cede", {"negation": ["cede"]}),
+        ("VIH negativo", {"negation": ["VIH"]}),
+        (f"Niega {'tos, ' * 20}disnea", {"negation": [*["tos"] * 20, "disnea"]}),
+        (f"{'Tos. ' * 8}Niega fiebre o\ndisnea", {"negation": ["fiebre", "disnea"]}),
+        ("Sin fiebre\ndisnea", {"negation": ["fiebre"]}),
+        (f"{'Tos. ' * 8}Sin fiebre\n- disnea", {"negation": ["fiebre"]}),
     ],
 )
 def test_a_cue_reaches_to_the_end_of_its_sentence_or_to_a_turn(text, expected):
     assert qualified(text) == expected
+
+
+def test_a_condition_is_told_from_a_yes_by_its_accent():
+    words = READERS.read(text := "Tos no, pero sí disnea. Si fiebre, acudirá. Cefalea")
+    assert [text[slice(*span)] for span in words.spans[words.conditions == 1]] == ["fiebre"]
 
 
 def write_site(path, coded_kinds):

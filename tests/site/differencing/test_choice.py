@@ -35,7 +35,8 @@ class Split:
     def run(self, offered):
         """The notes that the job uses, or None if it is refused."""
         own = [*self.old, *(keys(patients(job)) for job in self.jobs)]
-        earlier = Earlier(own, [*map(keys, self.jobs)], [*own, *self.others])
+        rewritten = [keys(patients(job)) for job in self.jobs if job - offered and offered - job]
+        earlier = Earlier(own, [*map(keys, self.jobs)], [*own, *self.others], rewritten)
         offer = keys(offered)
         chosen = choose(offer >> np.uint64(NOTE_BITS), offer, earlier, self.minimum, self.minimum)
         if chosen is None:
@@ -113,6 +114,12 @@ def test_a_corrected_note_leaves_with_others():
     split = Split()
     split.run(notes(range(10)))
     assert split.run(notes(range(9)) | {note(9, 1)}) == notes(range(3, 9))
+
+
+def test_a_letterhead_on_some_notes_does_not_hide_a_correction_to_one():
+    split = Split()
+    split.run(notes(range(20)))
+    assert len(split.run(notes(range(8), 1) | notes(range(8, 20)))) == 20 - MINIMUM
 
 
 def test_rewriting_every_note_does_not_hide_that_one_patient_left():

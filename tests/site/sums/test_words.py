@@ -78,6 +78,8 @@ def test_a_name_that_is_made_of_plain_words_is_not_counted(scene, few_notes, tmp
             "Fiebre. Blanco y rojo, con Parkinson y VIH",
             "Fiebre. Blanco y rojo, con Parkinson y VIH",
         ),
+        ("Paciente: Blanco. Tos. Fiebre", "Paciente:. Tos. Fiebre"),
+        ('Fiebre. Dña. Rojo y "Blanco", con tos', 'Fiebre.. y "", con tos'),
         ("FIEBRE Y TOS CON SANGRE", "FIEBRE Y TOS CON SANGRE"),
     ],
 )

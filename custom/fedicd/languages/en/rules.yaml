@@ -25,3 +25,27 @@ cues:
     before: [history of, medical history, previous, prior, former, status post]
     after: [resolved, in childhood]
 turns: [but, although, except, however, apart from, presents, presented, admitted]
+layout:
+  sections:
+    diagnosis:
+      [diagnosis, diagnoses, principal diagnosis, primary diagnosis, secondary diagnosis,
+       secondary diagnoses, other diagnoses, discharge diagnosis, discharge diagnoses,
+       final diagnosis, final diagnoses, pathologic diagnosis, final pathologic diagnosis,
+       impression, assessment, conclusion]
+    history:
+      [history, medical history, past medical history, past surgical history, clinical history,
+       social history, home medications, medications on admission, pmh]
+    family: [family history]
+    course:
+      [chief complaint, reason for admission, present illness, history of present illness, hpi,
+       hospital course, brief hospital course, clinical course, comment, comments, summary]
+    examination:
+      [examination, physical exam, physical examination, review of systems, gross description,
+       microscopic description]
+    tests: [tests, results, pertinent results, investigations, laboratory, labs, imaging]
+    procedures: [procedure, procedures, operation]
+    plan:
+      [plan, recommendations, follow up, followup instructions, discharge instructions,
+       discharge medications]
+  conditions: [if, in case of, in the event of, to prevent, watch for]
+  denials: [no, none, denied, denies, negative, absent, not identified, not present, not seen]

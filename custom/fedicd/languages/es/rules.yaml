@@ -34,3 +34,36 @@ cues:
     before: [antecedente, antecedentes, historia de, intervenido, intervenida, operado, operada]
     after: [previo, previa, antiguo, antigua, resuelto, resuelta, en la infancia]
 turns: [pero, aunque, salvo, excepto, sino, sin embargo, no obstante, acude, ingresa, consulta por]
+layout:
+  sections:
+    diagnosis:
+      [diagnóstico, diagnósticos, diagnóstico principal, diagnóstico secundario,
+       diagnósticos secundarios, otros diagnósticos, diagnóstico al alta, diagnósticos al alta,
+       diagnóstico de alta, diagnóstico final, diagnóstico definitivo, diagnóstico clínico,
+       diagnóstico anatomopatológico, juicio clínico, juicio diagnóstico, impresión diagnóstica,
+       impresión clínica, orientación diagnóstica, conclusión, conclusiones, dx, dx principal,
+       dx secundarios, jc, jd]
+    history:
+      [antecedentes, antecedentes personales, antecedentes médicos, antecedentes patológicos,
+       antecedentes quirúrgicos, antecedentes de interés, situación basal, tratamiento habitual,
+       tratamiento previo, tratamiento crónico, medicación habitual, medicación previa]
+    family: [antecedentes familiares, historia familiar]
+    course:
+      [motivo de ingreso, motivo de consulta, enfermedad actual, historia actual, proceso actual,
+       anamnesis, evolución, evolución clínica, evolución y comentarios, evolución y curso clínico,
+       curso clínico, comentario, comentarios, resumen, resumen clínico]
+    examination: [exploración, exploración física, examen físico]
+    tests:
+      [pruebas, pruebas complementarias, exploraciones complementarias, datos complementarios,
+       estudios, estudios complementarios, pruebas de imagen, analítica, laboratorio, microbiología]
+    procedures:
+      [procedimiento, procedimientos, intervención, intervención quirúrgica,
+       procedimiento quirúrgico]
+    plan:
+      [tratamiento, tratamiento al alta, medicación al alta, plan, plan de actuación,
+       plan terapéutico, recomendaciones, recomendaciones al alta, otras recomendaciones,
+       seguimiento, revisiones, citas]
+  conditions: [si, en caso de, ante cualquier, ante la aparición de, para prevenir, para evitar]
+  denials:
+    [no, niega, no refiere, no presenta, no conocidas, no conocidos, ninguno, ninguna, ausente,
+     ausentes, negativo, negativa, negativos, negativas]

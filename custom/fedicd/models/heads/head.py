@@ -1,7 +1,7 @@
 """What every coding head offers to the training loop, the evaluation and the coder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.title_space import TitleSpace
 from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.training.clipping import Gradients
+from fedicd.settings import Settings
 
 Span = tuple[int, int]
 Table = Mapping[str, NDArray[Any]]
@@ -37,6 +38,27 @@ class Ancestor:
     """A category or a letter."""
     score: float
     """That the note has some code under it. It is never lower than any such code's score."""
+
+
+class Lessons(ABC):
+    """Training that a head does by itself, after each round of the common loop."""
+
+    notes: Sequence[Note]
+    """Those of the site's that the common loop is to train on."""
+
+    @abstractmethod
+    def give(
+        self,
+        examples: Sequence[tuple[Example, NDArray[np.bool_]]],
+        settings: Settings,
+        number: int,
+        pulse: Callable[[str, int, int], None],
+    ) -> None:
+        """`examples` are those of `notes`, with their targets."""
+
+    @abstractmethod
+    def stay_near(self) -> None:
+        """From now on the weights as they stand are the prior, as for a site's own model."""
 
 
 class Head(torch.nn.Module, ABC):
@@ -65,6 +87,21 @@ class Head(torch.nn.Module, ABC):
     def statistic(self, name: str) -> Table:
         """As `use` was given it, or empty."""
         raise NotImplementedError
+
+    def of_other_sites(self, statistic: str, labels: LabelSet) -> Table:
+        """What was pooled, less this site's part, keyed for a head with these labels."""
+        raise NotImplementedError
+
+    def lessons(self, notes: Sequence[Note]) -> Lessons | None:
+        """For the training notes, which it has counted."""
+        return None
+
+    def continue_from(self, labels: LabelSet, tensors: Mapping[str, NDArray[Any]]) -> set[str]:
+        """Takes from an earlier model what is not matched by name and code, and names that.
+
+        Raises KeyError or ValueError if the tensors do not fit.
+        """
+        return set()
 
     @abstractmethod
     def example(self, text: str) -> Example: ...

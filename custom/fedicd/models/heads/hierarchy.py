@@ -1,6 +1,6 @@
 """Blanco's hierarchical model: a head for each level, with children masked by their parents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -127,6 +127,9 @@ class HierarchicalHead(Head):
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
         return {f"joint.{name}": rows for name, rows in self.joint.rows_by_code(labels).items()}
+
+    def continue_from(self, labels: LabelSet, tensors: Mapping[str, NDArray[Any]]) -> set[str]:
+        return {f"joint.{name}" for name in self.joint.continue_from(labels, tensors)}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         return self.joint.parameter_groups(learning_rate)

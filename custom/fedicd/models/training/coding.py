@@ -17,17 +17,20 @@ from fedicd.evaluation.ranking import DECIDED
 from fedicd.evaluation.scores import Scores
 from fedicd.evaluation.validation import validation_counts, validation_scores
 from fedicd.models.bundle import Bundle
-from fedicd.models.heads.head import Example, Table
+from fedicd.models.hardware import one_thread
+from fedicd.models.heads.head import Example, Lessons, Table
 from fedicd.models.model import Model
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
-from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
+from fedicd.models.training.loop import Counts, GradientSource, Items, Objective, Placed, Pulse
 from fedicd.models.training.weights import Parameters
+from fedicd.settings import Settings
 
 _ENCODER_RATES = {"full": 2e-5, "lora": 3e-4}
 # Two notes of 800 words, with their activations, leave BERT-base within 8 GB.
 _TUNED_MICRO_BATCH = 2
+_ADAPTING_RATE_SHARE = 0.6
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +51,8 @@ class Coding(Objective):
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
         self._training: list[_Labelled] = []
+        self._lessons: Lessons | None = None
+        self._rate_share = 1.0
         self._validation: list[Note] = []
         self._items: dict[str, list[int]] = defaultdict(list)
         self._examples: dict[str, Example] = {}
@@ -77,6 +82,8 @@ class Coding(Objective):
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
         head, encoder = self.model.head, self.model.encoder
         self._training, self._items = [], defaultdict(list)
+        self._lessons = self.model.own_head.lessons(notes)
+        notes = self._lessons.notes if self._lessons else notes
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
             example = head.training_example(note)
@@ -84,6 +91,22 @@ class Coding(Objective):
             self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
             if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
                 encoder.states(example.text)
+
+    def train(
+        self, settings: Settings, number: int, pulse: Pulse, private: GradientSource | None = None
+    ) -> None:
+        super().train(settings, number, pulse, private)
+        if self._lessons:
+            examples = [(note.example, note.targets) for note in self._training]
+            with one_thread(self.light):
+                self._lessons.give(examples, settings, number, pulse)
+
+    def adapt(self, shared: Bundle) -> None:
+        """Starts at the shared model, of which a site's own is to forget little."""
+        self.start(shared)
+        self._rate_share = _ADAPTING_RATE_SHARE
+        if self._lessons:
+            self._lessons.stay_near()
 
     def parameters(self) -> Parameters:
         return self.model.parameters()
@@ -94,7 +117,7 @@ class Coding(Objective):
         if self.transformer:
             rate = settings.encoder_learning_rate or settings.learning_rate
             groups += self.transformer.parameter_groups(rate or _ENCODER_RATES[settings.tune])
-        return groups
+        return [group | {"lr": group["lr"] * self._rate_share} for group in groups]
 
     def lengths(self) -> NDArray[np.integer]:
         # Notes are never padded: the encoder batches their chunks by length itself.

@@ -8,6 +8,7 @@ from fedicd.site.admission import Proposal, refusing
 from fedicd.site.approval.content import Content
 from fedicd.site.approval.decisions import Decision, now
 from fedicd.site.approval.desk import Desk, Pipeline
+from fedicd.site.approval.harmless import nearest_shipped
 from fedicd.site.approval.request import describe, is_changed
 from fedicd.site.approval.submitter import Signature, submitter_of
 from fedicd.site.budget.ledger import compose
@@ -64,11 +65,23 @@ class Consent:
         self._digest = self._case.request.digest if self._case else content.digest
         self._known_as = [content.digest, *([pipeline.digest] if pipeline else [])]
         inherited = pipeline is not None and pipeline.needs_approval and policy.approval != "none"
-        self._needed = inherited or needs_approval(proposal, policy)
+        self._needed = inherited or needs_approval(proposal, policy) or self._is_like_one_declined()
         self._submitter = submitter_of(proposal, signature(), second=pipeline is not None)
         self._spent: float | None = None
         """What other runs have cost a patient, once that is why this one needs approval."""
         self._count_other_runs()
+
+    def _is_like_one_declined(self) -> bool:
+        """Otherwise another `name` would get a shipped job past the staff who declined it."""
+        whole = self._proposal.whole
+        alike = nearest_shipped(whole)[0], {stage.dataset for stage in whole.stages()}
+        return any(
+            (asked.shipped_job, set(asked.datasets)) == alike
+            and not asked.files
+            and all(difference.harmless for difference in asked.differences)
+            for case in self._desk.cases()
+            if case.decision and case.decision.forbids and (asked := case.request)
+        )
 
     def _count_other_runs(self) -> None:
         """With no lifetime limit, a shipped job could be repeated until its noise averaged out.
@@ -110,12 +123,12 @@ class Consent:
             self._run,
         )
 
-    def require(self, *, spending: bool = False) -> None:
+    def require(self, *, spending: bool = False, uploading: bool = False) -> None:
         """Before the notes are read, and again before every reply of the stage."""
         desk, settings = self._desk, self._content.settings
         if declined := self.declined:
             raise Held("declined", declined)
-        if spending:
+        if uploading:
             # Runs side by side would each have started from nothing.
             self._count_other_runs()
         if not self._needed or (settings.preflight and self._policy.approval != "every_job"):

@@ -23,8 +23,8 @@ class Earlier:
     all_patients: Sequence[Hashes]
     """Of every job. Pretraining and coding have only their census and their words in common."""
     rewritten: Sequence[Hashes] = ()
-    """The patients of each job most of whose notes have changed since. A new letterhead does that,
-    and changes no total, so the notes' groups would hide no correction that came with it."""
+    """The patients of each job some of whose notes have since been replaced. A new letterhead does
+    that and changes no total, so it would not hide a correction that came with it."""
 
 
 def choose(

@@ -34,17 +34,27 @@ class History:
             rewritten=self._hashes(own.patients for own in alike if self._rewritten(own, offered)),
         )
 
-    def is_close(self, new: Selection, notes: Hashes) -> bool:
-        """Whether an earlier job may differ from it by too few, in a way that holding back missed.
-
-        A small site joins or leaves whole, and a small split cannot spare the minimum.
-        """
-        return new.minimum > 1 and any(
-            (own.roster not in ("", new.roster) and abs(own.pooled - new.pooled) < new.minimum)
-            or (own.patients == new.patients and self._rewritten(own, notes))
-            for own in self.selections
-            if (own.split, own.pretrains, own.close) == (new.split, new.pretrains, False)
+    def had_other_notes(
+        self, split: SplitName, patients: str, notes: Hashes, *, pretrains: bool
+    ) -> bool:
+        """Whether a job had just these patients, which a split too small to spare any must keep."""
+        return any(
+            own.patients == patients and self._rewritten(own, notes)
+            for own in self._counted_by_code(split, pretrains=pretrains)
         )
+
+    def had_other_sites(
+        self, split: SplitName, roster: str, pooled: range, *, pretrains: bool
+    ) -> bool:
+        """Whether a job with another roster had about as many patients."""
+        return any(
+            own.roster not in ("", roster) and own.pooled in pooled
+            for own in self._counted_by_code(split, pretrains=pretrains)
+        )
+
+    def _counted_by_code(self, split: SplitName, *, pretrains: bool) -> list[Selection]:
+        alike = split, pretrains, False
+        return [own for own in self.selections if (own.split, own.pretrains, own.close) == alike]
 
     def was_close(self, run: str, split: SplitName) -> bool:
         stage = run, split, False
@@ -52,7 +62,7 @@ class History:
 
     def _rewritten(self, earlier: Selection, notes: Hashes) -> bool:
         used = self.cohorts[earlier.notes].hashes()
-        return 2 * int(np.isin(used, notes).sum()) < len(used)
+        return not (np.isin(used, notes).all() or np.isin(notes, used).all())
 
     def chosen_from(self, offer: str) -> Hashes | None:
         """The notes that an earlier job took of just that offer."""

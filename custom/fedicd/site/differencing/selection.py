@@ -10,7 +10,9 @@ import numpy as np
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.corpus.splits import SPLITS
 from fedicd.digest import digest
+from fedicd.evaluation.validation import needs_codes
 from fedicd.protocol.refusals import Refused
+from fedicd.settings import Settings
 from fedicd.site.budget.ledger import Ledger
 from fedicd.site.budget.ledger_file import Cohort, Hashes, Line, Selection
 from fedicd.site.differencing.choice import NOTE_BITS, Earlier, choose
@@ -54,6 +56,8 @@ class Selected:
                 self._unsafe.add(split)
             self._chosen[split] = chosen
             self._held_back[split] = _held_back(offer, chosen, earlier)
+        if self._is_rewritten(history, "train"):
+            self._unsafe.add("train")
 
     def ids(self) -> set[str]:
         """Of the notes that the stage may use."""
@@ -81,16 +85,48 @@ class Selected:
                     "add patients, use differential privacy, or lower `min_difference`.",
                 )
 
-    def record(self, run: str, sites: Collection[str], pooled: Mapping[SplitName, int]) -> None:
+    def require_apart(
+        self, sites: Collection[str], pooled: Mapping[SplitName, int], stage: Settings
+    ) -> None:
         """`pooled` has the patients at all `sites`, for each split that the stage uses.
 
-        Under the ledger's lock, since another job may have chosen from the same history.
+        The final scores can do without their counts by code. Training and validation cannot.
         """
+        by_code = stage.thresholds == "per_code" or needs_codes(stage.selection)
+        history = History(self._ledger.lines())
+        for split in pooled.keys() & {"train", *["validation"] * by_code}:
+            if self._is_close(history, split, _roster(sites), pooled[split]):
+                raise Refused(
+                    "min_difference",
+                    "a site has joined or left, or notes here were rewritten, and an earlier job "
+                    f"may differ by under {self._policy.min_difference} {split} patients. "
+                    "Add patients, use differential privacy, or lower `min_difference`.",
+                )
+
+    def record(
+        self, run: str, sites: Collection[str], pooled: Mapping[SplitName, int], stage: Settings
+    ) -> None:
+        """Under the ledger's lock, since another job may have chosen from the same history."""
         self.require_safe(pooled)
-        roster = digest(*sorted(sites)).hex()[:16]
         if not self._recorded:
+            self.require_apart(sites, pooled, stage)
+            roster = _roster(sites)
             self._ledger.extend(lambda lines: self._entries(History(lines), run, roster, pooled))
         self._recorded = True
+
+    def _is_close(self, history: History, split: SplitName, roster: str, pooled: int) -> bool:
+        minimum, pretrains = self._policy.min_difference, self._pretrains
+        near = range(pooled - minimum + 1, pooled + minimum)
+        return self._is_rewritten(history, split) or (
+            minimum > 1 and history.had_other_sites(split, roster, near, pretrains=pretrains)
+        )
+
+    def _is_rewritten(self, history: History, split: SplitName) -> bool:
+        offer, chosen = self._offers[split], self._chosen[split]
+        patients, notes = Cohort.of(offer.patients[chosen]).name, offer.notes[chosen]
+        return self._policy.min_difference > 1 and history.had_other_notes(
+            split, patients, notes, pretrains=self._pretrains
+        )
 
     def _entries(
         self, history: History, run: str, roster: str, pooled: Mapping[SplitName, int]
@@ -120,14 +156,7 @@ class Selected:
                 roster=roster,
                 pooled=pooled[split],
             )
-            close = history.is_close(selection, notes.hashes())
-            if close and split == "train":
-                raise Refused(
-                    "min_difference",
-                    "a site has joined or left, or most notes here were rewritten, and an earlier "
-                    f"job may differ from this one by under {selection.minimum} training patients. "
-                    "Add patients, use differential privacy, or lower `min_difference`.",
-                )
+            close = self._is_close(history, split, roster, pooled[split])
             selections.append(selection.model_copy(update={"close": close}))
         return [*cohorts.values(), *selections]
 
@@ -144,6 +173,10 @@ class Selected:
         return choose(
             offer.patients, offer.notes, earlier, policy.min_difference, policy.min_support
         )
+
+
+def _roster(sites: Collection[str]) -> str:
+    return digest(*sorted(sites)).hex()[:16]
 
 
 def explain(split: SplitName, as_cover: int, as_too_few: int, minimum: int) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 from filelock import FileLock
 
 from fedicd.errors import InputError
+from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.site.events import ModelChosen, ModelRemoved
 from fedicd.site.history.kept import KeptModel, find_model, kept_models
 from fedicd.site.state_folder import SiteState
@@ -15,7 +16,7 @@ PREVIOUS, NONE = "previous", "none"
 
 def model_in_use(site_state: SiteState, models: list[KeptModel]) -> KeptModel | None:
     target = site_state.coders_model.resolve()
-    return next((model for model in models if model.folder.resolve() == target), None)
+    return next((model for model in models if model.result.resolve() == target.parent), None)
 
 
 def use_model(site_state: SiteState, wanted: str, by: str | None) -> KeptModel | None:
@@ -30,6 +31,8 @@ def use_model(site_state: SiteState, wanted: str, by: str | None) -> KeptModel |
         chosen = None if wanted == NONE else find_model(models, wanted)
         if chosen:
             chosen.bundle().own_encoder(chosen.folder)
+            folder = chosen.for_coders
+            Bundle.from_files(read_bundle_files(folder), str(folder))
         if chosen != before:
             site_state.audit.record(ModelChosen(model=_id(chosen), previous=_id(before), by=by))
         if chosen is None:
@@ -37,7 +40,7 @@ def use_model(site_state: SiteState, wanted: str, by: str | None) -> KeptModel |
             return None
         draft = link.with_name(f".{link.name}.{secrets.token_hex(4)}.part")
         # Relative, so that it still holds in a state folder that was moved or restored.
-        draft.symlink_to(chosen.folder.relative_to(site_state.folder))
+        draft.symlink_to(chosen.for_coders.relative_to(site_state.folder))
         draft.replace(link)
         return chosen
 

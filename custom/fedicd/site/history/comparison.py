@@ -41,6 +41,9 @@ class Listed(Document):
     run: str | None
     parent: str | None
     path: Path
+    """Of the shared model."""
+    own_path: Path | None
+    """Of the site's own, which its coders get and the scores are of."""
     in_use: bool
     scored_on: ScoredOn | None = None
     scores: dict[str, float] | None = None
@@ -99,7 +102,8 @@ def compare_models(site_state: SiteState, dataset: str | None, watch: Watch) -> 
 
 def _listed(model: KeptModel, in_use: KeptModel | None, **scoring: object) -> Listed:
     origin = model.origin.model_dump(include={"date", "job", "run", "parent"})
-    own = {"id": model.id, "path": model.folder, "in_use": model == in_use}
+    own_path = None if model.for_coders == model.folder else model.for_coders
+    own = {"id": model.id, "path": model.folder, "own_path": own_path, "in_use": model == in_use}
     return Listed.model_validate(origin | own | scoring)
 
 
@@ -125,7 +129,7 @@ def _score(model: KeptModel, held: HeldOut, device: str, watch: Watch) -> _Score
     # It brings torch, which scores that are known already do not need.
     from fedicd.models.coder import Coder
 
-    found = Coder.load(model.folder, device).evaluate(watch(model.id, held.notes))
+    found = Coder.load(model.for_coders, device).evaluate(watch(model.id, held.notes))
     scored = _Scored(
         basis=basis,
         labels=labels.model_dump_json(include={"system", "level", "classes"}),

@@ -13,6 +13,7 @@ from fedicd.models.origin import Origin
 from fedicd.site.state_folder import SiteState
 
 ORIGIN_FILE = "origin.json"
+OWN_MODEL = "own-model"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class KeptModel:
     @property
     def result(self) -> Path:
         return self.folder.parent
+
+    @property
+    def for_coders(self) -> Path:
+        """The site's own model. A job of the first release left only the shared one."""
+        own = self.result / OWN_MODEL
+        return own if own.is_dir() else self.folder
 
     def bundle(self) -> Bundle:
         return _bundle(self.folder)
@@ -47,7 +54,7 @@ def find_model(models: list[KeptModel], wanted: str) -> KeptModel:
     path = Path(wanted).expanduser().resolve()
     found = (
         [model for model in models if model.id == wanted]
-        or [model for model in models if path in (model.folder.resolve(), model.result.resolve())]
+        or [model for model in models if model.result.resolve() in (path, path.parent)]
         or [model for model in models if wanted and model.id.startswith(wanted)]
     )
     if len(found) > 1:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedicd.corpus.notes import SplitName
 from fedicd.corpus.splits import SPLITS, SplitSizes
 from fedicd.dp.guarantee import Unit, guarantee_of
 from fedicd.dp.renyi import ORDERS
@@ -31,9 +32,8 @@ class NoteCensus(BlindSum):
         census = _take_census(state, job.sizes, totals)
         # No sooner, so that a job that has too few patients can be tried again with a few more.
         if job.selected:
-            pooled = {split: state.population.patients[split] for split in state.splits}
             with refusing("ledger"):
-                job.selected.record(job.start.run, state.sites, pooled)
+                job.selected.record(job.start.run, state.sites, _pooled(state), state.settings)
         return census
 
 
@@ -46,7 +46,12 @@ class PatientCensus(BlindSum):
         return _own_counts(self.state, _by_patient(self.state))
 
     def release(self, task: Contribute, totals: Totals) -> Census:
-        census = _take_census(self.state, _by_patient(self.state), totals)
+        state = self.state
+        census = _take_census(state, _by_patient(state), totals)
+        if state.job.selected:
+            # A preflight says what the job would meet.
+            with refusing("ledger"):
+                state.job.selected.require_apart(state.sites, _pooled(state), state.settings)
         return Census(notes={}, patients=census.patients)
 
 
@@ -80,6 +85,10 @@ class BudgetCensus(PatientCensus):
         if state.regrouped:
             state.guarantee = state.guarantee.joined(state.regrouped.privacy)
         return census.model_copy(update={"privacy": state.guarantee})
+
+
+def _pooled(state: StageState) -> dict[SplitName, int]:
+    return {split: state.population.patients[split] for split in state.splits}
 
 
 def _by_patient(state: StageState) -> SplitSizes:

@@ -5,7 +5,7 @@ from fedicd.models.encoders.store import new_result
 from fedicd.models.training.pretraining import Pretraining
 from fedicd.protocol.replies import Accepted
 from fedicd.protocol.tasks import Contribute
-from fedicd.site.results import report_own_losses
+from fedicd.site.results import own_report, report_own_losses
 from fedicd.site.sums.sum import EmptySum, Totals
 
 
@@ -16,5 +16,6 @@ class KeptEncoder(EmptySum):
         folder = new_result(state.site_state.folder, state.settings.name)
         with atomic_folder(folder, private=True) as draft:
             kept = pretraining.save(draft / "encoder", state.guarantee).digest
-            report_own_losses(draft, state.job, pretraining.own_losses, task.round, kept)
+            report = own_report(state.job, state.name)
+            report_own_losses(draft, report, pretraining.own_losses, task.round, kept)
         return Accepted(encoder_digest=kept)

@@ -1,6 +1,5 @@
-"""The final scores of a coder, after which each site keeps the model and its own report."""
+"""The final scores of a coder, after which each site keeps the model and adds its own."""
 
-import contextlib
 import functools
 from collections.abc import Generator, Sequence
 
@@ -23,7 +22,8 @@ from fedicd.site.admission import refusing
 from fedicd.site.alone import Alone
 from fedicd.site.differencing.history import History
 from fedicd.site.floor import merge_rare_rows
-from fedicd.site.results import keep_site_model, report_own_scores
+from fedicd.site.own_result import keep_own_result
+from fedicd.site.results import keep_site_model
 from fedicd.site.stage_state import StageState
 from fedicd.site.sums.final_sums import FinalSums
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
@@ -133,27 +133,9 @@ def _scored_for(state: StageState, task: Contribute) -> FinalSums:
 def _keep_result(state: StageState, pooled: FinalScores, final: FinalSums) -> None:
     folder = new_result(state.site_state.folder, state.settings.name)
     with atomic_folder(folder, private=True) as draft:
+        bundle = None
         if not state.evaluates:
             bundle = final.model.to_bundle(final.decision, state.guarantee)
             job_id, kept_to = state.spending.job_id, state.words is not None
             keep_site_model(draft, state.job, job_id, bundle, pooled, shared_words=kept_to)
-        # The report rests on exact counts, so whether it fails must not show in the reply.
-        try:
-            own = _own_scores(pooled, final)
-            catalogue = final.model.catalogue
-            report_own_scores(draft, state.job, catalogue, own, pooled, state.masking_seconds)
-        except Exception as error:
-            with contextlib.suppress(OSError):
-                state.site_state.log("The site's own report could not be written.", error)
-
-
-def _own_scores(pooled: FinalScores, final: FinalSums) -> FinalScores:
-    card = final.own_card()
-    return FinalScores(
-        split=pooled.split,
-        scores=card.scores(final.decision.threshold),
-        rows=[row for row in card.rows() if row.patients],
-        parts=card.parts(),
-        duplicates=card.duplicates,
-        classes=pooled.classes,
-    )
+        keep_own_result(draft, state, final, pooled, bundle)

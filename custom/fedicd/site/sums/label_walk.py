@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
-from fedicd.icd.labels import LabelSet
+from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import Job
 from fedicd.settings import LabelSettings, Settings
 
@@ -97,6 +97,7 @@ class LabelWalk:
             dict(sorted(self._kept.items())),
             self._floor,
             closed=bool(counted) or self._public is not None,
+            head_version=HEAD_VERSION,
         )
 
 

@@ -1,6 +1,6 @@
 """The label set: counted from the sites' patients or, under DP, taken from the job."""
 
-from fedicd.icd.labels import LabelSet
+from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, LabelList
 from fedicd.protocol.tasks import Contribute
@@ -45,6 +45,8 @@ class ListedLabels(EmptySum):
         if not codes and (listed is not None or not settings.head_spec.knows_catalogue):
             raise Refused("empty_label_set")
         floor = state.population.floor
-        labels = LabelSet(level, codes, {}, floor, closed=bool(codes), private=True)
+        labels = LabelSet(
+            level, codes, {}, floor, closed=bool(codes), private=True, head_version=HEAD_VERSION
+        )
         state.use_labels(labels)
         return LabelList(labels=labels)

@@ -3,7 +3,8 @@ format: 1
 stage: head
 name: coder
 dataset: default
-encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+# The default head gains nothing by one. A `head` or `tune` that needs one gets the default encoder.
+encoder: none
 head: mention
 labels:
   level: full

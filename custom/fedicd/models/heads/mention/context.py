@@ -1,4 +1,4 @@
-"""What surrounds a candidate's mention: other codes that claim its words, and cues."""
+"""What surrounds a candidate's mention: other codes that claim its words, cues, its section."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.languages.rules import CUE_KINDS
+from fedicd.languages.rules import CUE_KINDS, SECTION_KINDS
 from fedicd.models.heads.mention.counts import CountMatch
 from fedicd.models.heads.mention.phrases import RELATIONS
 from fedicd.models.heads.mention.words import Words
@@ -14,6 +14,7 @@ from fedicd.models.heads.mention.words import Words
 CUE_FEATURES = 2 * len(CUE_KINDS)
 WORD_FEATURES = 2 + len(RELATIONS)
 RIVAL_FEATURES = 9
+LAYOUT_FEATURES = len(SECTION_KINDS) + 4
 
 # Fewer than a training note's candidates, so that training and prediction meet the same rivals.
 _RIVALS = 150
@@ -56,6 +57,18 @@ class Mentions:
 def cue_features(words: Words, mentions: Mentions) -> Floats:
     """At both ends, since a cue can be part of the title, as in "diabetes sin complicaciones"."""
     return np.column_stack(list(mentions.ends(words.cues)))
+
+
+def layout_features(words: Words, mentions: Mentions, headings: NDArray[np.intp]) -> Floats:
+    """The last is the number of the mention's heading, which `headings` has for each word."""
+    kinds = words.sections[:, None] == np.arange(len(SECTION_KINDS))
+    in_heading = np.zeros(len(words.stems), bool)
+    for first, end in words.headings.tolist():
+        in_heading[first:end] = True
+    # Where a note states its diagnoses, what it names elsewhere counts for less.
+    stated = kinds[:, SECTION_KINDS.index("diagnosis")]
+    by_word = [kinds, stated.any() & ~stated, in_heading, words.conditions, headings]
+    return mentions.ends(np.column_stack(by_word))[1]
 
 
 def word_features(counted: CountMatch, of_titles: Mentions) -> Floats:

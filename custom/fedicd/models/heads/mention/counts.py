@@ -44,7 +44,7 @@ def match_counts(
     """`patients` is the pooled count of each supported code, or 0 to leave the code out."""
     phrases, relations = find_phrases(words), len(RELATIONS)
     # Of a phrase's occurrences, one that no cue qualifies stands for it.
-    order = np.argsort(words.cues.max(axis=1)[phrases.last_words], kind="stable")
+    order = np.argsort(words.setbacks[phrases.last_words], kind="stable")
     keys, places, repeats = np.unique(phrases.keys[order], return_index=True, return_counts=True)
     starts = np.searchsorted(table.keys, keys, side="right")
     lengths = np.searchsorted(table.keys, keys | CODE_MASK, side="right") - starts

@@ -1,10 +1,10 @@
-"""Which words are negated, in doubt, about a relative or about the past.
+"""Which words are negated, in doubt, about a relative or the past, or only a condition.
 
 No code is dropped for it. The ranker learns what the hospitals' coders do with such words.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from fedicd.corpus.language import fold
 from fedicd.languages.rules import CUE_KINDS, Cues, Language
 
 _FORWARD, _BACKWARD = 24, 5
+# A list of what is denied can be long, and so can the question before an answer.
+_FURTHER_FORWARD, _LONGEST_QUESTION = 80, 8
 _ENDS = frozenset(".;:!?\n")
 # "Sin fiebre, tos ni disnea" negates all three, and "no fumador, hipertenso" only the first.
 _PAST_A_COMMA = 0.5
@@ -20,14 +22,54 @@ _PAST_A_COMMA = 0.5
 
 class CueFinder:
     def __init__(self, language: Language) -> None:
-        entries = [(turn, 0, 0) for turn in language.turns]
-        for column, kind in enumerate(CUE_KINDS):
-            cues = language.cues.get(kind, Cues())
+        layout, turns = language.layout, language.turns
+        kinds = [language.cues.get(kind, Cues()) for kind in CUE_KINDS]
+        self._kinds = _Reach(kinds, turns, fold, _FURTHER_FORWARD if layout else _FORWARD)
+        conditions = Cues(before=layout.conditions if layout else ())
+        self._conditions = _Reach([conditions], turns, str.lower, _FORWARD)
+        self._denials = (
+            {tuple(fold(answer).split()) for answer in layout.denials} if layout else set()
+        )
+
+    def qualified(self, folded: list[str]) -> NDArray[np.float32]:
+        """For each word or mark, and each kind of cue."""
+        answered = list(self._answered(folded))
+        folded = list(folded)
+        for _, colon, end in answered:
+            # In "Fiebre: no, tos: sí" the answer says nothing of what follows.
+            folded[colon:end] = ":" * (end - colon)
+        reach = self._kinds.of(folded)
+        for start, colon, _ in answered:
+            reach[start:colon, CUE_KINDS.index("negation")] = 1
+        return reach
+
+    def conditional(self, tokens: Sequence[str]) -> NDArray[np.float32]:
+        return self._conditions.of([token.lower() for token in tokens])[:, 0]
+
+    def _answered(self, tokens: list[str]) -> Iterator[tuple[int, int, int]]:
+        """Where each denied question starts, its colon, and where its answer ends."""
+        marks = [-1, *(n for n, token in enumerate(tokens) if not token[:1].isalnum()), len(tokens)]
+        for place, colon in enumerate(marks[1:-1], 1):
+            if tokens[colon] == ":":
+                # The answer may stand on the next line.
+                opening = place + (tokens[colon + 1 : colon + 2] == ["\n"])
+                end = marks[opening + 1]
+                if tuple(tokens[marks[opening] + 1 : end]) in self._denials:
+                    yield max(marks[place - 1] + 1, colon - _LONGEST_QUESTION), colon, end
+
+
+class _Reach:
+    def __init__(
+        self, kinds: Sequence[Cues], turns: Sequence[str], spell: Callable[[str], str], forward: int
+    ) -> None:
+        self._columns, self._forward = len(kinds), forward
+        entries = [(turn, 0, 0) for turn in turns]
+        for column, cues in enumerate(kinds):
             entries += [(cue, column, 1) for cue in cues.before]
             entries += [(cue, column, -1) for cue in cues.after]
         self._by_first_word = defaultdict(list)
         for text, column, direction in sorted(entries, key=lambda entry: -len(entry[0])):
-            if words := fold(text).split():
+            if words := spell(text).split():
                 self._by_first_word[words[0]].append((words, column, direction))
 
     def _cues(self, tokens: list[str]) -> Iterator[tuple[int, int, int, int]]:
@@ -39,14 +81,13 @@ class CueFinder:
                     end = start + len(words)
                     yield start, end, column, direction
 
-    def reach(self, tokens: Sequence[str]) -> NDArray[np.float32]:
-        """For each folded word or mark, and each kind of cue."""
-        reach = np.zeros((len(tokens), len(CUE_KINDS)), np.float32)
+    def of(self, tokens: Sequence[str]) -> NDArray[np.float32]:
+        reach = np.zeros((len(tokens), self._columns), np.float32)
         cues = list(self._cues(list(tokens)))
         turns = {start for start, _, _, direction in cues if not direction}
         for start, end, column, direction in cues:
             forward, backward = (
-                range(end, end + _FORWARD),
+                range(end, end + self._forward),
                 range(start - 1, start - 1 - _BACKWARD, -1),
             )
             weight = 1.0

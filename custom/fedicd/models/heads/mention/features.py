@@ -14,11 +14,13 @@ from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.head import Span
 from fedicd.models.heads.mention import context, counts, family, titles
 from fedicd.models.heads.mention.context import Mentions
-from fedicd.models.heads.mention.phrases import RELATIONS, PhraseTable
+from fedicd.models.heads.mention.headings import numbers_by_word
+from fedicd.models.heads.mention.phrases import NO_KEYS, RELATIONS, PhraseTable
 from fedicd.models.heads.mention.resemblance import Resemblance
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.models.heads.mention.words import Words, shared_readers
+from fedicd.secagg.sparse import Keys
 
 _TITLE_SOURCES = 3
 # The columns of a candidate's features, in order.
@@ -34,8 +36,11 @@ WIDTHS = {
     "length": 1,
 }
 FEATURES = sum(WIDTHS.values())
+"""From the head's second version on, those of the layout follow."""
 # The column that says whether a candidate reaches the support floor.
 SUPPORTED = 0
+# The column that grows with the logarithm of its patients.
+COMMON = 1
 
 _SHORTLIST = 1500
 _WEAKEST_MENTION, _LONGEST_MENTION = 0.15, 4
@@ -66,7 +71,12 @@ class Candidates:
 class Featuriser:
     def __init__(self, labels: LabelSet, catalogue: Catalogue, system: LabelSystem) -> None:
         self.families = family.Families(labels, catalogue, system)
-        self.readers = shared_readers(catalogue.languages, catalogue.note_languages)
+        self.reads_layout = labels.head_version > 1
+        languages = {
+            name: {key: rule for key, rule in rules.items() if self.reads_layout or key != "layout"}
+            for name, rules in catalogue.languages.items()
+        }
+        self.readers = shared_readers(languages, catalogue.note_languages)
         self._labels, self._system = labels, system
         self.built_from = labels, catalogue, system
         own_titles = {code: [title] for code, title in catalogue.titles.items()}
@@ -115,7 +125,12 @@ class Featuriser:
         return marks
 
     def candidates(
-        self, text: str, table: PhraseTable, limit: int, own: OwnShare | None = None
+        self,
+        text: str,
+        table: PhraseTable,
+        limit: int,
+        own: OwnShare | None = None,
+        headings: Keys = NO_KEYS,
     ) -> Candidates:
         words = self.readers.read(text)
         patients = self._patients.copy()
@@ -164,7 +179,11 @@ class Featuriser:
             "cues": context.cue_features(words, mentions),
             "length": np.full(len(codes), np.log1p(len(words.stems)) / 2 - 2.5),
         }
-        features = np.column_stack([parts[name] for name in WIDTHS]).astype(np.float16)
+        columns = [parts[name] for name in WIDTHS]
+        if self.reads_layout:
+            numbers = numbers_by_word(words, headings)
+            columns.append(context.layout_features(words, mentions, numbers))
+        features = np.column_stack(columns).astype(np.float16)
         return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words)
 
 

@@ -6,6 +6,7 @@ a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is 
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ from fedicd.models.heads.mention.words import Words
 from fedicd.secagg.sparse import Keys, mix
 
 CODE_MASK = np.uint64((1 << 20) - 1)
+# The lower bits of a heading's key.
+_HEADING = CODE_MASK
 
 # Where the phrase stands: anywhere in a note with the code, within the code's mention, or as all
 # of that mention.
@@ -24,11 +27,23 @@ IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
 _LONGEST, _FARTHEST = 4, 4
 
 Integers = NDArray[np.int64]
+NO_KEYS = np.zeros(0, np.uint64)
 
 
 def suffix(row: int, relation: int) -> np.uint64:
     """`row` is the code's position among the supported codes."""
     return np.uint64(1 + row * len(RELATIONS) + relation)
+
+
+def with_rows_of(
+    keys: Keys, before: Sequence[str], after: Sequence[str]
+) -> tuple[Keys, NDArray[np.bool_]]:
+    """The keys for other supported codes, and which were kept. Sorted codes keep them sorted."""
+    rows = {code: row for row, code in enumerate(after)}
+    suffixes = [int(suffix(rows[c], r)) if c in rows else -1 for c in before for r in RELATIONS]
+    table = np.array([0, *suffixes, int(_HEADING)])
+    found = table[(keys & CODE_MASK).astype(np.intp).clip(max=len(table) - 1)]
+    return (keys & ~CODE_MASK | found.astype(np.uint64))[found >= 0], found >= 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +64,11 @@ class Phrases:
         enough = before[self.last_words + 1] - before[self.first_words] >= self.sizes
         return enough & marked[self.first_words] & marked[self.last_words]
 
+    def distinct_short(self) -> tuple[Keys, NDArray[np.uint8]]:
+        """With how often each occurs."""
+        keys, repeats = np.unique(self.keys[: self.short], return_counts=True)
+        return keys, repeats.clip(max=255).astype(np.uint8)
+
     def only(self, marked: NDArray[np.bool_]) -> "Phrases":
         kept = self.within(marked)
         places = self.first_words[kept], self.last_words[kept]
@@ -68,10 +88,17 @@ class PhraseTable:
             (keys.dtype.name, counts.dtype.name) == ("uint64", "int64")
             and keys.shape == counts.shape == (keys.size,)
             and (keys[1:] > keys[:-1]).all()
-            and (keys & CODE_MASK <= codes * len(RELATIONS)).all()
+            and ((keys & CODE_MASK <= codes * len(RELATIONS)) | self.is_heading).all()
             and ((counts > 0) & (counts < 2**31)).all()
         ):
             raise ValueError("not a phrase table")
+
+    @property
+    def is_heading(self) -> NDArray[np.bool_]:
+        return np.equal(self.keys & CODE_MASK, _HEADING)
+
+    def without_headings(self) -> "PhraseTable":
+        return PhraseTable(self.keys[~self.is_heading], self.counts[~self.is_heading])
 
     def lookup(self, keys: Keys) -> Integers:
         if not len(self.keys):
@@ -109,3 +136,10 @@ def find_phrases(words: Words) -> Phrases:
         np.repeat(sizes, lengths),
         sum(lengths[:2]),
     )
+
+
+def find_headings(words: Words) -> Keys:
+    """A key for each of `words.headings`."""
+    stems = np.array([0, *map(_stem_hash, words.stems)], np.uint64)
+    firsts, ends = np.cumsum(stems)[words.headings].T
+    return mix(ends - firsts, 2) | _HEADING

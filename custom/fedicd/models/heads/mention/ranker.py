@@ -1,19 +1,31 @@
 """The mention head itself: one small ranker, shared by all codes, over every channel."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
-from fedicd.models.heads.head import Example, Head, Span, Table, logit_gradients, uniform_parameter
-from fedicd.models.heads.mention import features, meaning
-from fedicd.models.heads.mention.phrases import PhraseTable
+from fedicd.models.heads.head import (
+    Example,
+    Head,
+    Lessons,
+    Span,
+    Table,
+    logit_gradients,
+    uniform_parameter,
+)
+from fedicd.models.heads.mention import context, features, meaning
+from fedicd.models.heads.mention.headings import HeadingWeights, recurring
+from fedicd.models.heads.mention.learned import Bagged, LearnedChannel
+from fedicd.models.heads.mention.lessons import PairLessons
+from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.models.shared_words import as_stem, stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
@@ -25,6 +37,8 @@ _SCORED_CANDIDATES = 1000
 # A code's bias has far less gradient than the shared weights. Stored smaller by this factor, it
 # gets a fair part of each patient's clipped gradient, and stands out from the noise.
 _CODE_BIAS_SCALE = 16.0
+# A heading has one weight to move the score by, where the ranker has thousands.
+_HEADING_RATE_SHARE = 5
 
 
 class MentionHead(Head):
@@ -37,23 +51,34 @@ class MentionHead(Head):
         self._labels, self._system = labels, settings.labels.label_system
         self._featuriser = features.shared_featuriser(labels, catalogue, self._system)
         # Scoring a note and then showing its evidence need the same candidates.
-        self._candidates_of = functools.lru_cache(maxsize=1)(
-            functools.partial(self._featuriser.candidates, limit=_SCORED_CANDIDATES)
-        )
+        self._candidates_of = functools.lru_cache(maxsize=1)(self._scored_candidates)
         self._site_phrases: SitePhrases | None = None
         self.codes = self._featuriser.families.codes
-        self.phrases = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+        self.phrases = self._counts = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+        self._heading_keys = self.phrases.keys
+        self.headings: HeadingWeights | None = None
+        # Its fusion makes each logit a calibrated one, which those two settings ask it not to be.
+        plain = settings.hierarchy == "none" and not settings.class_weights
+        self._learns = labels.head_version > 1 and plain
+        self.learned: LearnedChannel | None = None
         self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
         self.clips_at_once = not (encoder and meaning.trained_codes(labels))
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
         random = np.random.RandomState(settings.seed)
         self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
+        if self._featuriser.reads_layout:
+            # At zero, a kind of section that no training note has changes no score.
+            padded = torch.nn.functional.pad(self.hidden_weight.data, (0, context.LAYOUT_FEATURES))
+            self.hidden_weight, width = torch.nn.Parameter(padded), padded.shape[1]
         self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
         self.output_weight = uniform_parameter(random, _HIDDEN)
         self.direct_weight = torch.nn.Parameter(torch.zeros(width))
         if encoder and encoder.is_static:
             # A query without a title to start from could as well learn to point away from its word.
             self.direct_weight.data[features.FEATURES + meaning.QUERY] = 1
+        if self._featuriser.reads_layout:
+            # The last input is the heading's weight, which starts at zero itself.
+            self.direct_weight.data[-1] = 1
         self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
         # Under differential privacy these stand in for the counts that say how common a code is.
         biased = labels.private and labels.closed
@@ -74,14 +99,51 @@ class MentionHead(Head):
     def use(self, statistic: str, pooled: Table) -> None:
         table = PhraseTable(pooled["keys"], pooled["counts"])
         table.check(len(self._labels.patients))
-        self.phrases = table
+        self.phrases, self._counts = table, table.without_headings()
+        self._candidates_of.cache_clear()
+        if self._featuriser.reads_layout and not self._labels.private:
+            self._heading_keys = recurring(table)
+            self.headings = HeadingWeights(self._heading_keys).to(self.device)
+        if self._learns and not self._labels.private:
+            rows, single = self._featuriser.rows, self._system.single
+            self.learned = LearnedChannel(self._counts, self._labels, rows, single=single)
 
     def statistic(self, name: str) -> Table:
         return vars(self.phrases)
 
+    def of_other_sites(self, statistic: str, labels: LabelSet) -> Table:
+        own = self._site_phrases.table.lookup(self.phrases.keys) if self._site_phrases else 0
+        keys, kept = with_rows_of(self.phrases.keys, self._labels.supported, labels.supported)
+        counts = (self.phrases.counts - own)[kept]
+        return {"keys": keys[counts > 0], "counts": counts[counts > 0]}
+
+    def lessons(self, notes: Sequence[Note]) -> Lessons | None:
+        if self.learned is None or self._site_phrases is None:
+            return None
+        counted, samples = (self._site_phrases, self.phrases), self.meaning is None
+        return PairLessons(self, self.learned, self._labels, counted, notes, samples=samples)
+
+    def continue_from(self, labels: LabelSet, tensors: Mapping[str, NDArray[Any]]) -> set[str]:
+        table = PhraseTable(tensors["phrases.keys"], tensors["phrases.counts"])
+        table.check(len(labels.patients))
+        own = {name.removeprefix("joint."): tensor for name, tensor in tensors.items()}
+        if self.headings is not None and "headings.weights" in own:
+            self.headings.continue_from(recurring(table), own["headings.weights"])
+        if self.learned is not None and "learned.fusion" in own:
+            self.learned.continue_from(labels, table.without_headings(), own)
+        return {n for n, _ in self.named_parameters() if n.startswith(("headings.", "learned."))}
+
+    def _scored_candidates(self, text: str) -> features.Candidates:
+        return self._featuriser.candidates(
+            text, self._counts, _SCORED_CANDIDATES, headings=self._heading_keys
+        )
+
     def example(self, text: str) -> Example:
-        found = self._candidates_of(text, self.phrases)
-        return Example(text, found.codes, found.features)
+        found = self._candidates_of(text)
+        if self.learned is None:
+            return Example(text, found.codes, found.features)
+        bag = self.learned.pairs.bag(*find_phrases(found.words).distinct_short())
+        return Bagged(text, found.codes, found.features, bag)
 
     def words(self, text: str) -> set[str]:
         words = self._featuriser.readers.read(text)
@@ -90,12 +152,21 @@ class MentionHead(Head):
 
     def training_example(self, note: Note) -> Example:
         own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
-        found = self._featuriser.candidates(note.text, self.phrases, _TRAINING_CANDIDATES, own)
+        keys = self._heading_keys
+        found = self._featuriser.candidates(
+            note.text, self._counts, _TRAINING_CANDIDATES, own, keys
+        )
+        if self._site_phrases and len(keys):
+            # The floor is each site's own, so only a heading that reaches it here moves its weight.
+            counted = np.append(0, self._site_phrases.table.lookup(keys)) > 0
+            found.features[:, -1] *= counted[found.features[:, -1].astype(np.intp)]
         # How well a title matches is no word's own weight, so the features are the whole note's.
         return Example(self.trainable(note.text), found.codes, found.features)
 
     def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
         inputs = self.tensor(np.concatenate([example.features for example in batch]))
+        if self.headings is not None:
+            inputs = torch.cat([inputs[:, :-1], self.headings(inputs[:, -1])[:, None]], dim=1)
         if self.meaning is not None:
             rows = [
                 self._featuriser.rows[e.candidates[e.features[:, features.SUPPORTED] > 0]]
@@ -103,7 +174,9 @@ class MentionHead(Head):
             ]
             extra = inputs.new_zeros(len(inputs), meaning.FEATURES)
             extra[inputs[:, features.SUPPORTED] > 0] = self.meaning([e.text for e in batch], rows)
-            inputs = torch.cat([inputs, extra], dim=1)
+            # The layout's come last, so that a model without them is continued by padding.
+            first, layout = inputs.tensor_split([features.FEATURES], dim=1)
+            inputs = torch.cat([first, extra, layout], dim=1)
         return inputs
 
     def _candidates(self, batch: Sequence[Example]) -> torch.Tensor:
@@ -124,7 +197,11 @@ class MentionHead(Head):
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
         _, logits = self._rank(batch, self._inputs(batch))
-        return list(logits.split([len(example.candidates) for example in batch]))
+        by_note = logits.split([len(example.candidates) for example in batch])
+        return [
+            self.learned.corrected(e, own) if self.learned and isinstance(e, Bagged) else own
+            for e, own in zip(batch, by_note, strict=True)
+        ]
 
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
@@ -159,6 +236,9 @@ class MentionHead(Head):
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         ranker = [p for p in self.parameters(recurse=False) if p is not self.code_bias]
         groups = [{"params": ranker, "lr": learning_rate, "weight_decay": 0.1}]
+        if self.headings is not None:
+            rate = _HEADING_RATE_SHARE * learning_rate
+            groups.append({"params": [self.headings.weights], "lr": rate, "weight_decay": 0.01})
         if self.meaning is not None:
             queries = [self.meaning.shifts]
             groups.append({"params": queries, "lr": learning_rate / 10, "weight_decay": 0.0})
@@ -168,7 +248,7 @@ class MentionHead(Head):
         return groups
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
-        found = self._candidates_of(example.text, self.phrases)
+        found = self._candidates_of(example.text)
         evidence = [found.evidence(row) for row in chosen]
         if self.meaning is not None:
             rows = self._featuriser.rows[found.codes[list(chosen)]]

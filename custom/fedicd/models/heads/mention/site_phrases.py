@@ -15,10 +15,11 @@ from fedicd.models.heads.mention.phrases import (
     CODE_MASK,
     IN_MENTION,
     IN_NOTE,
+    NO_KEYS,
     WHOLE_MENTION,
     Integers,
-    Phrases,
     PhraseTable,
+    find_headings,
     find_phrases,
     suffix,
 )
@@ -31,10 +32,11 @@ _WEAKEST_PAIR = 0.002
 _MOST_PAIRS = 400_000
 # Even with no floor, a phrase that merely shares one patient's note with a code is noise.
 _FEWEST_IN_NOTES = 2
+# Any item of a list has the shape of a heading, so with no floor one must still recur.
+_FEWEST_WITH_A_HEADING = 5
 
 Marks = list[tuple[str, NDArray[np.bool_]]]
 """Each mention's code, and which of the note's words it has."""
-_NO_KEYS = np.zeros(0, np.uint64)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,12 +52,15 @@ class OwnShare:
 
 
 @dataclass(repr=False)
-class _Counted:
+class Counted:
     """A note's distinct keys."""
 
     codes: frozenset[str]
     short: Keys
+    repeats: NDArray[np.uint8]
+    """Of each short one."""
     mentions: Keys
+    headings: Keys
     long: Keys
 
 
@@ -76,19 +81,22 @@ class SitePhrases:
     ) -> None:
         self._shared = shared
         self._rows: Mapping[str, int] = {code: row for row, code in enumerate(labels.supported)}
-        self._patients: dict[str, list[_Counted]] = defaultdict(list)
+        self._patients: dict[str, list[Counted]] = defaultdict(list)
         in_order = []
         for note in notes:
             codes = sorted(system.all_at_level(note.codes or (), labels.level) & self._rows.keys())
             words = read(note.text)
-            phrases = self._phrases(note.text, words)
-            in_order.append(self._keys(phrases, codes, mark(note, words, codes)))
+            in_order.append(self._keys(note.text, words, codes, mark(note, words, codes)))
             self._patients[note.subject].append(in_order[-1])
         mentions = self._by_patient(lambda note: note.mentions)
         self._mentioned = _count([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
         self._fragile = mentions.keys[mentions.counts == labels.floor]
         for note, counted in zip(notes, in_order, strict=True):
-            phrases = self._phrases(note.text, read(note.text))
+            # Without evidence, a site under a floor has none, and need not read its notes again.
+            if not len(self._mentioned.keys):
+                break
+            words = read(note.text)
+            phrases = find_phrases(words).only(self._allowed(note.text, words))
             keys = np.unique(phrases.keys[phrases.short :])
             counted.long = keys[self._mentioned.lookup(keys) > 0]
 
@@ -97,6 +105,9 @@ class SitePhrases:
         parts = [
             (t.keys, t.counts, np.full(len(t.keys), labels.floor)) for t in (short, long, mentions)
         ]
+        headings, fewest = self._by_patient(attrgetter("headings")), _FEWEST_WITH_A_HEADING
+        least = np.full(len(headings.keys), max(labels.floor, fewest))
+        parts.append((headings.keys, headings.counts, least))
         parts.append(self._in_notes(short, max(labels.floor, _FEWEST_IN_NOTES)))
         keys, counts, least = (np.concatenate(column) for column in zip(*parts, strict=True))
         order = np.argsort(keys)
@@ -105,21 +116,23 @@ class SitePhrases:
         # Without one patient, a count that just reaches its floor would not be shared at all.
         self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
 
-    def _phrases(self, text: str, words: Words) -> Phrases:
-        phrases = find_phrases(words)
-        return phrases.only(self._shared.among(text, words)) if self._shared else phrases
+    def _allowed(self, text: str, words: Words) -> NDArray[np.bool_]:
+        return self._shared.among(text, words) if self._shared else np.ones(len(words.stems), bool)
 
-    def _keys(self, phrases: Phrases, codes: Sequence[str], marks: Marks) -> _Counted:
-        mentions = [_NO_KEYS]
+    def _keys(self, text: str, words: Words, codes: Sequence[str], marks: Marks) -> Counted:
+        allowed = self._allowed(text, words)
+        phrases, mentions = find_phrases(words).only(allowed), [NO_KEYS]
         for code, marked in marks:
             inside = phrases.within(marked)
             whole = inside & (phrases.sizes == marked.sum())
             mentions.append(phrases.keys[inside] | suffix(self._rows[code], IN_MENTION))
             mentions.append(phrases.keys[whole] | suffix(self._rows[code], WHOLE_MENTION))
-        short = np.unique(phrases.keys[: phrases.short])
-        return _Counted(frozenset(codes), short, np.unique(np.concatenate(mentions)), _NO_KEYS)
+        of_mentions = np.unique(np.concatenate(mentions))
+        others = np.append(0, np.cumsum(~allowed))[words.headings]
+        headings = np.unique(find_headings(words)[others[:, 0] == others[:, 1]])
+        return Counted(frozenset(codes), *phrases.distinct_short(), of_mentions, headings, NO_KEYS)
 
-    def _by_patient(self, keys: Callable[[_Counted], Keys]) -> PhraseTable:
+    def _by_patient(self, keys: Callable[[Counted], Keys]) -> PhraseTable:
         return _count([_union([*map(keys, own)]) for own in self._patients.values()])
 
     def _in_notes(self, alone: PhraseTable, least: int) -> tuple[Keys, Integers, Integers]:
@@ -127,7 +140,7 @@ class SitePhrases:
         for own in self._patients.values():
             for code in frozenset().union(*(note.codes for note in own)):
                 holders[code].append([note.short for note in own if code in note.codes])
-        parts = [(_NO_KEYS, np.zeros(0, np.int64), np.zeros(0))]
+        parts = [(NO_KEYS, np.zeros(0, np.int64), np.zeros(0))]
         for code, patients in sorted(holders.items()):
             together = _count([_union(notes) for notes in patients])
             keys, counts = together.keys | suffix(self._rows[code], IN_NOTE), together.counts
@@ -137,6 +150,9 @@ class SitePhrases:
         keys, counts, strength = map(np.concatenate, zip(*parts, strict=True))
         strongest = np.argsort(-strength, kind="stable")[:_MOST_PAIRS]
         return keys[strongest], counts[strongest], np.full(len(strongest), least)
+
+    def notes_of(self, subject: str) -> list[Counted]:
+        return self._patients[subject]
 
     def own_share(self, subject: str) -> OwnShare:
         own = self._patients[subject]

@@ -149,7 +149,7 @@ class TitleIndex:
     ) -> None:
         """Keep in `match` whatever this stretch of the note matches better than earlier ones."""
         weights, found = self._shared_words(titles, likeness.by_word, start)
-        found *= 1 - _QUALIFIED * words.cues[start : start + _STRETCH].max(axis=1)
+        found *= 1 - _QUALIFIED * words.setbacks[start : start + _STRETCH]
         reach = _reach(words, start)
         amounts = weights @ _window_maxima(found, reach)
         places = amounts.argmax(axis=1)

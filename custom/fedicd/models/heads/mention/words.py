@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, language_of
 from fedicd.corpus.stop_words import is_stop_word
-from fedicd.languages.rules import NEUTRAL, Language
+from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.models.heads.mention.cues import CueFinder
+from fedicd.models.heads.mention.layout import NO_SECTION, SectionFinder, Sections, unwrapped
 
 _TOKEN = re.compile(rf"{WORD.pattern}|[,.;:!?](?!\w)|\n")
 _DOUBLED = re.compile(r"(.)\1")
@@ -38,6 +39,20 @@ class Words:
     """Commas end these too."""
     cues: NDArray[np.float32]
     """For each word and kind of cue, how surely one qualifies it."""
+    conditions: NDArray[np.float32]
+    """For each word, how surely it is only a condition."""
+    sections: NDArray[np.int8]
+    """For each word, its section's place in `SECTION_KINDS`."""
+    headings: NDArray[np.intp]
+    """The first word and the end of each heading that the language's data lacks."""
+
+    @functools.cached_property
+    def setbacks(self) -> NDArray[np.float32]:
+        """From 0 to 1. Of two like mentions, the one with the less stands for both."""
+        stated = self.sections == SECTION_KINDS.index("diagnosis")
+        aside = np.isin(self.sections, [SECTION_KINDS.index(kind) for kind in ("family", "plan")])
+        by_section = np.where(aside, 0.5, 0.25 * stated.any() * ~stated).astype(np.float32)
+        return np.max([self.cues.max(axis=1), self.conditions, by_section], axis=0)
 
 
 class _Forms(NamedTuple):
@@ -52,6 +67,7 @@ class Reader:
         self._language = language
         self.stop_words = frozenset(language.stop_words)
         self._cues = CueFinder(language)
+        self._sections = SectionFinder(language.layout) if language.layout else None
         self._replacements = [
             (old, "^" * old.startswith("^") + new + "$" * old.endswith("$"))
             for old, new in map(str.split, language.spellings)
@@ -110,24 +126,36 @@ class Reader:
 
     def read(self, text: str) -> Words:
         tokens = list(_TOKEN.finditer(text))
+        tokens = unwrapped(text, tokens) if self._sections else tokens
+        written = [token[0] for token in tokens]
+        if self._sections:
+            sections = self._sections.find(written)
+        else:
+            nowhere = np.full(len(tokens), NO_SECTION, np.int8)
+            sections = Sections(nowhere, np.zeros(len(tokens), bool), [])
+        is_heading = sections.is_heading.tolist()
         stems, spellings, kept, sentences, clauses = [], [], [], [], []
         sentence = clause = 0
         for place, token in enumerate(tokens):
             if not token[0][0].isalnum():
                 sentence, clause = sentence + (token[0] != ","), clause + 1
-            elif forms := self._forms(token[0]):
+            elif not is_heading[place] and (forms := self._forms(token[0])):
                 stems.append(forms.stem)
                 spellings.append(self._meanings(token[0], forms.spelling))
                 kept.append(place)
                 sentences.append(sentence)
                 clauses.append(clause)
+        headings = np.searchsorted(kept, np.array(sections.others, np.intp).reshape(-1, 2))
         return Words(
             stems,
             spellings,
             np.array([tokens[place].span() for place in kept], np.int32).reshape(-1, 2),
             np.array(sentences, np.int32),
             np.array(clauses, np.int32),
-            self._cues.reach([_fold(token[0]) for token in tokens])[kept],
+            self._cues.qualified(list(map(_fold, written)))[kept],
+            self._cues.conditional(written)[kept],
+            sections.kinds[kept],
+            headings[headings[:, 0] < headings[:, 1]],
         )
 
 

@@ -1,0 +1,49 @@
+"""Headings that the language's data lacks, and that recur: each learns a weight of its own.
+
+They are counted in the table of phrases, so they keep to shared words and the floor.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.models.heads.mention.phrases import PhraseTable, find_headings
+from fedicd.models.heads.mention.words import Words
+from fedicd.secagg.sparse import Keys
+
+# A feature holds a heading's number, and float16 counts exactly to 2,048.
+_MOST = 2000
+
+
+def recurring(table: PhraseTable) -> Keys:
+    keys, counts = table.keys[table.is_heading], table.counts[table.is_heading]
+    return np.sort(keys[np.argsort(-counts, kind="stable")[:_MOST]])
+
+
+def numbers_by_word(words: Words, known: Keys) -> NDArray[np.intp]:
+    """Of the last known heading before each word, within its section. They count from 1."""
+    numbers, keys = np.zeros(len(words.stems), np.intp), find_headings(words)
+    edges = np.append(np.flatnonzero(np.diff(words.sections)) + 1, len(numbers))
+    for row in np.flatnonzero(np.isin(keys, known)):
+        start = words.headings[row, 0]
+        end = edges[np.searchsorted(edges, start, "right")]
+        numbers[start:end] = 1 + np.searchsorted(known, keys[row])
+    return numbers
+
+
+class HeadingWeights(torch.nn.Module):
+    def __init__(self, keys: Keys) -> None:
+        super().__init__()
+        self.keys = keys
+        self.weights = torch.nn.Parameter(torch.zeros(len(keys)))
+
+    def forward(self, numbers: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(self.weights, (1, 0)).index_select(0, numbers.long())
+
+    def continue_from(self, keys: Keys, weights: NDArray[np.float32]) -> None:
+        if weights.shape != keys.shape or not np.isfinite(weights).all():
+            raise ValueError("not the weights of these headings")
+        _, places, old = np.intersect1d(self.keys, keys, return_indices=True)
+        taken = np.zeros(len(self.keys), np.float32)
+        taken[places] = weights[old]
+        self.weights.detach().copy_(torch.tensor(taken))

@@ -1,0 +1,154 @@
+"""A site's round of training for the learned channel.
+
+The pair weights learn from most patients, by gradient descent on the squared hinge loss of an SVM.
+The fusion learns from the others, on whom the weights score as they will on a new patient.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+from fedicd.digest import digest
+from fedicd.icd.labels import LabelSet
+from fedicd.models.heads.head import Example, Head, Lessons
+from fedicd.models.heads.mention.fusion import fit_fusion
+from fedicd.models.heads.mention.learned import LearnedChannel
+from fedicd.models.heads.mention.pair_weights import Bag, Floats, Places
+from fedicd.models.heads.mention.phrases import CODE_MASK, PhraseTable
+from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.settings import Settings
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 300
+# The ranker has nothing of its own for any code, so more notes teach it little.
+_ENOUGH_FOR_THE_RANKER = 1200
+_MOST_IN_A_ROUND = 30_000
+_BATCH = 32
+_RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
+_SVM_C = 10.0
+# Well within the secure sum's default range.
+_FURTHEST_MOVE = 4.0
+_STIFFNESS, _ADAPTING_STIFFNESS = 1.0, 10.0
+
+
+class PairLessons(Lessons):
+    def __init__(
+        self,
+        head: Head,
+        channel: LearnedChannel,
+        labels: LabelSet,
+        counted: tuple[SitePhrases, PhraseTable],
+        notes: Sequence[Note],
+        *,
+        samples: bool,
+    ) -> None:
+        """`counted` are the site's own phrases, and the pooled table."""
+        self._head, self._channel = head, channel
+        site, table = counted
+        by_patient = defaultdict(list)
+        for note in notes:
+            by_patient[note.subject].append(note)
+        # By hash, so that a patient keeps their part from job to job, and in the site's own model.
+        patients = sorted(by_patient, key=digest)
+        held = min(int(_HELD_OUT_SHARE * len(patients)), _MOST_HELD_OUT)
+        ordered = [note for patient in patients for note in by_patient[patient]]
+        enough = max(_ENOUGH_FOR_THE_RANKER, sum(len(by_patient[p]) for p in patients[:held]))
+        self.notes = ordered[:enough] if samples else ordered
+
+        pairs, rows = channel.pairs, {code: row for row, code in enumerate(labels.supported)}
+        self._held: list[tuple[Bag, Places]] = []
+        for patient in patients[:held]:
+            own = site.own_share(patient).phrases
+            gone = own.keys[(own.counts > 0) & (own.counts >= table.lookup(own.keys))]
+            without = np.flatnonzero(np.isin(pairs.keys, gone))
+            self._held += [(pairs.bag(n.short, n.repeats), without) for n in site.notes_of(patient)]
+        learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
+        self._bags = [pairs.bag(note.short, note.repeats) for note in learning]
+        self._codes = [[rows[code] for code in note.codes] for note in learning]
+        holders = Counter(
+            c for p in patients for c in {c for n in site.notes_of(p) for c in n.codes}
+        )
+        # The floor is each site's own. If one patient here had a code, the weights that rose would
+        # list that patient's words.
+        at_floor = np.array([holders[code] >= labels.floor for code in labels.supported], bool)
+        self._may_fall = site.table.lookup(pairs.keys & ~CODE_MASK) > 0
+        self._may_rise = self._may_fall & at_floor[pairs.codes]
+        self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
+        self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
+        self._stiffness = _STIFFNESS
+
+    @property
+    def _fusion(self) -> Floats:
+        return self._channel.fusion.detach().numpy()
+
+    def stay_near(self) -> None:
+        self._anchors = self._channel.pairs.arrays()[0].copy(), self._fusion.copy()
+        self._share, self._stiffness = 1.0, _ADAPTING_STIFFNESS
+
+    def give(
+        self,
+        examples: Sequence[tuple[Example, NDArray[np.bool_]]],
+        settings: Settings,
+        number: int,
+        pulse: Callable[[str, int, int], None],
+    ) -> None:
+        trained = [*self._channel.pairs.arrays(), self._fusion]
+        before = [array.copy() for array in trained]
+        if self._bags:
+            self._descend(settings, number, pulse)
+        if self._held:
+            self._fuse(examples, pulse)
+        for array, start in zip(trained, before, strict=True):
+            array.clip(start - _FURTHEST_MOVE, start + _FURTHEST_MOVE, out=array)
+
+    def _descend(
+        self, settings: Settings, number: int, pulse: Callable[[str, int, int], None]
+    ) -> None:
+        pairs, size = self._channel.pairs, len(self._bags)
+        weights, bias = pairs.arrays()
+        random = np.random.RandomState([settings.seed, number, 2])
+        most = settings.local_steps * settings.batch_size if settings.local_steps else np.inf
+        seen = int(min(settings.local_epochs * size, most, _MOST_IN_A_ROUND))
+        order = np.concatenate([random.permutation(size) for _ in range(0, seen, size)])[:seen]
+        # Many notes get there in small steps, and their average over sites is then less noisy.
+        rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5) * (
+            1 - (number - 1) / settings.rounds
+        )
+        for start in range(0, seen, _BATCH):
+            pulse("training phrase weights", start, seen)
+            batch = order[start : start + _BATCH].tolist()
+            signs = np.full((len(batch), len(bias)), -1, np.float32)
+            for row, note in zip(signs, batch, strict=True):
+                row[self._codes[note]] = 1
+            terms = pairs.terms([self._bags[note] for note in batch])
+            errors = rate * signs * (1 - signs * terms.scores(weights, bias)).clip(0, 2)
+            steps = errors.ravel()[terms.cells]
+            moving = np.flatnonzero(steps)
+            moved, steps = terms.pairs[moving], steps[moving] * terms.values[moving]
+            allowed = np.where(steps > 0, self._may_rise[moved], self._may_fall[moved])
+            np.add.at(weights, moved, steps * allowed)
+            bias += _BIAS_RATE * errors.sum(axis=0)
+        # This site's part of the SVM's penalty.
+        decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))
+        weights -= np.float32(decay) * (weights - self._anchors[0])
+
+    @torch.no_grad()
+    def _fuse(
+        self,
+        examples: Sequence[tuple[Example, NDArray[np.bool_]]],
+        pulse: Callable[[str, int, int], None],
+    ) -> None:
+        channel = self._channel
+        rows: list[tuple[Floats, Floats, NDArray[np.bool_]]] = []
+        for (example, targets), (bag, without) in zip(examples, self._held, strict=False):
+            pulse("weighing phrase weights", len(rows), len(self._held))
+            logits = self._head([example])[0].cpu().numpy()
+            scores = channel.pairs.scores(bag, without)
+            rows.append((*channel.inputs(example, logits, scores), targets))
+        found, logits, targets = map(np.concatenate, zip(*rows, strict=True))
+        # A ranker that has diverged is refused by the sum, with a message that says so.
+        if np.isfinite(logits).all():
+            self._fusion[:] = fit_fusion(found, logits, targets, self._anchors[1], self._stiffness)

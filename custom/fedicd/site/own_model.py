@@ -1,0 +1,69 @@
+"""A hospital's own model: the shared one, with this site's rare codes, counts, mentions and habits.
+
+It has no floor and keeps to no shared words, so it is as sensitive as the notes, and goes nowhere.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedicd.corpus.notes import Note
+from fedicd.icd.labels import LabelSet
+from fedicd.models.bundle import Bundle
+from fedicd.models.heads.head import Table
+from fedicd.models.model import Model
+from fedicd.settings import DpSettings, Settings
+from fedicd.site.alone import Alone, Trained
+
+_ROUNDS, _ROUNDS_AFTER_DP = 8, 20
+# The steps in each round of a head that is slow to train.
+_MOST_HEAVY_STEPS = 100
+
+
+def train_own_model(
+    alone: Alone, shared: Model, bundle: Bundle, train: Sequence[Note], validation: Sequence[Note]
+) -> Trained:
+    """`shared` has counted `train`, and `bundle` was made from it."""
+    settings = bundle.settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0})
+    labels = _with_own_codes(shared, train)
+    coding = alone.assembly.coding(settings, labels, bundle.catalogue)
+    for name in (statistic.name for statistic in settings.statistics):
+        others = shared.own_head.of_other_sites(name, labels)
+        coding.use(name, _added(coding.count(name, train), others))
+    coding.load([("train", note) for note in train], len(train), Path(), alone.pulse)
+    coding.adapt(bundle)
+    briefly = _briefly(bundle.settings, coding.model)
+    for number in range(1, briefly.rounds + 1):
+        coding.train(briefly, number, alone.pulse)
+    return Trained(coding.model, alone.decide(coding, validation, bundle.decision), [], None)
+
+
+def _with_own_codes(shared: Model, train: Sequence[Note]) -> LabelSet:
+    labels = shared.labels
+    holders = {(code, note.subject) for note in train for code in shared.gold(note)}
+    own = Counter(code for code, _ in holders)
+    codes = labels.codes if labels.closed else sorted({*labels.codes, *own})
+    # Under differential privacy a listed code has weights, and no count.
+    patients = {**dict.fromkeys(labels.supported, 1), **own, **labels.patients}
+    counted = {code: patients[code] for code in codes if code in patients}
+    return replace(labels, codes=codes, patients=counted, floor=1, private=False)
+
+
+def _added(own: Table, others: Table) -> Table:
+    keys, places = np.unique(np.concatenate([own["keys"], others["keys"]]), return_inverse=True)
+    counts = np.bincount(places, np.concatenate([own["counts"], others["counts"]]))
+    return {"keys": keys, "counts": counts.astype(np.int64)}
+
+
+def _briefly(job: Settings, model: Model) -> Settings:
+    """The schedule of its training."""
+    rounds, steps = min(job.rounds, _ROUNDS), job.local_steps
+    if model.transformer:
+        rounds, steps = 1, min(steps or _MOST_HEAVY_STEPS, _MOST_HEAVY_STEPS)
+    elif job.private:
+        # That model has noise to lose, and has never seen a count.
+        rounds = _ROUNDS_AFTER_DP
+    return model.settings.model_copy(update={"rounds": rounds, "local_steps": steps})

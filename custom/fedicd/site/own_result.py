@@ -1,0 +1,102 @@
+"""What a coding job leaves at a site beside the shared model: its own model, and its own report.
+
+Both rest on exact counts of the site's patients, so neither they nor a failure may show in a reply.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedicd.dp.guarantee import UNBOUNDED
+from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.gain import counts_by_patient, paired_gain
+from fedicd.evaluation.scorecard import PER_ROW, Tally
+from fedicd.evaluation.scores import code_rows
+from fedicd.files import atomic_folder
+from fedicd.job import Job
+from fedicd.models.bundle import Bundle
+from fedicd.protocol.replies import FinalScores
+from fedicd.reports.job_report import JobReport
+from fedicd.reports.results import write_own_model, write_report
+from fedicd.site.alone import Alone, Trained, own_labels
+from fedicd.site.history.kept import OWN_MODEL
+from fedicd.site.own_model import train_own_model
+from fedicd.site.results import own_report
+from fedicd.site.stage_state import StageState
+from fedicd.site.sums.final_sums import FinalSums
+
+_NO_OWN_MODEL = (
+    "This hospital's own model could not be trained, so its coders can have only the shared one. "
+    "site.log says why."
+)
+
+
+def keep_own_result(
+    folder: Path, state: StageState, final: FinalSums, pooled: FinalScores, shared: Bundle | None
+) -> None:
+    """`shared` is the model that the job trained, if it trained one."""
+    with _logging_failure(state, "The site's own report could not be written."):
+        report = own_report(state.job, state.name)
+        report.pooled, report.seconds = pooled.scores, {"masking": round(state.masking_seconds, 3)}
+        report.add_final(_shared_models_scores(pooled, final))
+        if shared:
+            with _logging_failure(state, "The site's own model could not be trained."):
+                _keep_own_model(folder / OWN_MODEL, state, shared, report)
+            if not (folder / OWN_MODEL).exists():
+                report.warn(_NO_OWN_MODEL)
+        write_report(folder, report, final.model.catalogue)
+
+
+@contextlib.contextmanager
+def _logging_failure(state: StageState, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            state.site_state.log(what, error)
+
+
+def _keep_own_model(folder: Path, state: StageState, shared: Bundle, report: JobReport) -> None:
+    if state.checkpoint.record.training_own:
+        state.site_state.log("The last try at the site's own model ended the process. Add memory.")
+        return
+    coded, alone = state.job.coded, Alone(state.assembly, state.pulse)
+    with state.checkpoint.training_own():
+        own = train_own_model(
+            alone, state.coding.model, shared, coded["train"], coded["validation"]
+        )
+        assert own.model is not None
+        if scored := _decided(state, own):
+            tally = Tally.of(scored, own.model.labels.codes)
+            report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
+        bundle = replace(own.model.to_bundle(own.decision, UNBOUNDED), own=True)
+        with atomic_folder(folder, private=True) as draft:
+            write_own_model(draft, bundle, state.job.encoder_files, report, shared.id)
+        if scored and state.settings.compare_alone:
+            start = state.job.start
+            job = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
+            labels = own_labels(job, coded["train"])
+            other = alone.train_head(job, labels, coded["train"], coded["validation"])
+            counts = counts_by_patient(_decided(state, other))
+            report.gain = paired_gain(counts_by_patient(scored), counts, len(scored))
+
+
+def _decided(state: StageState, trained: Trained) -> Sequence[ScoredNote]:
+    notes, scored = state.job.coded[state.population.final_split], list[ScoredNote]()
+    for note in notes:
+        state.pulse("scoring with the site's own model", len(scored), len(notes))
+        scored += trained.decided([note], state.settings.labels)
+    return scored
+
+
+def _shared_models_scores(pooled: FinalScores, final: FinalSums) -> FinalScores:
+    card = final.own_card()
+    return FinalScores(
+        split=pooled.split,
+        scores=card.scores(final.decision.threshold),
+        rows=[row for row in card.rows() if row.patients],
+        parts=card.parts(),
+        duplicates=card.duplicates,
+        classes=pooled.classes,
+    )

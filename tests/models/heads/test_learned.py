@@ -1,0 +1,79 @@
+"""The learned weights of the mention head."""
+
+import random
+
+import numpy as np
+import pytest
+
+from fedicd import Coder
+from fedicd.models.bundle import read_bundle_files
+from fedicd.models.heads.mention.phrases import IN_NOTE, find_phrases, suffix
+from fedicd.site.shared_model import SharedModel
+from tests.scenes import READERS, write_rows
+
+pytestmark = pytest.mark.slow
+
+SIGNS = ["tos", "fiebre", "disnea", "dolor", "astenia", "cefalea"]
+AGAINST = "asma"
+
+
+def rows(site, count=150):
+    """No word tells the code. Most of the signs together do, unless one word speaks against it."""
+    dice = random.Random(site)
+    for number in range(count):
+        words = [word for word in [*SIGNS, AGAINST] if dice.random() < 0.5]
+        has_it = len(set(words) & set(SIGNS)) - 2 * (AGAINST in words) >= 3
+        text, codes = ". ".join(["Acude", *words]), ["I10", *["G43.909"] * has_it]
+        yield {"id": number, "patient": number, "text": text, "codes": codes}
+
+
+def pair(model, word, code):
+    key = find_phrases(READERS.read(f"de la {word}")).keys[0]
+    key |= suffix(model.labels.supported.index(code), IN_NOTE)
+    (place,) = np.flatnonzero(model.head.learned.pairs.keys == key)
+    return place
+
+
+def test_weak_signs_add_up_and_a_word_can_speak_against_a_code(scene, tmp_path):
+    federation = scene(notes={s: write_rows(tmp_path / f"{s}.jsonl", rows(s)) for s in "abc"})
+    federation.run(rounds=4, local_epochs=4)
+    coder, unseen = Coder.load(federation.result), list(rows("d"))
+    found = coder.predict([row["text"] for row in unseen], top=0)
+    right = [{s.code for s in own} == set(r["codes"]) for r, own in zip(unseen, found, strict=True)]
+    assert np.mean(right) > 0.9
+    weights, _ = coder._model.head.learned.pairs.arrays()
+    signs = [weights[pair(coder._model, word, "G43.909")] for word in SIGNS]
+    assert weights[pair(coder._model, AGAINST, "G43.909")] < 0 < min(signs)
+
+    # A rare code before it in the order moves every row.
+    files = read_bundle_files(federation.result / "model")
+    more = [row | {"codes": [*row["codes"], "A00.0"]} for row in rows("a")]
+    later = scene(notes={s: write_rows(tmp_path / f"{s}2.jsonl", more) for s in "abc"})
+    later.run(init_from="coder", model_files=files, local_steps=1)
+    continued = Coder.load(later.result)._model
+    kept = continued.head.learned.pairs.arrays()[0][pair(continued, AGAINST, "G43.909")]
+    assert kept == pytest.approx(weights[pair(coder._model, AGAINST, "G43.909")], abs=0.5)
+
+
+def test_a_code_under_a_sites_floor_raises_no_weight_there(scene, tmp_path, monkeypatch):
+    def with_code(site, patients):
+        marked = [
+            {"id": f"m{n}", "patient": f"m{n}", "text": "Acude. tos", "codes": ["A00.0"]}
+            | {"split": "train"}
+            for n in range(patients)
+        ]
+        return write_rows(tmp_path / f"{site}.jsonl", [*rows(site, 40), *marked])
+
+    federation = scene(
+        notes={"a": with_code("a", 9), "b": with_code("b", 4), "c": with_code("c", 0)}
+    )
+    updates, train = [], SharedModel.train
+    monkeypatch.setattr(SharedModel, "train", lambda *a: updates.append(train(*a)) or updates[-1])
+    federation.run()
+    model = Coder.load(federation.result)._model
+    of_code = model.head.learned.pairs.codes == model.labels.supported.index("A00.0")
+    assert [(u["learned.pairs.weights"][of_code] > 0).any() for u in updates] == [
+        True,
+        False,
+        False,
+    ]
