@@ -61,7 +61,7 @@ def _own_account():
 def _no_own_models(request, monkeypatch):
     """A scene's sites train their own models only for a test that asks for `own_models`."""
     if "scene" in request.fixturenames and "own_models" not in request.fixturenames:
-        monkeypatch.setattr("fedicd.site.own_result._keep_own_model", lambda f, *_: f.mkdir())
+        monkeypatch.setattr("fedicd.site.sums.final.add_own_model", lambda *_: None)
 
 
 @pytest.fixture

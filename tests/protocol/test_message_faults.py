@@ -25,7 +25,10 @@ EPSILON = 4
 _NO_TITLES = Catalogue(
     {}, {}, languages={"neutral": builtin_rules("neutral")}, note_languages=["neutral"]
 )
-TASKS = ("start", "regroup", "parcel", "contribute", "upload", "next_piece", "reveal", "open")
+TASKS = (
+    *("start", "regroup", "parcel", "contribute", "upload", "next_piece", "reveal", "open"),
+    "finish",
+)
 REPLIES = (
     *("accepted", "offer", "masked_vector", "seed", "sealed_seeds", "done"),
     *("census", "label_list", "word_count", "round_scores", "final_scores"),

@@ -10,7 +10,7 @@ from fedicd import Coder
 from fedicd.job import Job
 from fedicd.models.bundle import read_bundle_files
 from fedicd.protocol.replies import Refusal
-from fedicd.site.checkpoint import SiteCheckpoint
+from fedicd.protocol.tasks import Finish
 from fedicd.site.history.choice import use_model
 from fedicd.site.history.kept import kept_models
 from tests.protocol.test_private_jobs import dp
@@ -95,24 +95,20 @@ def test_the_server_gets_the_same_whether_it_is_trained_or_fails(scene, few_note
     assert received(trained) == without
     assert kept(trained).for_coders != kept(trained).folder
     assert kept(failed).for_coders == kept(failed).folder
-    assert "could not be trained" in report(failed)["warnings"][0]
+    assert "could not be" in report(failed)["warnings"][0]
     assert "MemoryError" in failed.site_state("a").log_file.read_text()
 
 
-def test_a_site_that_it_killed_finishes_the_job_without_it(scene, few_notes):
-    class Killed(BaseException):
-        pass
-
-    def killed(checkpoint):
-        checkpoint._write({}, training_own=True)
-        raise Killed
-
-    federation = scene(notes=few_notes)
-    with mock.patch.object(SiteCheckpoint, "training_own", killed), pytest.raises(Killed):
-        federation.run(**LETTERS)
-    federation.restart()
-    federation.run(**LETTERS)
+def test_a_site_that_it_kills_keeps_the_shared_model_and_the_job_finishes(scene, few_notes):
+    federation = scene(notes=few_notes, policy="dp")
+    federation.tamper = lambda site, task: None if (site, task.kind) == ("a", "finish") else task
+    assert federation.run(**LETTERS | dp(4))["final_split"]
     assert ["own" in report(federation, site) for site in "ab"] == [False, True]
+    assert [len(report(federation, site)["warnings"]) for site in "ab"] == [1, 0]
+    assert "a did not say that it has finished its own model." in federation.lines
+    federation.restart()
+    federation.ask("a", federation.job(**LETTERS | dp(1)).start(federation.sites))
+    assert federation.ask("a", Finish()).rule == "out_of_order"
 
 
 def test_under_dp_it_has_exact_counts_and_costs_no_budget(scene, files):

@@ -16,11 +16,12 @@ def fold(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-# A word that follows another, a colon or an initial on the same line, or a title such as "Dra.".
-_CONTINUATION = re.compile(
-    r"""(?:[^\W_][^\w\n.!?]+|(?i:\b(?:[^\W\d_]|dra?|dres|sra?|srta|dña|dn|fdo|prof|lda|ldo|mrs?|ms))"""
-    r"""\.[^\w\n]*)(?=[^\W\d_a-z])"""
-)
+# What stands between a word and the one before it: anything but the end of a sentence or a line.
+_IN_A_SENTENCE = r"[^\W_][^\w\n.!?]+"
+_AFTER_A_TITLE = r"\b(?:[A-Z][a-zñ]{0,2}|(?i:dra?|dres|sra?|srta|dña|fdo|prof|mrs?))\.[^\w\n]*"
+# Only a long line is wrapped.
+_AFTER_A_WRAP = r"[^\W_](?=,?[ \r]*\n)(?<=[^\n]{40}),?[ \r]*\n *"
+_CONTINUATION = re.compile(rf"(?:{_IN_A_SENTENCE}|{_AFTER_A_TITLE}|{_AFTER_A_WRAP})(?=[^\W\d_a-z])")
 
 
 def capitalised_places(text: str) -> set[int]:

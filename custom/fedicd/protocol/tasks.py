@@ -104,5 +104,11 @@ class Open(Request):
     sealed: dict[str, dict[str, bytes]]
 
 
-Task = Start | Regroup | Parcel | Contribute | Upload | NextPiece | Reveal | Open
+class Finish(Request):
+    """After a coder's last sum, the time for a site to train its own model. It answers `Done`."""
+
+    kind: Literal["finish"] = "finish"
+
+
+Task = Start | Regroup | Parcel | Contribute | Upload | NextPiece | Reveal | Open | Finish
 TASKS: TypeAdapter[Task] = TypeAdapter(Annotated[Task, Field(discriminator="kind")])

@@ -23,6 +23,7 @@ from fedicd.protocol.replies import (
 from fedicd.protocol.schedule import Row
 from fedicd.protocol.tasks import (
     Contribute,
+    Finish,
     NextPiece,
     Open,
     Parcel,
@@ -46,6 +47,7 @@ R = TypeVar("R", bound=Message)
 
 NO_REPLY = "no_reply"
 _LARGE_TRANSFERS = 3
+_TRIES_TO_FINISH = 2
 
 
 class SiteRefusal(FedicdError):
@@ -217,6 +219,17 @@ class Aggregator:
                 reply = self.blind(task, Message)
             assert row.releases is not None
             yield row, expect(reply, row.releases)
+
+    def let_sites_finish(self) -> list[str]:
+        """Those that did not say that they had. The job's result no longer rests on any site."""
+        waiting = set(self.sites)
+        for _ in range(_TRIES_TO_FINISH):
+            with contextlib.suppress(FedicdError):
+                for site, _reply in (
+                    self.replies(Finish(), sites=sorted(waiting)) if waiting else ()
+                ):
+                    waiting.discard(site)
+        return sorted(waiting)
 
     @staticmethod
     def unanimous(replies: Mapping[str, Reply]) -> Reply:

@@ -164,9 +164,15 @@ class Server:
         elif stage.concluded and not self._checkpoint.progress.finished:
             roster.require_same_notes()
         encoder = self._encoder()
+        scores_now = not (settings.pretrains or stage.concluded)
         rounds.run(releases)
         self._report.privacy = Privacy.of(stage.guarantee)
         self._export(encoder, result)
+        if scores_now:
+            self._announce("Each site trains its own model")
+            with self._watch.phase("final"):
+                for site in aggregator.let_sites_finish():
+                    self._announce(f"{site} did not say that it has finished its own model.")
         for site in sorted(roster.unchecked if not self._checkpoint.progress.finished else ()):
             self._report.warn(f"{site} did not confirm that its notes are as when the job began.")
         return True

@@ -3,8 +3,7 @@
 It is the site's own record of what it opened itself. The server's word never replaces it.
 """
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -38,9 +37,6 @@ class Record(BaseModel):
     validated: dict[int, Validated] = Field(default_factory=dict)
     lineages: dict[int, str] = Field(default_factory=dict)
     """For each round whose Adam moments are kept, the digest of the models that they came from."""
-    training_own: bool = False
-    """Set while the site trains its own model. Should that end the process, as a lack of memory
-    may, the job's last step is repeated without it."""
 
 
 class SiteCheckpoint:
@@ -102,14 +98,6 @@ class SiteCheckpoint:
     def keep_validation(self, number: int, model: str, scores: Scores) -> None:
         validated = {number: Validated(model=model, scores=scores)}
         self._write({}, validated=self.record.validated | validated)
-
-    @contextlib.contextmanager
-    def training_own(self) -> Iterator[None]:
-        self._write({}, training_own=True)
-        try:
-            yield
-        finally:
-            self._write({}, training_own=False)
 
     def forget_moments(self) -> None:
         if self.record.lineages:

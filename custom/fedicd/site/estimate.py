@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedicd.icd.labels import LabelSet
+from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware, needing_memory
@@ -73,7 +73,9 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
             chosen = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
             system, level = settings.labels.label_system, settings.labels.level
             counts = Counter(c for n in every for c in system.all_at_level(n.codes or (), level))
-            labels = LabelSet(level, sorted(counts), counts, 1, closed=False)
+            labels = LabelSet(
+                level, sorted(counts), counts, 1, closed=False, head_version=HEAD_VERSION
+            )
             catalogue = catalogue_for(settings, job.start)
             objective = coding = assembly.coding(settings, labels, catalogue)
             if coding.model.encoder:
@@ -103,8 +105,10 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
     scored = (min(scored, VALIDATION_CHUNKS) if settings.stage == "pretrain" else scored) / 3
     rounds = 0 if settings.stage == "evaluate" else settings.rounds
     payload = 4 * sum(parameter.numel() for parameter in objective.parameters().values())
+    # The site's own model takes up to as long again, and a comparison trains alone twice.
+    trainings = 2 + 2 * settings.compare_alone if settings.stage == "head" else 1
     return Estimate(
-        (reading * scale + rounds * each * (trained + scored)) * (1 + settings.compare_alone),
+        (reading * scale + rounds * each * (trained + scored)) * trainings,
         rounds * 2 * payload / LINK_BYTES_PER_SECOND,
         cache,
         scratch_bytes + encoder_bytes + (0 if settings.stage == "pretrain" else payload),

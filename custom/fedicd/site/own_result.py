@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.evaluation.counts import ScoredNote
-from fedicd.evaluation.gain import counts_by_patient, paired_gain
+from fedicd.evaluation.gain import Gain, counts_by_patient, paired_gain
 from fedicd.evaluation.scorecard import PER_ROW, Tally
 from fedicd.evaluation.scores import code_rows
 from fedicd.files import atomic_folder
@@ -27,25 +27,47 @@ from fedicd.site.stage_state import StageState
 from fedicd.site.sums.final_sums import FinalSums
 
 _NO_OWN_MODEL = (
-    "This hospital's own model could not be trained, so its coders can have only the shared one. "
-    "site.log says why."
+    "This hospital's own model is not trained yet, or could not be, so its coders can have only "
+    "the shared one. If the job has ended, see site.log."
 )
 
 
-def keep_own_result(
-    folder: Path, state: StageState, final: FinalSums, pooled: FinalScores, shared: Bundle | None
-) -> None:
-    """`shared` is the model that the job trained, if it trained one."""
+def keep_own_report(
+    folder: Path, state: StageState, final: FinalSums, pooled: FinalScores
+) -> JobReport | None:
     with _logging_failure(state, "The site's own report could not be written."):
         report = own_report(state.job, state.name)
         report.pooled, report.seconds = pooled.scores, {"masking": round(state.masking_seconds, 3)}
         report.add_final(_shared_models_scores(pooled, final))
-        if shared:
-            with _logging_failure(state, "The site's own model could not be trained."):
-                _keep_own_model(folder / OWN_MODEL, state, shared, report)
-            if not (folder / OWN_MODEL).exists():
-                report.warn(_NO_OWN_MODEL)
+        if not state.evaluates:
+            report.warn(_NO_OWN_MODEL)
         write_report(folder, report, final.model.catalogue)
+        return report
+    return None
+
+
+def add_own_model(folder: Path, state: StageState, shared: Bundle, report: JobReport) -> None:
+    """To the job's result, which already holds `shared` and `report`."""
+    with _logging_failure(state, "The site's own model could not be trained."):
+        coded, alone = state.job.coded, Alone(state.assembly, state.pulse)
+        own = train_own_model(
+            alone, state.coding.model, shared, coded["train"], coded["validation"]
+        )
+        assert own.model is not None
+        if scored := _decided(state, own):
+            tally = Tally.of(scored, own.model.labels.codes)
+            report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
+        # Staff may have removed the result meanwhile.
+        if not folder.exists():
+            return
+        bundle = replace(own.model.to_bundle(own.decision, UNBOUNDED), own=True)
+        with atomic_folder(folder / OWN_MODEL, private=True) as draft:
+            write_own_model(draft, bundle, state.job.encoder_files, report, shared.id)
+        report.warnings.remove(_NO_OWN_MODEL)
+        write_report(folder, report, shared.catalogue)
+        if scored and state.settings.compare_alone:
+            report.gain = _gain(state, alone, scored)
+            write_report(folder, report, shared.catalogue)
 
 
 @contextlib.contextmanager
@@ -57,29 +79,12 @@ def _logging_failure(state: StageState, what: str) -> Iterator[None]:
             state.site_state.log(what, error)
 
 
-def _keep_own_model(folder: Path, state: StageState, shared: Bundle, report: JobReport) -> None:
-    if state.checkpoint.record.training_own:
-        state.site_state.log("The last try at the site's own model ended the process. Add memory.")
-        return
-    coded, alone = state.job.coded, Alone(state.assembly, state.pulse)
-    with state.checkpoint.training_own():
-        own = train_own_model(
-            alone, state.coding.model, shared, coded["train"], coded["validation"]
-        )
-        assert own.model is not None
-        if scored := _decided(state, own):
-            tally = Tally.of(scored, own.model.labels.codes)
-            report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
-        bundle = replace(own.model.to_bundle(own.decision, UNBOUNDED), own=True)
-        with atomic_folder(folder, private=True) as draft:
-            write_own_model(draft, bundle, state.job.encoder_files, report, shared.id)
-        if scored and state.settings.compare_alone:
-            start = state.job.start
-            job = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
-            labels = own_labels(job, coded["train"])
-            other = alone.train_head(job, labels, coded["train"], coded["validation"])
-            counts = counts_by_patient(_decided(state, other))
-            report.gain = paired_gain(counts_by_patient(scored), counts, len(scored))
+def _gain(state: StageState, alone: Alone, scored: Sequence[ScoredNote]) -> Gain:
+    start, train = state.job.start, state.job.coded["train"]
+    job = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
+    other = alone.train_head(job, own_labels(job, train), train, state.job.coded["validation"])
+    counts = counts_by_patient(_decided(state, other))
+    return paired_gain(counts_by_patient(scored), counts, len(scored))
 
 
 def _decided(state: StageState, trained: Trained) -> Sequence[ScoredNote]:

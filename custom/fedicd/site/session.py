@@ -28,6 +28,7 @@ from fedicd.protocol.schedule import Row
 from fedicd.protocol.tasks import (
     TASKS,
     Contribute,
+    Finish,
     NextPiece,
     Open,
     Parcel,
@@ -165,6 +166,10 @@ class Site:
                 return self._regroup(task, stage)
             case Contribute() if stage:
                 return self._offer(task, stage)
+            case Finish() if stage and stage.is_finished:
+                self._step = "finish"
+                stage.state.finish()
+                return Done()
             case Upload() if stage and work:
                 stage.before_release()
                 if work.fault:

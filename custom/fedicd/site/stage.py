@@ -89,6 +89,10 @@ class Stage:
         """Whether the stage has ended in a way that lets another start."""
         return self.settings.pretrains and self._turn.finished
 
+    @property
+    def is_finished(self) -> bool:
+        return self._turn.finished
+
     def context(self, *work: bytes | str) -> bytes:
         agreed = self.state.job.terms, self.state.labels_digest, self._settled
         return digest("fedicd context", WIRE_VERSION, *agreed, self._chain, *work)

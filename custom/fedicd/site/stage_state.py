@@ -1,6 +1,7 @@
 """What a site has at hand in a stage, and what it has learnt from the sums that it opened."""
 
 import json
+from collections.abc import Callable
 
 from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
@@ -64,6 +65,8 @@ class StageState:
         self.words: SharedWords | None = None
         self.statistics: dict[str, Arrays] = {}
         self.masking_seconds = 0.0
+        self.unfinished: Callable[[], None] | None = None
+        """Work that releases nothing, and so waits until the last reply has left."""
 
     @property
     def splits(self) -> list[SplitName]:
@@ -75,6 +78,11 @@ class StageState:
     def coding(self) -> Coding:
         assert isinstance(self.model.objective, Coding)
         return self.model.objective
+
+    def finish(self) -> None:
+        work, self.unfinished = self.unfinished, None
+        if work:
+            work()
 
     def load(self) -> None:
         """Whatever must work for the site to accept the job."""

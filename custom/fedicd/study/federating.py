@@ -9,7 +9,7 @@ from pathlib import Path
 from fedicd.corpus.source import Source
 from fedicd.corpus.writing import write_notes
 from fedicd.documents import read_document
-from fedicd.errors import InputError
+from fedicd.errors import FedicdError, InputError
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job
@@ -89,8 +89,12 @@ class Federation:
             Server(job, transport, store, folder / "received.jsonl", announce, cache).run(result)
             del transport
             for site, name in self._names.items():
-                for own in scratch_sites.site_state(name).results.glob(f"*/[0-9]*/{OWN_MODEL}"):
+                site_state = scratch_sites.site_state(name)
+                if own := next(site_state.results.glob(f"*/[0-9]*/{OWN_MODEL}"), None):
                     own.rename(self.own_model(result, site))
+                elif (result / "model").exists():
+                    cause = site_state.log_file.read_text("utf-8").splitlines()[-1]
+                    raise FedicdError(f"{site} could not train its own model: {cause}")
             yield result, JobReport.read(result)
 
     def own_model(self, result: Path, site: str) -> Path:

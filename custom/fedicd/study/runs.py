@@ -12,7 +12,6 @@ from typing import Any
 from fedicd.corpus.duplicates import text_key
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
-from fedicd.errors import FedicdError
 from fedicd.evaluation.gain import counts_by_patient
 from fedicd.evaluation.scorecard import PER_ROW, Scorecard, Tally, sections
 from fedicd.files import atomic_folder, write_file
@@ -170,7 +169,7 @@ class Workshop:
                 result = self._score(run, self._federated(folder / "model", report))
                 for site in run.division.train:
                     if notes := run.own_test(site):
-                        own = self._own(federation.own_model(folder, site), report)
+                        own = self._federated(federation.own_model(folder, site), report)
                         decided = own.decided(notes, job.settings.labels)
                         result["by_patient"][site] = counts_by_patient(decided)
             result["epsilon"] = report.privacy and report.privacy.epsilon
@@ -231,11 +230,6 @@ class Workshop:
         )
         rounds = [entry for entry in report.rounds if entry.stage == "head"]
         return Trained(model, bundle.decision, rounds, report.best_round)
-
-    def _own(self, folder: Path, report: JobReport) -> Trained:
-        if not folder.exists():
-            raise FedicdError("A site could not train its own model. Free some memory and disk.")
-        return self._federated(folder, report)
 
     def _score(self, run: Run, trained: Trained) -> Result:
         self._show("scoring the test notes")

@@ -65,7 +65,8 @@ class Consent:
         self._digest = self._case.request.digest if self._case else content.digest
         self._known_as = [content.digest, *([pipeline.digest] if pipeline else [])]
         inherited = pipeline is not None and pipeline.needs_approval and policy.approval != "none"
-        self._needed = inherited or needs_approval(proposal, policy) or self._is_like_one_declined()
+        like_one_declined = pipeline is None and self._is_like_one_declined()
+        self._needed = inherited or needs_approval(proposal, policy) or like_one_declined
         self._submitter = submitter_of(proposal, signature(), second=pipeline is not None)
         self._spent: float | None = None
         """What other runs have cost a patient, once that is why this one needs approval."""

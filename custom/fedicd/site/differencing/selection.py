@@ -92,10 +92,14 @@ class Selected:
 
         The final scores can do without their counts by code. Training and validation cannot.
         """
+        self._require_apart(History(self._ledger.lines()), _roster(sites), pooled, stage)
+
+    def _require_apart(
+        self, history: History, roster: str, pooled: Mapping[SplitName, int], stage: Settings
+    ) -> None:
         by_code = stage.thresholds == "per_code" or needs_codes(stage.selection)
-        history = History(self._ledger.lines())
         for split in pooled.keys() & {"train", *["validation"] * by_code}:
-            if self._is_close(history, split, _roster(sites), pooled[split]):
+            if self._is_close(history, split, roster, pooled[split]):
                 raise Refused(
                     "min_difference",
                     "a site has joined or left, or notes here were rewritten, and an earlier job "
@@ -108,10 +112,14 @@ class Selected:
     ) -> None:
         """Under the ledger's lock, since another job may have chosen from the same history."""
         self.require_safe(pooled)
+
+        def entries(lines: list[Line]) -> Sequence[Line]:
+            history, roster = History(lines), _roster(sites)
+            self._require_apart(history, roster, pooled, stage)
+            return self._entries(history, run, roster, pooled)
+
         if not self._recorded:
-            self.require_apart(sites, pooled, stage)
-            roster = _roster(sites)
-            self._ledger.extend(lambda lines: self._entries(History(lines), run, roster, pooled))
+            self._ledger.extend(entries)
         self._recorded = True
 
     def _is_close(self, history: History, split: SplitName, roster: str, pooled: int) -> bool:

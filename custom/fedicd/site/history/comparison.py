@@ -117,7 +117,8 @@ def _dataset_of(model: KeptModel, site_state: SiteState) -> str:
 
 def _score(model: KeptModel, held: HeldOut, device: str, watch: Watch) -> _Scored:
     parts = (json.dumps([n.subject, n.text, n.codes, n.label]) for n in held.notes)
-    basis, file = digest_all([VERSION, held.system, *parts]).hex(), model.result / _SCORES_FILE
+    basis = digest_all([VERSION, held.system, model.for_coders.name, *parts]).hex()
+    file = model.result / _SCORES_FILE
     labels = model.bundle().settings.labels
     with contextlib.suppress(InputError):
         if (known := read_document(_Scored, file)).basis == basis:

@@ -22,7 +22,7 @@ from fedicd.site.admission import refusing
 from fedicd.site.alone import Alone
 from fedicd.site.differencing.history import History
 from fedicd.site.floor import merge_rare_rows
-from fedicd.site.own_result import keep_own_result
+from fedicd.site.own_result import add_own_model, keep_own_report
 from fedicd.site.results import keep_site_model
 from fedicd.site.stage_state import StageState
 from fedicd.site.sums.final_sums import FinalSums
@@ -138,4 +138,6 @@ def _keep_result(state: StageState, pooled: FinalScores, final: FinalSums) -> No
             bundle = final.model.to_bundle(final.decision, state.guarantee)
             job_id, kept_to = state.spending.job_id, state.words is not None
             keep_site_model(draft, state.job, job_id, bundle, pooled, shared_words=kept_to)
-        keep_own_result(draft, state, final, pooled, bundle)
+        report = keep_own_report(draft, state, final, pooled)
+    if bundle and report:
+        state.unfinished = functools.partial(add_own_model, folder, state, bundle, report)

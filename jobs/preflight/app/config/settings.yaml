@@ -5,3 +5,4 @@ stage: head
 preflight: true
 name: preflight
 dataset: default
+encoder: none

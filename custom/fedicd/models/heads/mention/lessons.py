@@ -69,7 +69,7 @@ class PairLessons(Lessons):
         self._bags = [pairs.bag(note.short, note.repeats) for note in learning]
         self._codes = [[rows[code] for code in note.codes] for note in learning]
         holders = Counter(
-            c for p in patients for c in {c for n in site.notes_of(p) for c in n.codes}
+            code for p in patients[held:] for code in {c for n in site.notes_of(p) for c in n.codes}
         )
         # The floor is each site's own. If one patient here had a code, the weights that rose would
         # list that patient's words.

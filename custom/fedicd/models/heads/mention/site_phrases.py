@@ -93,7 +93,7 @@ class SitePhrases:
         self._fragile = mentions.keys[mentions.counts == labels.floor]
         for note, counted in zip(notes, in_order, strict=True):
             # Without evidence, a site under a floor has none, and need not read its notes again.
-            if not len(self._mentioned.keys):
+            if labels.floor > 1 and not len(self._mentioned.keys):
                 break
             words = read(note.text)
             phrases = find_phrases(words).only(self._allowed(note.text, words))
