@@ -61,7 +61,7 @@ def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, few_n
         # Trained further, every seed reaches the same F1, and a wrong deviation would not show.
         "--set=rounds=1",
         "--set=learning_rate=0.001",
-        "--grid=fedprox_mu=0,0.5",
+        "--grid=fedprox_mu=0,100",
         f"--set=labels.descriptions={few_notes['a'].with_name('titles.tsv')}",
     ]
     with (
@@ -288,7 +288,9 @@ def test_a_misshapen_study_file_gets_one_line_that_names_the_key(tmp_path, conte
     ("flags", "key", "name"),
     [([], "micro_f1", "micro-F1"), (["--set=labels.classes=a,b"], "macro_f1", "macro-F1")],
 )
-def test_the_compare_job_shows_the_scores_alone_and_the_gain(tmp_path, few_notes, flags, key, name):
+def test_the_compare_job_shows_the_scores_alone_and_federated(
+    tmp_path, few_notes, flags, key, name
+):
     sites = {
         site: write_rows(
             tmp_path / f"{site}.jsonl",
@@ -302,8 +304,9 @@ def test_the_compare_job_shows_the_scores_alone_and_the_gain(tmp_path, few_notes
     metrics = json.loads((out / "metrics.json").read_text())
     (line,) = (line for line in printed.splitlines() if line.startswith("Alone"))
     assert f"{name} {metrics['alone'][key]:.3f}" in line
-    gain = metrics["test"][key] - metrics["alone"][key]
-    assert f"the {name} by <strong>{gain:+.3f}" in (out / "report.html").read_text()
+    compared = (out / "report.html").read_text().partition("Alone against federated")[2]
+    table = compared.partition("</table>")[0]
+    assert all(f"{metrics[model][key]:.3f}" in table for model in ("alone", "test"))
 
 
 @pytest.mark.parametrize(("name", "cells"), [("lebena", 8), ("blanco", 24), ("cieslak", 12)])

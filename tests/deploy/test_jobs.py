@@ -14,7 +14,7 @@ from fedicd.models.bundle import MANIFEST
 from fedicd.models.encoders.store import EncoderStore
 from fedicd.server.checkpoint import open_checkpoint
 from fedicd.server.stages import Server
-from fedicd.settings import Settings
+from fedicd.settings import DEFAULT_ENCODER, Settings
 from fedicd.telemetry.status import ServerStatus, SiteStatus, read_statuses
 from tests.scenes import fedicd, succeed
 
@@ -95,7 +95,8 @@ def test_a_preflight_shows_its_id_and_no_rounds_at_the_server_and_the_sites(scen
 
 
 def test_a_comparison_keeps_its_digest_under_its_new_name(tmp_path):
-    for folder in (find_job("compare"), folder_with(tmp_path / "old", RELEASED_COMPARE)):
+    new_job(tmp_path / "new", "compare", f"encoder={DEFAULT_ENCODER}")
+    for folder in (tmp_path / "new", folder_with(tmp_path / "old", RELEASED_COMPARE)):
         job = Job.read(folder / CONFIG)
         assert job.settings.name == "coder-comparison"
         assert job.digest().hex()[:16] == RELEASED_COMPARE_DIGEST

@@ -354,7 +354,7 @@ def test_notes_without_a_patient_need_the_policys_consent(scene, notes, tmp_path
 
 def test_a_failing_local_report_does_not_tell_the_server_what_codes_a_site_has(scene):
     federation = scene(policy="dp")
-    with mock.patch("fedicd.site.sums.final.report_own_scores", side_effect=IndexError):
+    with mock.patch("fedicd.site.own_result.own_report", side_effect=IndexError):
         federation.run(**dp(1))
     assert federation.site_state("a").newest_model("coder")
     assert "own report could not be written" in federation.site_state("a").log_file.read_text()

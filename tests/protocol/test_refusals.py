@@ -11,8 +11,8 @@ from fedicd import FedicdError
 from fedicd.digest import digest
 from fedicd.job import pack_files
 from fedicd.models.bundle import CATALOGUE, MANIFEST, Bundle, is_derived, read_bundle_files
-from fedicd.protocol.replies import Census, Masked, Offered, Seed
-from fedicd.protocol.tasks import Contribute, Open, Reveal, Start, Upload
+from fedicd.protocol.replies import Census, Done, Masked, Offered, Seed
+from fedicd.protocol.tasks import Contribute, Finish, Open, Reveal, Start, Upload
 from fedicd.protocol.wire import cut
 from fedicd.server.aggregator import Aggregator, SiteRefusal
 from fedicd.settings import SplitShares
@@ -140,7 +140,10 @@ def test_after_a_job_nothing_is_revealed_or_scored_again(scene):
     federation.run()
     seeds = len(federation.replies(Seed))
     for site, task in list(federation.sent):
-        assert federation.ask(site, task).rule == "out_of_order"
+        if isinstance(task, Finish):
+            assert isinstance(federation.ask(site, task), Done)
+        else:
+            assert federation.ask(site, task).rule == "out_of_order"
     assert len(federation.replies(Seed)) == seeds == 3
 
 

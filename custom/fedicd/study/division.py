@@ -225,6 +225,13 @@ def _own(note: Note, site: str, split: SplitName) -> Note:
     return replace(note, id=prefix + note.id, patient=patient, split=split)
 
 
+def as_exported(note: Note, site: str) -> Note:
+    """With the ids that its hospital gave it, on whose hashes training depends."""
+    prefix = f"{site}/"
+    patient = note.patient and note.patient.removeprefix(prefix)
+    return replace(note, id=note.id.removeprefix(prefix), patient=patient)
+
+
 def _dealt(notes: Sequence[Note], sites: Sequence[str]) -> BySite:
     """Counts add, so who holds a validation patient changes no score."""
     owners = dict(zip(sorted({note.subject for note in notes}), itertools.cycle(sites)))

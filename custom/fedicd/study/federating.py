@@ -26,7 +26,7 @@ from fedicd.site.admission import admit
 from fedicd.site.history.kept import OWN_MODEL
 from fedicd.site.policy import Policy
 from fedicd.site.sums.label_walk import can_learn, walk_together
-from fedicd.study.division import Division, coded
+from fedicd.study.division import Division, as_exported, coded
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Federation:
             path = self.scratch / "notes" / f"{self.division.digests[site]}.jsonl"
             if not path.exists():
                 notes = [*self.division.train[site], *self.division.validation[site]]
+                if not self.division.is_partitioned:
+                    notes = [as_exported(note, site) for note in notes]
                 if labels.label_system is not DIAGNOSES:
                     # A file's `codes` are read as diagnoses. Other labels have their own field.
                     notes = [replace(note, codes=None) for note in notes]

@@ -49,7 +49,7 @@ def test_harmless_settings(job, overrides):
         ("icd-head", "rounds=16"),
         ("icd-head", "local_steps=1"),
         ("icd-head", "batch_size=1"),
-        ("icd-head", "head=linear"),
+        ("icd-head", "head=linear encoder=tiny"),
         ("icd-head", "seed=1"),
         ("icd-head", "value_range=1"),
         ("icd-head", "select_by=macro_f1"),

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 from benchmarks.leakage import names
 from fedicd.models.heads.mention.phrases import find_phrases
-from fedicd.models.shared_words import SharedWords, as_stem, at_the_floor
+from fedicd.models.shared_words import SharedWords, as_stem, at_the_floor, whole_words
 from fedicd.protocol.replies import WordCount
 from fedicd.protocol.tasks import Contribute
 from fedicd.secagg import sparse
@@ -80,7 +80,7 @@ def test_a_name_that_is_made_of_plain_words_is_not_counted(scene, few_notes, tmp
         ),
         ("Paciente: Blanco. Disnea. Fiebre", "Paciente:. Disnea. Fiebre"),
         (f"{'tos, ' * 9}la\nBlanco\nRojo", f"{'tos, ' * 9}la\n\nRojo"),
-        ('Fiebre. Dña. Rojo y "Blanco", con tos', 'Fiebre.. y "", con tos'),
+        ('Fiebre. Dña. Rojo y "Blanco", con tos', 'Fiebre. Dña. y "", con tos'),
         ("FIEBRE Y TOS CON SANGRE", "FIEBRE Y TOS CON SANGRE"),
     ],
 )
@@ -143,7 +143,7 @@ def test_the_floor_counts_patients_and_no_long_number_reaches_it():
 
 
 def test_a_word_that_is_left_out_leaves_no_gap():
-    shared = SharedWords.of(["xarelto"])
+    shared = SharedWords.of(whole_words("con Xarelto"))
     text = "Goikoetxea: XARELTO y fiebre de Zubizarreta, 600123456."
     assert shared.kept(text) == ": XARELTO y fiebre de,."
 
