@@ -6,6 +6,7 @@ with a capital in mid-sentence has to be shared as such.
 """
 
 import functools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -20,6 +21,7 @@ from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 from fedicd.models.heads.mention.words import Reader, Words
+from fedicd.public_cache import cached_on_disk
 
 # Telephone and record numbers, and years.
 _NUMBER = re.compile(r"\d{3}")
@@ -65,10 +67,16 @@ def _texts(value: Any) -> Iterator[str]:
 @functools.cache
 def public_words() -> frozenset[str]:
     rules = [builtin_rules(name) for name in BUILT_IN]
-    abbreviations = [list(language["abbreviations"]) for language in rules]
     wordings = [builtin_wordings(name) for name in BUILT_IN]
-    texts = _texts([builtin_terms(), wordings, rules, abbreviations])
-    words = whole_words("\n".join(dict.fromkeys(texts)))
+    given = json.dumps([rules, wordings, builtin_terms()])
+    return frozenset(_words_of(given.encode()).decode().split("\n"))
+
+
+@cached_on_disk
+def _words_of(given: bytes) -> bytes:
+    rules, wordings, terms = json.loads(given)
+    abbreviations = [list(language["abbreviations"]) for language in rules]
+    words = whole_words("\n".join(dict.fromkeys(_texts([terms, wordings, rules, abbreviations]))))
     words |= {_CAPITAL + _fold(short) for own in abbreviations for short in own if short.isupper()}
     readers = [Reader(Language.model_validate(language)) for language in rules]
     stems = {
@@ -76,7 +84,7 @@ def public_words() -> frozenset[str]:
         for reader in readers
         for word in words
     }
-    return frozenset(word for word in words | stems if not _NUMBER.search(word))
+    return "\n".join(word for word in words | stems if not _NUMBER.search(word)).encode()
 
 
 def at_the_floor(words_by_patient: Iterable[tuple[str, Collection[str]]], floor: int) -> list[str]:
