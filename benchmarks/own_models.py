@@ -8,17 +8,20 @@ a federation of three sites in one process, under `standard`, with the default s
 run's scores, so the command goes on where it stopped.
 
 targets  The shared model, the own models, and each site alone. It fails if a target is missed.
-curve    The shared and the own models, from the first lines of each of VAERS's sites.
+curve    The shared and the own models, from the first lines of each of VAERS's sites, beside
+         CORPORA/baseline.py on the same notes pooled. It fails if the baseline is ever ahead.
 """
 
 import argparse
 import gzip
 import itertools
 import json
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +67,11 @@ TARGETS = [
 MOST_CALIBRATION_ERROR = 0.03
 
 
+def first_lines(path: Path, count: int | None = None) -> bytes:
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
+        return b"".join(itertools.islice(lines, count))
+
+
 def tally(model: Path, dev: Source) -> list[float]:
     """By this script's own arithmetic, from what a user of `Coder` sees."""
     coder, totals, gaps = Coder.load(model, "cpu"), np.zeros(4), np.zeros(11)
@@ -85,15 +93,15 @@ class Bench:
     corpora: Path
     out: Path
 
-    def counts(self, run: Run, arm: str) -> dict[str, Counts]:
-        """`arm` is `federated`, which gives `shared` and `own`, or `alone`."""
+    def counts(self, run: Run, arm: str) -> dict[str, Any]:
+        """`arm` is `federated`, which gives `shared` and `own`, `alone` or `baseline`."""
         kept = self.out / f"{run.corpus}-{digest(repr(run), arm).hex()[:12]}.json"
         if not kept.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 write_file(kept, json.dumps(self._measure(run, arm, Path(scratch))))
         return json.loads(kept.read_text())
 
-    def _measure(self, run: Run, arm: str, scratch: Path) -> dict[str, Counts]:
+    def _measure(self, run: Run, arm: str, scratch: Path) -> dict[str, Any]:
         folder, system = self.corpora / run.corpus, "icd10cm"
         settings = ["split.test=0", f"seed={run.seed}", *run.settings]
         if (titles := folder / "titles.tsv").exists():
@@ -102,10 +110,14 @@ class Bench:
         notes, dev = {}, {}
         for site in SITES:
             (path,), (held,) = (folder.glob(f"{s}/{site}.jsonl*") for s in ("sites", "dev-by-site"))
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
-                write_file(scratch / f"{site}.jsonl", b"".join(itertools.islice(lines, run.lines)))
+            write_file(scratch / f"{site}.jsonl", first_lines(path, run.lines))
             notes[site] = Source(notes=scratch / f"{site}.jsonl", system=system)
             dev[site] = Source(notes=held, system=system)
+        if arm == "baseline":
+            held = scratch / "dev.jsonl"
+            write_file(held, b"".join(first_lines(source.notes) for source in dev.values()))
+            files = [self.corpora / "baseline.py", held, *(each.notes for each in notes.values())]
+            return json.loads(subprocess.check_output([sys.executable, *files]))
         if arm == "alone":
             for site in SITES:
                 train_alone(
@@ -159,11 +171,15 @@ def targets(bench: Bench, args: argparse.Namespace) -> bool:
 
 
 def curve(bench: Bench, args: argparse.Namespace) -> bool:
-    show("Notes a site", "Shared: micro-F1", "MAP", "Own: micro-F1", "MAP")
+    show("Notes a site", "Baseline: micro-F1", "MAP", "Shared", "MAP", "Own", "MAP")
+    met = True
     for lines in args.lines or CURVE:
         found = bench.counts(Run("vaers", lines, settings=tuple(args.set)), "federated")
-        show(lines or "all", *scores(found["shared"])[:2], *scores(found["own"])[:2])
-    return True
+        baseline = bench.counts(Run("vaers", lines), "baseline")
+        shared, own = scores(found["shared"]), scores(found["own"])
+        show(lines or "all", baseline["micro_f1"], baseline["map"], *shared[:2], *own[:2])
+        met &= own[0] > baseline["micro_f1"]
+    return met
 
 
 def main() -> None:
