@@ -4,8 +4,8 @@
     python benchmarks/codiesp.py FOLDER OUT --job icd-head-dp --policy dp --list --set dp.epsilon=8
 
 FOLDER holds sites/{a,b,c}.jsonl, dev.jsonl, code-descriptions.tsv and score.py, a scorer that
-is independent of fedicd. The encoder cache starts empty, so the time includes every note. It
-fails if the run takes more than 15 minutes.
+is independent of fedicd. With an encoder, its cache starts empty, so the time includes every note.
+It fails if the run takes more than 15 minutes.
 """
 
 import argparse

@@ -7,7 +7,7 @@ process, with the real secure sum, the default settings and `split.test=0`, and 
 on dev.jsonl. OUT keeps each finished run's scores, so the command goes on where it stopped.
 
 targets  The three settings, each the mean of three seeds. It fails if one is under its target.
-parts    One part left out at a time, in training and prediction alike. One seed, and no encoder.
+parts    One part left out at a time, in training and prediction alike. One seed.
 growth   Each head, from the first fifth, half or all of each site's notes. One seed.
 """
 
@@ -35,6 +35,7 @@ from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware
 from fedicd.models.heads.mention.features import WIDTHS, Candidates, Featuriser
 from fedicd.models.model import Model
+from fedicd.settings import DEFAULT_ENCODER
 from fedicd.simulation.simulate import simulate
 
 SEEDS = 3
@@ -171,7 +172,7 @@ def targets(bench: Bench) -> bool:
 
 
 def parts(bench: Bench) -> bool:
-    runs = [run.setting("seed=0", "encoder=none") for run in TARGETS]
+    runs = [run.setting("seed=0") for run in TARGETS]
     show("Left out: micro-F1, MAP", *(f"{run.sites}, {run.policy}" for run in runs))
     for part in PARTS:
         show(part, *(both(bench.scores(replace(run, without=part))) for run in runs))
@@ -181,7 +182,13 @@ def parts(bench: Bench) -> bool:
 def growth(bench: Bench) -> bool:
     _, run, _ = (run.setting("seed=0") for run in TARGETS)
     show("Head: micro-F1, MAP", "100 notes", "250 notes", "500 notes")
-    for change in ((), ("encoder=none",), ("head=attention",), ("head=linear",), ("head=mlp",)):
+    for change in (
+        (),
+        (f"encoder={DEFAULT_ENCODER}",),
+        ("head=attention",),
+        ("head=linear",),
+        ("head=mlp",),
+    ):
         runs = (replace(run.setting(*change), share=share) for share in (0.2, 0.5, 1.0))
         show(" ".join(change) or "the default", *(both(bench.scores(run)) for run in runs))
     return True

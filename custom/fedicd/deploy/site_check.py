@@ -30,6 +30,7 @@ from fedicd.site.budget.spending import Spending
 from fedicd.site.budget.statement import statement
 from fedicd.site.changes import notice_changes
 from fedicd.site.differencing.holding_back import holding_back
+from fedicd.site.known_notes import require_same_identifiers
 from fedicd.site.state_folder import SiteState
 
 _EXPIRY_WARNING_DAYS = 30
@@ -72,6 +73,7 @@ def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
         yield _attempt("device", partial(_device, site_state))
         for name, source in site_state.config().datasets.items():
             yield _attempt(f"dataset {name}", partial(_dataset, site_state, source))
+            yield from _identifiers(site_state, name)
             yield from _held_back(site_state, name)
     yield from _encoders(site_state, needed=needs_encoder)
 
@@ -85,6 +87,9 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         policy = site_state.policy()
         proposal = examine(job.start([kit.name]), site_state, policy)
         admitted = admit(proposal.start, site_state, policy, proposal)
+        require_same_identifiers(
+            site_state, policy, admitted.datasets, private=job.settings.private
+        )
         admitted = holding_back(admitted, site_state, policy)
         spending = Spending(admitted, site_state, policy.dp, "")
     except FedicdError as error:
@@ -211,6 +216,17 @@ def _dataset(site_state: SiteState, source: Source) -> str:
     with contextlib.suppress(InputError):
         floor = site_state.policy().min_support
     return "\n        ".join(check_dataset(source, site_state.splitter(), floor))
+
+
+def _identifiers(site_state: SiteState, dataset: str) -> Iterator[Finding]:
+    # The notes, the policy and the key each have a finding of their own.
+    with contextlib.suppress(InputError, OSError):
+        policy = site_state.policy()
+        try:
+            require_same_identifiers(site_state, policy, [dataset], private=policy.dp.required)
+        except Refused as refusal:
+            if refusal.rule == "identifiers":
+                yield Finding(f"dataset {dataset}", False, f"a job would be refused by {refusal}")
 
 
 def _held_back(site_state: SiteState, dataset: str) -> Iterator[Finding]:

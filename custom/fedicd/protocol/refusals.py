@@ -35,6 +35,10 @@ POLICY_RULES = {
         "Its staff can export a `patient` column or, if no person has two of those notes, bind "
         "the dataset with `--one-note-per-patient`."
     ),
+    "identifiers": (
+        "its patients' identifiers are not those of its earlier jobs, so objections and privacy "
+        "budgets would no longer apply. Its staff can read `site.log`."
+    ),
     "encoders": (
         "the encoder is not on its allowed list. "
         "Name a listed one, or have its staff run `fedicd encoder import`."

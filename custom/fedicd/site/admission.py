@@ -84,6 +84,10 @@ class Admitted:
         return self.stages[0]
 
     @property
+    def datasets(self) -> set[str]:
+        return {stage.dataset for stage in self.stages}
+
+    @property
     def labels(self) -> LabelSettings:
         """An evaluation's are those of its model."""
         return (self.bundle.settings if self.bundle else self.settings).labels

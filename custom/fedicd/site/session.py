@@ -53,6 +53,7 @@ from fedicd.site.changes import notice_changes
 from fedicd.site.differencing.holding_back import holding_back
 from fedicd.site.gate import Gate
 from fedicd.site.job_start import record_start
+from fedicd.site.known_notes import require_same_identifiers
 from fedicd.site.objections import Objections
 from fedicd.site.progress import Progress
 from fedicd.site.state_folder import SiteState
@@ -218,6 +219,9 @@ class Site:
         )
         self._consent.require()
         job = admit(task, self._site_state, self._policy, proposal)
+        known = require_same_identifiers(
+            self._site_state, self._policy, job.datasets, private=job.settings.private
+        )
         # A job that runs on in this process has its notes in hand, whatever the export now holds.
         if task.run != self._run:
             self._objections.first_stage = require_first_stage_unchanged(job, self._site_state)
@@ -243,6 +247,8 @@ class Site:
             self._progress.pulse,
             self._assembly,
         )
+        if not job.settings.preflight:
+            known.remember()
         provenance = self._consent.provenance()
         record_start(self._site_state.audit, self._job_id, spending.job, self._policy, provenance)
         self._stage = stage

@@ -71,6 +71,10 @@ class SiteState:
         return self.folder / "opt-out.json"
 
     @property
+    def known_notes_file(self) -> Path:
+        return self.folder / "known-notes.json"
+
+    @property
     def log_file(self) -> Path:
         return self.folder / "site.log"
 

@@ -77,7 +77,7 @@ def _require_all(used: set[int], present: Collection[int]) -> None:
 
 def _on_the_same_patients(job: Admitted, site_state: SiteState) -> Admitted:
     """A record of format 1 lists no notes, but the ledger lists the job's patients."""
-    datasets = {stage.dataset for stage in job.stages}
+    datasets = job.datasets
     # The ledger also has the patients of a first stage, which may have read any dataset.
     if kept_results(site_state.folder, job.settings.encoder, "encoder"):
         datasets = set(site_state.config().datasets)
