@@ -44,6 +44,16 @@ def test_a_file_adds_to_the_list_and_only_opt_in_takes_a_patient_off(give, site_
     assert files_with_marker(site_state.folder) == []
 
 
+def test_accepting_new_identifiers_is_in_the_record(kit, site_state, tmp_path):
+    site_state.known_notes_file.write_text("{")
+    assert "known-notes.json is damaged" in fedicd("site", "check", kit.folder).out
+    assert "An objection holds only" in fedicd("site", "init", kit.folder, "--new-identifiers").out
+    assert not site_state.known_notes_file.exists()
+    page = tmp_path / "record.html"
+    assert fedicd("site", "record", kit.folder, "--out", page, "--language", "es").status == 0
+    assert "aceptó nuevos identificadores" in page.read_text()
+
+
 def test_a_list_of_strangers_is_warned_of_and_a_bad_one_changes_nothing(give, site_state, patients):
     assert "nobody in" in give("--opt-out", "unknown").err
     assert give("--opt-out", patients[0], "1.2E+11").status == 2

@@ -65,6 +65,10 @@ def init(
     opt_out_is_whole: Annotated[
         bool, typer.Option("--opt-out-is-whole", help="Accept a shorter list than a lost one.")
     ] = False,
+    new_identifiers: Annotated[
+        bool,
+        typer.Option("--new-identifiers", help="Accept that every patient has a new identifier."),
+    ] = False,
     validation: Annotated[
         float | None, typer.Option(help="Share of patients; default 0.1.")
     ] = None,
@@ -82,6 +86,7 @@ def init(
     """Bind datasets, and set the policy, split, device and state folder. Run again to change."""
     from fedicd.deploy.opt_outs import OptOutFiles, describe_list
     from fedicd.deploy.sites import SiteChoices, init_site, membership_code
+    from fedicd.site.known_notes import accept_new_identifiers
 
     def given(**values: float | str | None) -> dict[str, float | str]:
         return {name: value for name, value in values.items() if value is not None}
@@ -110,7 +115,10 @@ def init(
     site_state = init_site(_kit(kit), state, choices, warn)
     say(f"State folder: {site_state.folder}\nPolicy in force: {site_state.policy_file}")
     say(f"Datasets: {', '.join(site_state.config().datasets)}")
-    if opt_out or opt_in:
+    if new_identifiers:
+        accept_new_identifiers(site_state)
+        say("New identifiers accepted. An objection holds only once you give it in the new ones.")
+    if opt_out or opt_in or new_identifiers:
         say(f"Opt-outs: {describe_list(site_state)}.")
     if site_state.peers_file.exists():
         pinned = site_state.peers()

@@ -36,8 +36,8 @@ POLICY_RULES = {
         "the dataset with `--one-note-per-patient`."
     ),
     "identifiers": (
-        "its patients' identifiers are not those of its earlier jobs, so objections and privacy "
-        "budgets would no longer apply. Its staff can read `site.log`."
+        "it cannot match its patients' identifiers with those of earlier jobs, so objections and "
+        "privacy budgets might no longer apply. Its staff can read `site.log`."
     ),
     "encoders": (
         "the encoder is not on its allowed list. "

@@ -77,6 +77,12 @@ class OptOutsChanged(Document):
     total: int
 
 
+class IdentifiersReplaced(Document):
+    """Staff accepted an export in which the site no longer knows its earlier patients."""
+
+    kind: Literal["identifiers_replaced"] = "identifiers_replaced"
+
+
 class Purged(Document):
     kind: Literal["purged"] = "purged"
     kept_models: bool = False
@@ -103,6 +109,7 @@ Event = Annotated[
     | PolicyChanged
     | PeersChanged
     | OptOutsChanged
+    | IdentifiersReplaced
     | Purged
     | ModelChosen
     | ModelRemoved,
