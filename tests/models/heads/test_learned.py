@@ -7,7 +7,8 @@ import pytest
 
 from fedicd import Coder
 from fedicd.models.bundle import read_bundle_files
-from fedicd.models.heads.mention.phrases import IN_NOTE, find_phrases, suffix
+from fedicd.models.heads.mention.pair_weights import PairWeights
+from fedicd.models.heads.mention.phrases import IN_NOTE, PhraseTable, find_phrases, suffix
 from fedicd.site.shared_model import SharedModel
 from tests.scenes import READERS, write_rows
 
@@ -77,3 +78,17 @@ def test_a_code_under_a_sites_floor_raises_no_weight_there(scene, tmp_path, monk
         False,
         False,
     ]
+
+
+def test_a_note_scores_the_same_whether_or_not_its_rare_phrases_were_counted():
+    keys, repeats = find_phrases(READERS.read("tos y una rareza")).distinct_short()
+    usual = keys[0]
+
+    def score(counts):
+        counts = dict(sorted((counts | {usual | suffix(0, IN_NOTE): 20}).items()))
+        table = PhraseTable(np.array([*counts], np.uint64), np.array([*counts.values()]))
+        pairs = PairWeights(table, 1)
+        pairs.arrays()[0][:] = 3
+        return pairs.scores(pairs.bag(keys, repeats))
+
+    assert score(dict.fromkeys(keys, 1) | {usual: 30}) == score({usual: 30}) > 0

@@ -11,7 +11,11 @@ from scipy.special import expit
 
 # The two scores do not add up in any simple way, so each point of this grid has a correction.
 _RANKER_KNOTS, _LEARNED_KNOTS = (-7, -4, -2, 0, 3), (-1.4, -1, -0.6, 0, 1)
-FEATURES = 10 + len(_RANKER_KNOTS) * len(_LEARNED_KNOTS)
+# For each feature, how much harder it is held at its start when one patient fits the fusion. The
+# ranker's three would learn little but a few patients' quirks, and so would the grid. The seven
+# plain features of the learned score can do most of the work.
+_DISTRUST = np.repeat([1500, 0, 300], [3, 7, len(_RANKER_KNOTS) * len(_LEARNED_KNOTS)])
+FEATURES = len(_DISTRUST)
 
 _NEWTON_STEPS, _HALVINGS, _CLOSE_ENOUGH = 8, 10, 0.02
 
@@ -44,21 +48,25 @@ def _nearness(values: Floats, knots: Sequence[float]) -> Doubles:
     return np.column_stack([np.interp(values, knots, row) for row in np.eye(len(knots))])
 
 
+def stiffness_for(patients: int) -> Doubles:
+    return 1 + _DISTRUST / patients
+
+
 def fit_fusion(
-    features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: float
+    features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: Doubles
 ) -> Doubles:
-    """By Newton's method, with a penalty of `stiffness` on the squared distance from `prior`."""
+    """By Newton's method, with a penalty of `stiffness` on each squared distance from `prior`."""
     inputs, signs = features.astype(np.float64), np.where(targets, -1.0, 1.0)
 
     def cost(weights: Doubles) -> float:
         loss = np.logaddexp(0, signs * (logits + inputs @ weights)).sum()
-        return float(loss + stiffness / 2 * np.square(weights - prior).sum())
+        return float(loss + stiffness @ np.square(weights - prior) / 2)
 
     weights = prior.astype(np.float64)
     for _ in range(_NEWTON_STEPS):
         chances = expit(logits + inputs @ weights)
         slope = inputs.T @ (chances - targets) + stiffness * (weights - prior)
-        curvature = (inputs.T * (chances * (1 - chances))) @ inputs + stiffness * np.eye(FEATURES)
+        curvature = (inputs.T * (chances * (1 - chances))) @ inputs + np.diag(stiffness)
         step, before = np.linalg.solve(curvature, slope), cost(weights)
         trials = (weights - step / 2**halving for halving in range(_HALVINGS))
         weights = next((trial for trial in trials if cost(trial) < before), weights)

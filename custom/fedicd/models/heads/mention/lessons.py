@@ -15,7 +15,7 @@ from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.head import Example, Head, Lessons
-from fedicd.models.heads.mention.fusion import fit_fusion
+from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
 from fedicd.models.heads.mention.learned import LearnedChannel
 from fedicd.models.heads.mention.pair_weights import Bag, Floats, Places
 from fedicd.models.heads.mention.phrases import CODE_MASK, PhraseTable
@@ -31,7 +31,7 @@ _RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
 _SVM_C = 10.0
 # Well within the secure sum's default range.
 _FURTHEST_MOVE = 4.0
-_STIFFNESS, _ADAPTING_STIFFNESS = 1.0, 10.0
+_STIFFER_WHEN_ADAPTING = 30
 
 
 class PairLessons(Lessons):
@@ -78,7 +78,7 @@ class PairLessons(Lessons):
         self._may_rise = self._may_fall & at_floor[pairs.codes]
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
-        self._stiffness = _STIFFNESS
+        self._stiffness = stiffness_for(max(held, 1))
 
     @property
     def _fusion(self) -> Floats:
@@ -86,7 +86,7 @@ class PairLessons(Lessons):
 
     def stay_near(self) -> None:
         self._anchors = self._channel.pairs.arrays()[0].copy(), self._fusion.copy()
-        self._share, self._stiffness = 1.0, _ADAPTING_STIFFNESS
+        self._share, self._stiffness = 1.0, _STIFFER_WHEN_ADAPTING * self._stiffness
 
     def give(
         self,

@@ -1,8 +1,8 @@
 """The learned channel: a linear model for each code, over the TF-IDF of a note's short phrases.
 
 A count scores each phrase alone. Weights add up many weak signs, and let one speak against a code.
-There is one for each pair of a phrase and a code that the table counts, and no other, so they keep
-to shared words and the floor. A full matrix would have weights that a single patient moved.
+There is one only for a pair of a phrase and a code that the table counts, so they keep to shared
+words and the floor. A full matrix would have weights that a single patient moved.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 
 from fedicd.models.heads.mention.phrases import CODE_MASK, IN_NOTE, RELATIONS, PhraseTable
 from fedicd.secagg.sparse import Keys
+
+# With no floor the table has every phrase of a training note, and only some of a new one's. The
+# rare ones would lengthen the first's vector, so that new notes scored too high.
+_FEWEST_PATIENTS = 5
 
 Floats = NDArray[np.float32]
 Places = NDArray[np.intp]
@@ -49,7 +53,8 @@ class PairWeights(torch.nn.Module):
         super().__init__()
         suffixes = (table.keys & CODE_MASK).astype(np.intp)
         rows, relations = np.divmod(suffixes - 1, len(RELATIONS))
-        alone, paired = suffixes == 0, (suffixes > 0) & (relations == IN_NOTE)
+        usual = table.lookup(table.keys & ~CODE_MASK) >= _FEWEST_PATIENTS
+        alone, paired = usual & (suffixes == 0), usual & (suffixes > 0) & (relations == IN_NOTE)
         self.keys, self.codes = table.keys[paired], rows[paired]
         self._phrases, patients = table.keys[alone], table.counts[alone]
         self._rarity = (1 + np.log(patients.max(initial=1) / patients)).astype(np.float32)
