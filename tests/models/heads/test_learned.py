@@ -92,3 +92,19 @@ def test_a_note_scores_the_same_whether_or_not_its_rare_phrases_were_counted():
         return pairs.scores(pairs.bag(keys, repeats))
 
     assert score(dict.fromkeys(keys, 1) | {usual: 30}) == score({usual: 30}) > 0
+
+
+def test_only_a_small_site_trains_its_ranker_on_the_patients_who_fit_the_fusion(
+    scene, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fedicd.models.heads.mention.lessons._FEWEST_SPARED", 6)
+    sizes = {"a": 100, "b": 50, "c": 50}
+    federation = scene(
+        notes={s: write_rows(tmp_path / f"{s}.jsonl", rows(s, n)) for s, n in sizes.items()}
+    )
+    federation.run(rounds=1, local_epochs=1)
+    for site, spared in [("a", True), ("b", False)]:
+        lessons = federation.members[site]._stage.state.coding._lessons
+        trained, held = ({n.subject for n in own} for own in (lessons.notes, lessons.held_notes))
+        assert held
+        assert trained & held == (set() if spared else held)

@@ -45,6 +45,8 @@ class Lessons(ABC):
 
     notes: Sequence[Note]
     """Those of the site's that the common loop is to train on."""
+    held_notes: Sequence[Note]
+    """Those on which the head checks what it has learnt."""
 
     @abstractmethod
     def give(
@@ -54,7 +56,7 @@ class Lessons(ABC):
         number: int,
         pulse: Callable[[str, int, int], None],
     ) -> None:
-        """`examples` are those of `notes`, with their targets."""
+        """`examples` are those of `held_notes`, with their targets."""
 
     @abstractmethod
     def stay_near(self) -> None:

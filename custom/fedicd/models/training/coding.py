@@ -51,6 +51,7 @@ class Coding(Objective):
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
         self._training: list[_Labelled] = []
+        self._held: list[_Labelled] = []
         self._lessons: Lessons | None = None
         self._rate_share = 1.0
         self._validation: list[Note] = []
@@ -80,24 +81,29 @@ class Coding(Objective):
         self.read([note for split, note in placed if split == "train"], pulse)
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
-        head, encoder = self.model.head, self.model.encoder
-        self._training, self._items = [], defaultdict(list)
         self._lessons = self.model.own_head.lessons(notes)
         notes = self._lessons.notes if self._lessons else notes
+        self._training, self._items = self._labelled(notes, pulse), defaultdict(list)
+        self._held = self._labelled(self._lessons.held_notes if self._lessons else [], pulse)
+        for item, note in enumerate(notes):
+            self._items[note.subject].append(item)
+
+    def _labelled(self, notes: Sequence[Note], pulse: Pulse) -> list[_Labelled]:
+        head, encoder, labelled = self.model.head, self.model.encoder, []
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
             example = head.training_example(note)
-            self._items[note.subject].append(len(self._training))
-            self._training.append(_Labelled(example, head.targets(example, self.model.gold(note))))
+            labelled.append(_Labelled(example, head.targets(example, self.model.gold(note))))
             if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
                 encoder.states(example.text)
+        return labelled
 
     def train(
         self, settings: Settings, number: int, pulse: Pulse, private: GradientSource | None = None
     ) -> None:
         super().train(settings, number, pulse, private)
         if self._lessons:
-            examples = [(note.example, note.targets) for note in self._training]
+            examples = [(note.example, note.targets) for note in self._held]
             with one_thread(self.light):
                 self._lessons.give(examples, settings, number, pulse)
 

@@ -23,6 +23,8 @@ from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.settings import Settings
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 300
+# The fusion trusts the ranker too far on patients that it trained on, but a small site needs all.
+_FEWEST_SPARED = 50
 # The ranker has nothing of its own for any code, so more notes teach it little.
 _ENOUGH_FOR_THE_RANKER = 1200
 _MOST_IN_A_ROUND = 30_000
@@ -54,9 +56,10 @@ class PairLessons(Lessons):
         # By hash, so that a patient keeps their part from job to job, and in the site's own model.
         patients = sorted(by_patient, key=digest)
         held = min(int(_HELD_OUT_SHARE * len(patients)), _MOST_HELD_OUT)
-        ordered = [note for patient in patients for note in by_patient[patient]]
-        enough = max(_ENOUGH_FOR_THE_RANKER, sum(len(by_patient[p]) for p in patients[:held]))
-        self.notes = ordered[:enough] if samples else ordered
+        self.held_notes = [note for patient in patients[:held] for note in by_patient[patient]]
+        spared = held if held >= _FEWEST_SPARED else 0
+        ordered = [note for patient in patients[spared:] for note in by_patient[patient]]
+        self.notes = ordered[:_ENOUGH_FOR_THE_RANKER] if samples else ordered
 
         pairs, rows = channel.pairs, {code: row for row, code in enumerate(labels.supported)}
         self._held: list[tuple[Bag, Places]] = []
@@ -143,7 +146,7 @@ class PairLessons(Lessons):
     ) -> None:
         channel = self._channel
         rows: list[tuple[Floats, Floats, NDArray[np.bool_]]] = []
-        for (example, targets), (bag, without) in zip(examples, self._held, strict=False):
+        for (example, targets), (bag, without) in zip(examples, self._held, strict=True):
             pulse("weighing phrase weights", len(rows), len(self._held))
             logits = self._head([example])[0].cpu().numpy()
             scores = channel.pairs.scores(bag, without)
