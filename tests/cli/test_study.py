@@ -60,7 +60,7 @@ def test_a_study_compares_the_arms_shares_their_runs_and_resumes(tmp_path, few_n
     command += [
         # Trained further, every seed reaches the same F1, and a wrong deviation would not show.
         "--set=rounds=1",
-        "--set=learning_rate=0.001",
+        "--set=learning_rate=0.003",
         "--grid=fedprox_mu=0,100",
         f"--set=labels.descriptions={few_notes['a'].with_name('titles.tsv')}",
     ]

@@ -210,6 +210,7 @@ def test_purge_removes_what_came_from_notes_and_nothing_else(kit, trained, tmp_p
     assert left == {
         *("request.json", "titles.txt", "scratch-site"),
         "audit.jsonl",
+        "known-notes.json",
         "ledger.jsonl",
         "ledger.seal.json",
         "peers.yaml",
