@@ -51,6 +51,20 @@ def marked(number, text, code, *pieces):
     return Note(f"n{number}", text, (code,), f"p{number}", evidence=evidence)
 
 
+@pytest.mark.parametrize(("holders", "kept"), [(4, False), (5, True)])
+def test_a_weak_pair_is_kept_once_five_patients_have_it(monkeypatch, holders, kept):
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._WEAKEST_PAIR", 0.5)
+    notes = [Note(f"{p}", "tos", ("I10" if p < holders else "R05",), f"p{p}") for p in range(20)]
+    assert (key("tos", 0) in table_of(notes, 1)) == kept
+
+
+def test_strong_pairs_of_few_patients_do_not_crowd_out_those_of_many(monkeypatch):
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._MOST_PAIRS", 1)
+    notes = [Note(f"{p}", "tos", ("I10",) if p < 5 else (), f"p{p}") for p in range(20)]
+    notes += [Note(f"r{p}", "fiebre", ("R50.9",), f"r{p}") for p in range(4)]
+    assert {key("tos", 0), key("fiebre", 1)} <= table_of(notes, 1).keys()
+
+
 def test_the_floor_counts_patients_and_not_notes():
     notes = [Note(f"{p}", "fiebre", ("R50.9",), f"p{p}") for p in range(5)]
     notes += [Note(f"{p}-{n}", "apellido", ("R50.9",), f"p{p}") for p in range(4) for n in range(9)]

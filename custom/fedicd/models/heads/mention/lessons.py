@@ -114,12 +114,13 @@ class PairLessons(Lessons):
         weights, bias = pairs.arrays()
         random = np.random.RandomState([settings.seed, number, 2])
         most = settings.local_steps * settings.batch_size if settings.local_steps else np.inf
-        seen = int(min(settings.local_epochs * size, most, _MOST_IN_A_ROUND))
+        asked = min(settings.local_epochs * size, most)
+        seen = int(min(asked, _MOST_IN_A_ROUND))
         order = np.concatenate([random.permutation(size) for _ in range(0, seen, size)])[:seen]
         # Many notes get there in small steps, and their average over sites is then less noisy.
-        rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5) * (
-            1 - (number - 1) / settings.rounds
-        )
+        # A round that is cut short takes longer steps, to get as far.
+        rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5 * asked / seen)
+        rate *= 1 - (number - 1) / settings.rounds
         for start in range(0, seen, _BATCH):
             pulse("training phrase weights", start, seen)
             batch = order[start : start + _BATCH].tolist()

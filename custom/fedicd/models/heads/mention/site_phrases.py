@@ -27,8 +27,8 @@ from fedicd.models.heads.mention.words import Words
 from fedicd.models.shared_words import SharedWords
 from fedicd.secagg.sparse import Keys
 
-# A pair this weakly associated never decides a suggestion, and large sites have millions.
-_WEAKEST_PAIR = 0.002
+# Weak pairs add up in the learned weights. Those of a few patients are chance, and run to millions.
+_WEAKEST_PAIR, _FEWEST_IN_A_WEAK_PAIR = 0.002, 5
 _MOST_PAIRS = 400_000
 # Even with no floor, a phrase that merely shares one patient's note with a code is noise.
 _FEWEST_IN_NOTES = 2
@@ -140,16 +140,20 @@ class SitePhrases:
         for own in self._patients.values():
             for code in frozenset().union(*(note.codes for note in own)):
                 holders[code].append([note.short for note in own if code in note.codes])
-        parts = [(NO_KEYS, np.zeros(0, np.int64), np.zeros(0))]
+        parts = [(NO_KEYS, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         for code, patients in sorted(holders.items()):
             together = _count([_union(notes) for notes in patients])
             keys, counts = together.keys | suffix(self._rows[code], IN_NOTE), together.counts
             strength = counts**2 / ((alone.lookup(together.keys) + 2) * (len(patients) + 1))
-            kept = (counts >= least) & (strength >= _WEAKEST_PAIR)
-            parts.append((keys[kept], counts[kept], strength[kept]))
-        keys, counts, strength = map(np.concatenate, zip(*parts, strict=True))
-        strongest = np.argsort(-strength, kind="stable")[:_MOST_PAIRS]
-        return keys[strongest], counts[strongest], np.full(len(strongest), least)
+            needed = np.where(strength < _WEAKEST_PAIR, max(least, _FEWEST_IN_A_WEAK_PAIR), least)
+            kept = counts >= needed
+            parts.append((keys[kept], counts[kept], needed[kept], strength[kept]))
+        keys, counts, needed, strength = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(-strength, kind="stable")
+        # Or an own model's rare pairs would crowd out those that the shared model has weights for.
+        rare = counts[order] < _FEWEST_IN_A_WEAK_PAIR
+        strongest = np.concatenate([order[rare][:_MOST_PAIRS], order[~rare][:_MOST_PAIRS]])
+        return keys[strongest], counts[strongest], needed[strongest]
 
     def notes_of(self, subject: str) -> list[Counted]:
         return self._patients[subject]
