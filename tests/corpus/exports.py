@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 from pathlib import Path
 
 from fedicd.corpus.findings import Findings
@@ -53,3 +54,32 @@ def read(path, **stated):
 
 def codes(path, **stated):
     return {note.id: note.codes and " ".join(note.codes) for note in read(path, **stated)[0]}
+
+
+def pdf(text):
+    """One page, which is empty as a scan's is if there is no text."""
+    from pypdf import PdfWriter
+    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+    def named(**fields):
+        return DictionaryObject({NameObject(f"/{name}"): own for name, own in fields.items()})
+
+    writer, content, file = PdfWriter(), DecodedStreamObject(), io.BytesIO()
+    page = writer.add_blank_page(200, 200)
+    font = {"Type": "Font", "Subtype": "Type1", "BaseFont": "Helvetica"}
+    font = named(
+        **{k: NameObject(f"/{v}") for k, v in (font | {"Encoding": "WinAnsiEncoding"}).items()}
+    )
+    page[NameObject("/Resources")] = named(Font=named(F=font))
+    content.set_data(f"BT /F 9 Tf 9 99 Td ({text}) Tj ET".encode("cp1252"))
+    page.replace_contents(content)
+    writer.write(file)
+    return file.getvalue()
+
+
+def docx(*paragraphs):
+    body = "".join(f"<p><r><t>{text}</t></r></p>" for text in paragraphs)
+    space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", f'<document xmlns="{space}">{body}</document>')
+    return file.getvalue()

@@ -1,4 +1,3 @@
-import base64
 import shutil
 
 import pytest
@@ -6,7 +5,6 @@ import pytest
 from fedicd import InputError
 from fedicd.corpus.notes import Mention, Note
 from tests.corpus.exports import INPUTS, TEXT, codes, read, write, write_workbook
-from tests.scenes import write_rows
 
 
 @pytest.fixture
@@ -33,6 +31,12 @@ def pair(tmp_path):
         ),
         ("id,text\na,…\nb,…\n", "id,note_id,code\n1,a,I10\n2,a,E11.9\n3,b,R50.9\n"),
         (
+            "id,pat_id,cita_id,text\na,7,1,…\nb,7,2,…\n",
+            "pat_id,cita_id,dx\n7,2,R509\n7,1,I10 E119\n",
+        ),
+        ("id,hadm_id,stay_id,text\na,2,1,…\nb,1,2,…\n", "stay_id,dx\n2,R509\n1,I10 E119\n"),
+        ("note_id,visit,text\na,1,…\nb,1,…\n", "note_id,visit,dx\nb,1,R509\na,1,I10 E119\n"),
+        (
             "id,centro,episodio,text\na,1,1,…\nb,2,1,…\n",
             "CENTRO;EPISODIO;D1;D2\n2;1;R50.9;-\n1;1.0;I10;E11.9\n",
         ),
@@ -54,7 +58,7 @@ def test_what_does_not_join_is_counted_and_the_patient_comes_with_the_codes(pair
     notes, told = read(
         **pair("episodio,text\n1,…\n2,…\n", "episodio,nhc,D1,D2\n1,p,I10,\n3,q,I10,R05\n")
     )
-    assert notes == [Note("1", TEXT, ("I10",), "p"), Note("2", TEXT)]
+    assert notes == [Note("1", TEXT, ("I10",), "p", principal="I10"), Note("2", TEXT)]
     assert "codes without a note: 2 (codes.csv row 3)" in told
     assert "only pretraining uses: 1 (notes.csv row 3)" in told
 
@@ -69,7 +73,17 @@ def test_what_does_not_join_is_counted_and_the_patient_comes_with_the_codes(pair
         ("id,text\n1,…\n", "1\t4019\n", "ICD-9"),
         ("id,text\n1,…\n", "id,icd_code,icd_version\n1,V270,9\n", "only ICD-9"),
         ("episodio,text\n1,…\n", "nhc,episodio,D1\n7,1,I10\n8,1,R05\n", "row 3.*another nhc"),
-        ("id,text\n1,…\n2,…\n", "id,nota_fk,code\n1,2,I10\n2,1,R05\n", "counts its rows"),
+        ("id,text\n1,…\n2,…\n", "id,nota_fk,code\n1,2,I10\n2,1,R05\n", "key=id:nota_fk"),
+        ("note_id,text\n1,…\n2,…\n", "episodio,code\n2,I10\n1,R05\n", "key=note_id:episodio"),
+        ("id,cita,text\n1,8,…\n2,9,…\n", "episodio,code\n9,I10\n8,R05\n", "key=cita:episodio"),
+        ("hadm_id,text\n1,…\n", "stay_id,code\n1,I10\n", "key=hadm_id:stay_id"),
+        ("id,cita_id,text\n1,2,…\n", "id,cita_id,code\n1,2,I10\n", "key=cita_id"),
+        (
+            "nhc,fecha,text\n7,2024-01-01,…\n7,2024-02-01,…\n",
+            "nhc,code\n7,I10\n",
+            "share no column|has another note",
+        ),
+        ("nhc,text\n7,…\n", "nhc,episodio,code\n7,1,I10\n7,2,R05\n", "another nhc, episodio"),
         ("id,text\n1,…\n", "id,x,y z\n1,I10,R05\n", "--column codes=x --column 'codes=y z'"),
         ("id,text\n1,…\n", "id,edad\n1,70\n", "no column of codes"),
     ],
@@ -108,13 +122,15 @@ def test_codiesps_folder_brings_its_codes_and_evidence(tmp_path):
     write(tmp_path / "text_files" / "S2.pdf", "%PDF")
     write(tmp_path / "text_files_en" / "S1.txt", "A man")
     write(tmp_path / "trainD.tsv", "S1\ti10\nS1\te11.9\n")
-    write(tmp_path / "trainP.tsv", "S1\tbw40zzz\n")
+    write(tmp_path / "trainP.tsv", "S1\tbw40\n")
     spans = 'S1\tPROCEDIMIENTO\tbw40\t"eco\t0 5\nS1\tDIAGNOSTICO\te11.9\tdiabetes 2\t27 35;41 42\n'
-    write(tmp_path / "trainX.tsv", spans)
+    write(tmp_path / "trainX.tsv", spans + "S1\tPROCEDIMIENTO\tbw40\tvarón\t1 6\n")
     (note,), told = read(tmp_path)
-    evidence = (Mention("E11.9", ((27, 35), (41, 42))),)
-    assert note == Note("S1", f"{TEXT}\n\n", ("E11.9", "I10"), evidence=evidence)
-    assert "files that are not .txt: 1 (S2.pdf)" in told
+    evidence = (Mention("BW40", ((0, 5),)), Mention("E11.9", ((27, 35), (41, 42))))
+    found = {"evidence": evidence, "procedures": ("BW40",)}
+    assert note == Note("S1", f"{TEXT}\n\n", ("E11.9", "I10"), **found)
+    assert "damaged or have a password: 1 (S2.pdf)" in told
+    assert "evidence whose words are not in the note: 1" in told
     (alone,), _ = read(tmp_path / "text_files", codes=tmp_path / "trainX.tsv")
     assert (alone.codes, alone.evidence) == (("E11.9",), evidence)
 
@@ -130,111 +146,3 @@ def test_mimics_folder_is_split_by_subject(tmp_path):
         ("3", 2),
         ("1", 2),
     ]
-
-
-CM, GM = "http://hl7.org/fhir/sid/icd-10-cm", "http://fhir.de/CodeSystem/bfarm/icd-10-gm"
-
-
-def document(name, attachment, encounter="Encounter/e1", **more):
-    if "data" in attachment:
-        attachment["data"] = base64.b64encode(attachment["data"]).decode()
-    context = {"context": {"encounter": [{"reference": encounter}]}} if encounter else {}
-    subject = {"reference": "https://h.example/fhir/Patient/p1/_history/2"}
-    content = [{"attachment": attachment}]
-    return (
-        {"resourceType": "DocumentReference", "id": name, "subject": subject, "content": content}
-        | context
-        | more
-    )
-
-
-def condition(code, system=CM, status="confirmed", encounter="Encounter/e1", **coding):
-    return {
-        "resourceType": "Condition",
-        "verificationStatus": {"coding": [{"code": status}]},
-        "code": {"coding": [{"system": system, "code": code} | coding]},
-    } | ({"encounter": {"reference": encounter}} if encounter else {})
-
-
-def test_a_fhir_export_gives_inline_text_and_confirmed_codes_only(tmp_path):
-    html = b"<style>p{}</style><p>Fiebre &amp;\n <b>tos</b></p><script>x</script>Alta<br>hoy"
-    documents = [
-        document(
-            "html", {"contentType": "text/html", "data": html}, "https://h.example/Encounter/e1"
-        ),
-        document(
-            "latin",
-            {"contentType": "text/plain; charset=iso-8859-1", "data": TEXT.encode("latin-1")},
-            None,
-        ),
-        document("url", {"contentType": "text/plain", "url": "Binary/1"}),
-        document("pdf", {"contentType": "application/pdf", "data": b"%PDF"}),
-        document("wrong", {"data": b"x"}, status="entered-in-error"),
-    ]
-    conditions = [
-        condition("I10"),
-        condition("I26.99", status="entered-in-error"),
-        condition("E14", "http://hl7.org/fhir/sid/icd-10"),
-        condition("R05", encounter=None),
-        condition("R51", encounter="Encounter/e2"),
-    ]
-    write_rows(tmp_path / "1.DocumentReference.ndjson", documents)
-    write_rows(tmp_path / "2.ndjson", [{"resourceType": "Patient"}, *conditions])
-    notes, told = read(tmp_path)
-    assert notes == [
-        Note("html", "Fiebre & tos\nAlta\nhoy", ("I10",), "p1"),
-        Note("latin", TEXT, None, "p1"),
-    ]
-    assert told.count("Left out") == 7
-
-
-def test_attachments_that_state_no_encoding_are_read_as_files_are(tmp_path):
-    def export(*contents):
-        rows = [document(str(n), {"data": data}, None) for n, data in enumerate(contents)]
-        return write_rows(tmp_path / "DocumentReference.ndjson", rows).parent
-
-    notes, told = read(export(*(TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16"))))
-    assert ([note.text for note in notes], "1252" in told) == ([TEXT] * 3, False)
-    notes, told = read(export(TEXT.encode("cp1252")))
-    assert (notes[0].text, "1252" in told) == (TEXT, True)
-    notes, _ = read(export(TEXT.encode("cp850"), TEXT.encode()), encoding="cp850")
-    assert [note.text for note in notes] == [TEXT] * 2
-    with pytest.raises(InputError, match=r"line 1.*UTF-16 and does not say so"):
-        read(export("Fever".encode("utf-16-le")))
-
-
-@pytest.mark.parametrize(
-    ("markup", "text"),
-    [
-        ("<tr><td>Con<br>fiebre<td>sin<br>tos<tr><td>Alta", "Con\nfiebre sin\ntos\nAlta"),
-        ("<ol><li>HTA<li>neumo<span>nía</span></ol>", "HTA\nneumonía"),
-        ('<div style="display:flex">tos</div><div style="display:flex">seca</div>', "tos\nseca"),
-        ('<?xml version="1.0" encoding="cp1252"?><meta charset="cp1252">años', "años"),
-        ("<html><body>Alta</body></html><html><body>Adenda</body></html>", "Alta\nAdenda"),
-        pytest.param("<font>" * 300 + "Alta", "Alta", id="deep"),
-        pytest.param("<p>Alta</p>" + "<font>" * 3000 + "Adenda", None, id="too deep"),
-    ],
-)
-def test_html_is_read_whole_and_in_order_or_left_out_and_counted(tmp_path, markup, text):
-    html = document("html", {"contentType": "text/html", "data": markup.encode()}, None)
-    write_rows(tmp_path / "DocumentReference.ndjson", [html, document("plain", {"data": b"x"})])
-    notes, told = read(tmp_path)
-    assert {note.id: note.text for note in notes}.get("html") == text
-    assert ("nest too deeply: 1" in told) == (text is None)
-
-
-def test_a_fhir_export_in_another_edition_says_which(tmp_path):
-    excluded = [
-        {
-            "url": "http://fhir.de/StructureDefinition/icd-10-gm-diagnosesicherheit",
-            "valueCoding": {"code": "A"},
-        }
-    ]
-    write_rows(tmp_path / "DocumentReference.ndjson", [document("1", {"data": b"x"})])
-    write_rows(
-        tmp_path / "Condition.ndjson",
-        [condition("I10.00", GM), condition("I26.9", GM, extension=excluded)],
-    )
-    with pytest.raises(InputError, match="--system icd10gm"):
-        read(tmp_path)
-    assert codes(tmp_path, system="icd10gm") == {"1": "I10.00"}

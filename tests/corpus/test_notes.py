@@ -29,7 +29,7 @@ def test_notes_are_read_whatever_the_line_ends_and_byte_order_mark(tmp_path, enc
         (b'{"id": "n2", "text": "\\ud83d"}', "half of a character"),
         (b'{"text": "x"}', "`id` is missing"),
         (b'{"id": 1.5, "text": "x"}', "Export it as text"),
-        (b'{"id": "n2", "text": null}', "`text` is missing"),
+        (b'{"id": "n2", "text": 7}', "`text` is not a string"),
         (b'{"id": "n1", "text": "x"}', "also that of notes.jsonl line 1"),
         (b'{"id": "n2", "text": "x", "text": "y"}', "appears twice"),
         (b'{"id": "n2", "text": "x", "TEXT": "y"}', "appears twice"),

@@ -20,6 +20,18 @@ TITLES = {"E11.9": "Diabetes, sin más", "I10": 'HTA "esencial", código'}
         ('E119    Diabetes, sin más\nI10     HTA "esencial", código\n', "utf-8"),
         ('E11.9\tDiabetes, sin más\tDiabetes\nI10\t"HTA ""esencial"", código"\tHBP\n', "utf-8"),
         (
+            "SUBCAT;CLASSIF;DESCRICAO;DESCRABREV;\n"
+            "E119;;Diabetes, sin más;E11.9 Diabetes, sin mas;\n"
+            'I10;;HTA "esencial", código;I10 HTA esencial, codigo;\n',
+            "cp1252",
+        ),
+        (
+            "concept_id\tconcept_name\tvocabulary_id\tconcept_code\n"
+            '1\t"Otra\tICD9CM\tV70.0\n2\tDe la OMS\tICD10\tI10\n'
+            '3\tDiabetes, sin más\tICD10CM\tE11.9\n4\tHTA "esencial", código\tICD10CM\tI10\n',
+            "utf-8",
+        ),
+        (
             "icd_code|icd_version|long_title\n4019|9|HTA\nE119|10|Diabetes, sin más\n"
             'I10|10|HTA "esencial", código\n',
             "utf-8",
@@ -48,9 +60,7 @@ def test_the_ministrys_workbook_gives_its_whole_sheet_without_chapters_and_block
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("I10\tHTA\nHTA\tI10\n", "row 2: this does not start"),
-        ("I10\tHTA\nE11\n", "row 2: E11 has no title"),
-        ("I10\tHTA\ni10\tOtra\n", "row 2: I10 already"),
+        ("I10\tHTA\nHTA\tTensión\nE11\n", "row 2: this does not start"),
         ("I10,HTA\nE11,Diabetes, tipo 2\n", "row 2: the title holds the delimiter"),
         ("I10;E11.9\n", "row 1: this does not start with one"),
         ("code\ttitle\n", "holds no codes"),
@@ -84,3 +94,36 @@ def test_one_table_may_hold_titles_and_synonyms(tmp_path, order):
     path, rows = tmp_path / "both.csv", [("code", "title", "synonym"), ("I10", "Tensión", "HTA")]
     path.write_text("\n".join(",".join([code, *rest[::order]]) for code, *rest in rows), "utf-8")
     assert (read_titles(path), read_synonyms(path)) == ({"I10": "Tensión"}, {"I10": ["HTA"]})
+
+
+def test_odd_rows_of_titles_are_skipped_and_counted_but_refuse_a_list(tmp_path):
+    path, skipped = tmp_path / "titles.tsv", []
+    path.write_text("I10\tHTA\nR05\tR05\nE11\tDM\nFin\ni10\tOtra\nB24+0\tPre\nB24\tVIH\n")
+    titles = read_titles(path, "icd10who", lambda _, place: skipped.append(place[-1]))
+    assert (titles, skipped) == ({"I10": "HTA", "E11": "DM", "B24": "VIH"}, list("2456"))
+    with pytest.raises(InputError, match="row 4: this does not start"):
+        read_label_list(path)
+
+
+def test_claml_gives_the_codes_that_its_modifiers_make(tmp_path):
+    def label(text, kind="preferred"):
+        return f'<Rubric kind="{kind}"><Label>{text}</Label></Rubric>'
+
+    coma = label("Con coma <Reference>G01</Reference>")
+    (tmp_path / "a").write_text(
+        f"""<ClaML version="2.0.0">
+        <ModifierClass modifier="m" code=".0">{coma}</ModifierClass>
+        <ModifierClass modifier="m" code=".9">{label("Sin más")}</ModifierClass>
+        <Class code="E10-E14" kind="block"><ModifiedBy code="m"/>{label("Grupo")}</Class>
+        <Class code="E11" kind="category"><SuperClass code="E10-E14"/>
+          {label("Tipo 2")}{label("Diabetes 2", "preferredLong")}</Class>
+        <Class code="E12" kind="category"><SuperClass code="E10-E14"/>
+          <ExcludeModifier code="m"/>{label("Otra")}</Class></ClaML>""",
+        "utf-8",
+    )
+    assert read_titles(tmp_path / "a", "icd10who") == {
+        "E11": "Diabetes 2",
+        "E11.0": "Diabetes 2: Con coma",
+        "E11.9": "Diabetes 2: Sin más",
+        "E12": "Otra",
+    }

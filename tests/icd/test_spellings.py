@@ -6,7 +6,17 @@ from fedicd import InputError
 from fedicd.icd import spellings
 from fedicd.icd.catalogue import builtin_terms, is_builtin
 from fedicd.icd.codes import parse_code, undotted
-from fedicd.icd.spellings import EXCLUDED, ICD9, MORPHOLOGY, NOT_A_CODE, PROCEDURE, read_codes
+from fedicd.icd.procedures import read_procedures
+from fedicd.icd.spellings import (
+    EXCLUDED,
+    ICD9,
+    MORPHOLOGY,
+    NOT_A_CODE,
+    PROCEDURE,
+    RANGE,
+    SNOMED,
+    read_codes,
+)
 
 
 @pytest.mark.parametrize("each", [1, pytest.param(4, marks=pytest.mark.long)])
@@ -60,7 +70,15 @@ def test_every_code_of_icd10cm_reads_as_itself_dotted_or_not_in_either_case(each
         ("M80003 M80011", "icd10cm", "M80.011", [MORPHOLOGY]),
         ("Hipertensión (I10)", "icd10cm", "I10", []),
         ("HTA", "icd10cm", "", [NOT_A_CODE]),
-        ("A00-A09", "icd10cm", "", [NOT_A_CODE]),
+        ("A00-A09; I10 - I16, E11.0-E11.9 J12.0\u2013J18.9", "icd10cm", "", [RANGE] * 4),
+        ("I10-E119; C61-I10; E119-E785-N390", "icd10cm", "I10 E11.9 C61 I10 E11.9 E78.5 N39.0", []),
+        ("HTA I10; Diabetes E119; Dx:J189; Tos - R05", "icd10cm", "I10 E11.9 J18.9 R05", []),
+        ("Vitamina B12; parvovirus B19; gripe H1N1", "icd10cm", "", [NOT_A_CODE] * 3),
+        ("ICD-10-CM:I10 CIE10 V892 icd10_e871", "icd10cm", "I10 V89.2 E87.1", []),
+        ("ICD9CM:V70.0, E871, J18.9", "icd10cm", "J18.9", [ICD9] * 2),
+        ("V70.0 (ICD-9-CM), Z00.00 (ICD-10-CM)", "icd10cm", "Z00.00", [ICD9]),
+        ("0000; 000.00; 00000000; E871", "icd10cm", "E87.1", []),
+        ("38341003 59621000 I10", "icd10cm", "I10", [SNOMED] * 2),
         ("-", "icd10cm", "", []),
         ("NULL", "icd10cm", "", []),
     ],
@@ -95,6 +113,7 @@ def test_an_excluded_diagnosis_is_not_a_label_under_the_wrong_edition_either():
 def test_the_catalogue_knows_placeholders_but_not_every_well_formed_code():
     assert all(map(is_builtin, ["S02.0XX", "S02.0XXA", "W19.XXXA", "J09.X"]))
     assert not any(map(is_builtin, ["I10.X", "E11.99", "A10"]))
+    assert not any(map(is_builtin, ["S72.001Z", "I10.XXXA", "I10.XXX", "S72.0XXA", "W19.XXXB"]))
 
 
 catalogue_codes = st.deferred(lambda: st.sampled_from([c for c in builtin_terms() if len(c) > 1]))
@@ -122,5 +141,21 @@ def test_any_cell_gives_well_formed_codes_or_a_reason(cell, system):
     except InputError:
         return
     assert all(parse_code(code) == code for code in found.codes)
-    if any(map(str.isalnum, cell)) and not set(cell.lower().split()) & spellings.EMPTY:
+    if (
+        any(map(str.isalnum, cell.replace("0", "")))
+        and not set(cell.lower().split()) & spellings.EMPTY
+    ):
         assert found.codes or found.left_out
+
+
+@pytest.mark.parametrize(
+    ("cell", "codes", "left_out"),
+    [
+        ("0dtj4zz, 0016070;BW40 GZFZZZZ", "0DTJ4ZZ 0016070 BW40 GZFZZZZ", 0),
+        ("0DTJ4ZZ Apendicectomía de 2024; Cesárea (10D00Z1)", "0DTJ4ZZ 10D00Z1", 0),
+        ("47.01; 4701; 16070; 5-470.11; CESAREA; -; 0000000", "", 5),
+    ],
+)
+def test_a_procedure_is_an_icd10pcs_code_or_the_start_of_one(cell, codes, left_out):
+    found = read_procedures(cell)
+    assert (list(found.codes), len(found.left_out)) == (codes.split(), left_out)

@@ -62,8 +62,11 @@ def check(
     source = source_of(notes, flags)
     if save:
         _require_source_file(save)
-    described = read_titles(titles, source.system) if titles else {}
-    findings = Findings(_catalogue(source, described))
+    findings = Findings()
+    described = read_titles(titles, source.system, findings.leave_out) if titles else {}
+    findings.in_catalogue = _catalogue(source, described)
+    if titles:
+        findings.detected["Titles"] = f"{titles}: {len(described):,} codes"
     survey = Survey.of(source, _splitter(kit), findings)
     if survey.without_patient and not source.one_note_per_patient:
         findings.warn(
@@ -81,7 +84,7 @@ def check(
     else:
         say("\n".join(_lines(summary, findings, "this site's" if kit else "`simulate`'s default")))
     if save:
-        stated = source.resolved().model_dump(mode="json", exclude_defaults=True)
+        stated = source.resolved().stated()
         write_file(
             save, yaml.safe_dump({"format": 1} | stated, sort_keys=False, allow_unicode=True)
         )
@@ -132,6 +135,9 @@ def _lines(summary: Mapping[str, Any], findings: Findings, split: str) -> Iterat
     if summary["coded_notes"]:
         facts["Codes of a note"] = spread(summary["codes_of_a_note"])
         facts["Distinct codes"] = f"{summary['distinct_codes']:,}, read as {summary['system']}"
+        facts["Notes that give"] = (
+            "a principal diagnosis {notes_with_principal:,}, procedures {notes_with_procedures:,}"
+        ).format_map(summary)
         facts["Commonest"] = counts(summary["commonest_codes"])
     facts |= {
         n.capitalize(): counts(summary[n]) for n in ("services", "years", "labels") if summary[n]

@@ -7,12 +7,22 @@ from typing import Annotated
 import typer
 
 from fedicd.cli.running import summarise
-from fedicd.cli.terminal import JobChoice, Overrides, new_app, progress, say
+from fedicd.cli.terminal import JobChoice, Overrides, new_app, progress, say, warn
 from fedicd.files import atomic_folder
 
 app = new_app("Write jobs, and run them on a deployed federation.")
 
 Wait = Annotated[bool, typer.Option("--wait", help="The job waits for the hospitals' approval.")]
+
+
+def _write(job: str, overrides: Overrides, out: Path, *, wait: bool) -> None:
+    from fedicd.corpus.findings import Findings
+    from fedicd.deploy.jobs import find_job, write_job
+
+    findings = Findings()
+    write_job(find_job(job), overrides or (), out, wait=wait, findings=findings)
+    for line in findings.lines():
+        warn(line)
 
 
 @app.command()
@@ -23,9 +33,7 @@ def new(
     wait: Wait = False,
 ) -> None:
     """Write a checked variant of a job, ready for `submit_job`."""
-    from fedicd.deploy.jobs import find_job, write_job
-
-    write_job(find_job(template), overrides or (), out, wait=wait)
+    _write(template, overrides, out, wait=wait)
     say(f"Wrote the job to {out.resolve()}")
 
 
@@ -43,13 +51,12 @@ def run(
 ) -> None:
     """Submit or resume a job, follow it and download its result. Ctrl-C leaves it running."""
     from fedicd.deploy.console import gather_result
-    from fedicd.deploy.jobs import find_job, write_job
     from fedicd.deploy.supervisor import Supervisor
     from fedicd.flare.kit import Kit
 
     admin = Kit.open(kit, "admin")
     with tempfile.TemporaryDirectory() as scratch, atomic_folder(out) as draft:
-        write_job(find_job(job), overrides or (), Path(scratch, "job"), wait=wait)
+        _write(job, overrides, Path(scratch, "job"), wait=wait)
         supervisor = Supervisor(admin, Path(scratch, "job"), restarts, progress())
         result = supervisor.run(draft / "download", sites)
         gather_result(result, draft / "download", draft)

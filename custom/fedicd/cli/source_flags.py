@@ -81,6 +81,9 @@ def _of_codes(
         Path | None, typer.Option(help="The codes, if they are in a second file.")
     ] = None,
     system: EditionChoice = None,
+    procedures: Annotated[
+        Path | None, typer.Option(help="The procedures, if they are in a file of their own.")
+    ] = None,
     evidence: Annotated[Path | None, typer.Option(help="Coders' spans, as in CodiEsp.")] = None,
     codes_delimiter: _Text = None,
     codes_sheet: _Text = None,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fedicd.corpus.reading import read_notes
 from fedicd.corpus.source import Source
 
-_FHIR_REFERENCE = re.compile(r"^(?:(?:.*/)?patient/|urn:uuid:)")
+_FHIR_REFERENCE = re.compile(r"^(?:(?:.*/)?patient/|urn:uuid:|(?:https?|urn):.*\||\|)")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0{1,2}")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[.,' ]\d{3})+")
 # Between digits it may part a centre from a number, and 1-23 is not 12-3.

@@ -32,6 +32,9 @@ class Note:
     label: str | None = None
     """Its one class, for single-label classification."""
     evidence: tuple[Mention, ...] = ()
+    principal: str | None = None
+    """One of its `codes`."""
+    procedures: tuple[str, ...] | None = None
 
     @property
     def subject(self) -> str:

@@ -1,21 +1,28 @@
 """The one way in for notes. Errors name files, rows and ids, and are for the local user only."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Mention, Note, Placed
 from fedicd.corpus.readers.code_file import UNCODED, CodeFile
-from fedicd.corpus.readers.fhir import FhirExport, is_fhir
-from fedicd.corpus.readers.folder import folder_notes, visible_files, with_layout
+from fedicd.corpus.readers.columns import Columns
+from fedicd.corpus.readers.diagnoses import one_principal
+from fedicd.corpus.readers.documents import MARKUP, Unreadable, marked_up_text, markup_of
+from fedicd.corpus.readers.fhir.files import is_fhir
+from fedicd.corpus.readers.fhir.notes import FhirNotes
+from fedicd.corpus.readers.folder import folder_notes
+from fedicd.corpus.readers.layouts import with_layout
 from fedicd.corpus.readers.tabular import NoteTable
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 from fedicd.files import is_unicode
 from fedicd.icd.label_system import LabelSystem
 from fedicd.tables import limits
+from fedicd.tables.opening import parquet_parts, visible_files
 
 
 def read_notes(source: Source | Path, findings: Findings | None = None) -> Iterator[Note]:
@@ -65,7 +72,7 @@ def require_patients(source: Source, notes: Iterable[Note], floor: int) -> None:
 
 
 def read_texts(source: Source | Path, findings: Findings | None = None) -> Iterator[Note]:
-    """For coding: without codes, and with each text exactly as given, since offsets count in it."""
+    """For coding: without codes, and with plain text as given, since offsets count in it."""
     source, findings = Source.of(source), findings or Findings()
     placed, _ = _open(source, findings, with_codes=False)
     return (note for _, note in _each_once(placed, source, findings))
@@ -74,28 +81,24 @@ def read_texts(source: Source | Path, findings: Findings | None = None) -> Itera
 def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iterator[Placed], bool]:
     """The notes, and whether their texts come from a table's cells."""
     if source.notes.is_dir():
-        source = with_layout(source)
-    if not with_codes:
-        source = source.model_copy(update={"codes": None, "evidence": None})
+        source = with_layout(source, findings if with_codes else Findings())
+    is_folder = source.notes.is_dir() and not parquet_parts(source.notes)
     files = visible_files(source.notes) if source.notes.is_dir() else [source.notes]
-    if resources := [path for path in files if is_fhir(path, source)]:
-        if source.codes and source.codes not in resources:
-            if not is_fhir(source.codes, source):
-                raise InputError(
-                    f"{source.codes}: the codes of a FHIR export are its Conditions. "
-                    "Give their NDJSON file as --codes, or the export's folder alone."
-                )
-            resources.append(source.codes)
-        export = FhirExport(source, resources, findings)
-        if with_codes:
-            export.read_conditions()
-        return export.notes(), False
-    table = None if source.notes.is_dir() else NoteTable(source, findings, with_codes=with_codes)
+    if resources := [path for path in files if is_fhir(path, source.encoding)]:
+        for path in sorted({*files} - {*resources}):
+            if path.stat().st_size:
+                findings.leave_out("files that hold no FHIR resources", path.name)
+        resources += _more_resources(source, resources) if with_codes else []
+        return iter(FhirNotes(source, resources, findings, with_codes=with_codes)), False
+    table = None if is_folder else NoteTable(source, findings, with_codes=with_codes)
+    others = {"Evidence": source.evidence, "Codes": source.codes, "Procedures": source.procedures}
     code_files = [
         CodeFile(path, source, findings, what)
-        for what, path in (("Evidence", source.evidence), ("Codes", source.codes))
-        if path
+        for what, path in others.items()
+        if path and with_codes and (what == "Codes" or not _is_empty(path))
     ]
+    if with_codes and source.codes:
+        _require_stated(source, [own.columns for own in (table, *code_files) if own])
 
     def joined() -> Iterator[Placed]:
         yield from (
@@ -104,7 +107,53 @@ def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iter
         for file in reversed(code_files):
             file.finish()
 
-    return joined(), table is not None and not table.table.is_json
+    return _as_text(joined(), findings), table is not None and not table.table.is_json
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
+
+
+def _more_resources(source: Source, known: Sequence[Path]) -> list[Path]:
+    read = {path.resolve() for path in known}
+    more = [p for p in (source.codes, source.procedures) if p and p.resolve() not in read]
+    for path in more:
+        if not is_fhir(path, source.encoding):
+            raise InputError(
+                f"{path}: the codes of a FHIR export are its Conditions. "
+                "Give their NDJSON file as --codes, or the export's folder alone."
+            )
+    return more
+
+
+def _require_stated(source: Source, tables: Sequence[Columns]) -> None:
+    """That one of the files has each column that the user has named."""
+    for role, names in source.columns.items():
+        if (
+            role != "key"
+            and names
+            and not any(role in own.stated and own.has(role) for own in tables)
+        ):
+            listed = " nor ".join(f"{own.table.path} ({own.listing()})" for own in tables)
+            raise InputError(
+                f"--column {role}={names[0]} names no column of {listed}. Give one of those."
+            )
+
+
+def _as_text(placed: Iterable[Placed], findings: Findings) -> Iterator[Placed]:
+    """Some record systems keep a note as RTF or HTML."""
+    for place, note in placed:
+        if markup := markup_of(note.text):
+            try:
+                text = marked_up_text(note.text, markup)
+            except Unreadable as reason:
+                findings.leave_out(str(reason), place)
+                continue
+            findings.notice(MARKUP.format(markup), place)
+            if note.evidence:
+                findings.leave_out("evidence that counts in markup", place, len(note.evidence))
+            note = replace(note, text=text, evidence=())
+        yield place, note
 
 
 def _each_once(placed: Iterable[Placed], source: Source, findings: Findings) -> Iterator[Placed]:
@@ -115,7 +164,7 @@ def _each_once(placed: Iterable[Placed], source: Source, findings: Findings) -> 
         _check(note, place, source, findings)
         if held and held[1].id == note.id and _same_but_codes(held[1], note):
             findings.notice("rows that repeat the note above, merged with it", place)
-            held = held[0], _merged(held[1], note, place)
+            held = held[0], _merged(held[1], note, place, findings)
             continue
         if held:
             seen[held[1].id] = held[0], hash(held[1])
@@ -159,24 +208,31 @@ def _check(note: Note, place: str, source: Source, findings: Findings) -> None:
 
 
 def _same_but_codes(first: Note, second: Note) -> bool:
-    return replace(first, codes=None, evidence=()) == replace(second, codes=None, evidence=())
+    uncoded: dict[str, Any] = {"codes": None, "evidence": (), "principal": None, "procedures": None}
+    return replace(first, **uncoded) == replace(second, **uncoded)
 
 
-def _merged(first: Note, second: Note, place: str) -> Note:
-    if second.codes is None:
-        return first
-    codes = tuple(sorted({*(first.codes or ()), *second.codes}))
-    if len(codes) > limits.CODES_OF_A_NOTE:
-        raise limits.too_many_codes(place)
+def _merged(first: Note, second: Note, place: str, findings: Findings) -> Note:
+    def union(*parts: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        codes = tuple(sorted({code for part in parts for code in part or ()}))
+        if len(codes) > limits.CODES_OF_A_NOTE:
+            raise limits.too_many_codes(place)
+        return None if parts == (None, None) else codes
+
+    principals = tuple(filter(None, (first.principal, second.principal)))
     return replace(
-        first, codes=codes, evidence=tuple(dict.fromkeys(first.evidence + second.evidence))
+        first,
+        codes=union(first.codes, second.codes),
+        evidence=tuple(dict.fromkeys(first.evidence + second.evidence)),
+        principal=one_principal(principals, findings, place),
+        procedures=union(first.procedures, second.procedures),
     )
 
 
 def _with_sound_evidence(note: Note, place: str, findings: Findings) -> Note:
     sound = []
     for mention in note.evidence:
-        if mention.code not in (note.codes or ()):
+        if mention.code not in (*(note.codes or ()), *(note.procedures or ())):
             findings.leave_out("evidence for a code that the note lacks", place)
         elif not all(0 <= start <= end <= len(note.text) for start, end in mention.spans):
             findings.leave_out("evidence outside the note's text", place)

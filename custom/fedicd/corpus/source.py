@@ -11,7 +11,13 @@ from fedicd.documents import read_document
 from fedicd.icd.codes import System
 from fedicd.tables.table import Delimiter, Dialect
 
-Role = Literal["id", "text", "codes", "patient", "date", "service", "split", "label", "key"]
+Role = Literal[
+    "id", "text", "codes", "patient", "date", "service", "split", "label", "key",
+    "principal", "procedures", "rank", "certainty", "version", "line",
+]  # fmt: skip
+CODED_ROLES = ("codes", "principal", "procedures", "rank", "certainty", "version")
+OF_A_STAY = ("patient", "date", "service")
+"""The roles that a note may take from the file of its codes."""
 SOURCE_SUFFIXES = (".yaml", ".yml")
 
 
@@ -26,6 +32,7 @@ class Source(Dialect):
     format: Literal[1] = 1
     notes: Path
     codes: Path | None = None
+    procedures: Path | None = None
     evidence: Path | None = None
     system: System = "icd10cm"
     columns: dict[Role, Annotated[list[str], BeforeValidator(_as_names)]] = {}  # noqa: RUF012
@@ -60,14 +67,14 @@ class Source(Dialect):
 
     def resolved(self, base: Path = Path()) -> Self:
         """With full paths, so that it means the same from any folder."""
-        paths = {name: getattr(self, name) for name in ("notes", "codes", "evidence")}
+        paths = {name: getattr(self, name) for name in ("notes", "codes", "procedures", "evidence")}
         return self.model_copy(
             update={name: (base / p.expanduser()).resolve() for name, p in paths.items() if p}
         )
 
     @property
     def paths(self) -> list[Path]:
-        return [path for path in (self.notes, self.codes, self.evidence) if path]
+        return [path for path in (self.notes, self.codes, self.procedures, self.evidence) if path]
 
     def includes(self, path: Path) -> bool:
         """Whether writing to `path` could replace one of the files to read."""
@@ -86,7 +93,16 @@ class Source(Dialect):
             sheet=self.codes_sheet,
         )
 
+    def others_dialect(self) -> Dialect:
+        """Of the files of procedures and of evidence."""
+        return Dialect(encoding=self.encoding, quotes=self.quotes)
+
+    def stated(self) -> dict[str, Any]:
+        """An edition that was declared stays so, also where it is the default."""
+        system = {"system": self.system} if "system" in self.model_fields_set else {}
+        return self.model_dump(mode="json", exclude_defaults=True) | system
+
     def brief(self) -> str | dict[str, Any]:
         """As it is written down: just the path, if all else is detected."""
-        stated = self.model_dump(mode="json", exclude_defaults=True)
+        stated = self.stated()
         return stated["notes"] if len(stated) == 1 else stated

@@ -41,6 +41,8 @@ class Survey:
     years: Counter[str] = field(default_factory=Counter)
     labels: Counter[str] = field(default_factory=Counter)
     with_evidence: int = 0
+    with_principal: int = 0
+    with_procedures: int = 0
     texts: dict[bytes, _Text] = field(default_factory=dict)
     sample: list[str] = field(default_factory=list)
 
@@ -62,6 +64,8 @@ class Survey:
             self.codes_of_notes.append(len(note.codes))
             self.codes.update(note.codes)
         self.with_evidence += bool(note.evidence)
+        self.with_principal += bool(note.principal)
+        self.with_procedures += bool(note.procedures)
         for counts, value in (
             (self.services, note.service),
             (self.years, note.date and note.date[:4]),
@@ -94,6 +98,8 @@ class Survey:
             "notes": len(self.words),
             "coded_notes": len(self.codes_of_notes),
             "notes_with_evidence": self.with_evidence,
+            "notes_with_principal": self.with_principal,
+            "notes_with_procedures": self.with_procedures,
             "patients": len(self.patients),
             "notes_without_patient": self.without_patient,
             "splits": {name: self.splits[name] for name in SPLITS},

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedicd.assets import asset_folder
+from fedicd.corpus.findings import Findings
 from fedicd.documents import read_mapping, write_document
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder, write_file
@@ -46,7 +47,12 @@ def find_job(name_or_folder: str) -> Path:
 
 
 def write_job(
-    template: Path, overrides: Sequence[str], out: Path, *, wait: bool = False
+    template: Path,
+    overrides: Sequence[str],
+    out: Path,
+    *,
+    wait: bool = False,
+    findings: Findings | None = None,
 ) -> Settings:
     """Files that the overrides name are read here, and their content goes into the job."""
     given = with_overrides({}, overrides)
@@ -59,7 +65,7 @@ def write_job(
         and _needs_encoder(content)
     ):
         content["encoder"] = DEFAULT_ENCODER
-    settings, files = _checked(given, content)
+    settings, files = _checked(given, content, findings or Findings())
     if out.resolve().is_relative_to(template.resolve()):
         raise InputError(f"{out} is inside the job that it would copy. Choose another folder.")
     with atomic_folder(out) as draft:
@@ -89,7 +95,9 @@ def _needs_encoder(content: Mapping[str, Any]) -> bool:
     return trains or (head is not None and head.needs_encoder)
 
 
-def _checked(given: dict[str, Any], content: dict[str, Any]) -> tuple[Settings, Files]:
+def _checked(
+    given: dict[str, Any], content: dict[str, Any], findings: Findings
+) -> tuple[Settings, Files]:
     """Raises one error for all that is wrong with the settings and the files that they name."""
     problems: list[str] = []
     files: Files = {}
@@ -100,7 +108,7 @@ def _checked(given: dict[str, Any], content: dict[str, Any]) -> tuple[Settings, 
         )
     for key in _LABEL_FILES:
         try:
-            files |= _label_file(key, given, content)
+            files |= _label_file(key, given, content, findings)
         except InputError as error:
             problems.append(str(error))
     files |= _model_files(given, content)
@@ -118,7 +126,9 @@ def _checked(given: dict[str, Any], content: dict[str, Any]) -> tuple[Settings, 
     return settings, files
 
 
-def _label_file(key: str, given: dict[str, Any], content: dict[str, Any]) -> Files:
+def _label_file(
+    key: str, given: dict[str, Any], content: dict[str, Any], findings: Findings
+) -> Files:
     labels = given.get("labels")
     if not (isinstance(labels, dict) and isinstance(labels.get(key), str)):
         return {}
@@ -126,7 +136,7 @@ def _label_file(key: str, given: dict[str, Any], content: dict[str, Any]) -> Fil
     system: Any = content["labels"].get("system", "icd10cm")
     path, content["labels"][key] = Path(labels[key]).expanduser(), _LABEL_FILES[key]
     if key == "descriptions":
-        return _titles_file(read_titles(path, system), content)
+        return _titles_file(read_titles(path, system, findings.leave_out), content)
     if key == "synonyms":
         return _synonyms_file(read_synonyms(path, system), content)
     return {_LABEL_FILES[key]: "".join(f"{code}\n" for code in read_label_list(path, system))}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fedicd.icd.codes import LONGEST, System, dotted, undotted
+from fedicd.icd.tabular import builtin_leaves
 from fedicd.icd.tabular import builtin_terms as builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 
@@ -72,7 +73,22 @@ class Catalogue:
         return ""
 
 
+def _sevenths(code: str) -> str:
+    """Those that may follow its first six characters, of which the last may be placeholders."""
+    leaves, stem = builtin_leaves(), undotted(code)[: LONGEST - 1]
+    if len(stem) < LONGEST - 1:
+        return ""
+    return leaves.get(dotted(stem)) or leaves.get(dotted(stem.rstrip("X")), "")
+
+
 def is_builtin(code: str) -> bool:
     """Whether ICD-10-CM has the code, with or without a seventh character and its placeholders."""
-    terms, stem = builtin_terms(), undotted(code)[: LONGEST - 1]
-    return dotted(stem) in terms or (len(stem) == LONGEST - 1 and dotted(stem.rstrip("X")) in terms)
+    if code in builtin_terms():
+        return True
+    sevenths = _sevenths(code)
+    return bool(sevenths) and undotted(code)[LONGEST - 1 :] in sevenths
+
+
+def is_billable(code: str) -> bool:
+    """Whether it is a complete code of ICD-10-CM."""
+    return builtin_leaves().get(code) == "" or (len(undotted(code)) == LONGEST and is_builtin(code))

@@ -2,122 +2,137 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fedicd.errors import InputError
+from fedicd.icd.claml import claml_titles, is_claml
+from fedicd.icd.code_columns import SYNONYM, TITLE, Wanted, code_and_words, merit
 from fedicd.icd.codes import System, parse_code
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.spellings import read_codes
+from fedicd.tables.delimited import BY_SPACES
 from fedicd.tables.names import plain_name
-from fedicd.tables.opening import open_tables
+from fedicd.tables.opening import is_plain_text, open_tables
 from fedicd.tables.table import Dialect, Table, as_text
+from fedicd.tables.text import TextFile
 
-_CODE = re.compile(
-    r"(icd|cie|cim|cid)(10)?(cm|es|gm)?(code|codigo)?|(code|codigo|cod|kode|clave)s?\w{0,12}"
-)
-_TITLE = re.compile(
-    r"(long|es)?(title|titulo|titel|descri\w+|desc|literal|nombre|name|display|term\w*"
-    r"|bezeichnung|libelle|diagnos\w+|label|texto?)\w{0,8}"
-)
-_SYNONYM = re.compile(r"(s[yi]non|abb?revia|sigla|alias)\w{0,8}")
+NO_ENTRY = "rows of titles that are not a code and its title"
+SECOND_TITLE = "rows of titles whose code already has another"
+
 # Catalogues list their chapters and blocks among the codes.
 _HEADING = re.compile(
     r"\(?[A-Z]\w\w ?[-\u2013] ?[A-Z]\w\w\)?|(CAP|CHAP|KAP)\D*[\dIVX]+|\d\d?|[IVX]{2,5}", re.I
 )
+# CMS's order file, after its line number: the code, whether it is billable, and two titles.
+_ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
+# France extends some codes so, and they are not the code before the plus.
+_EXTENDED = re.compile(r"\+\d")
+_OMOP_VOCABULARIES = {"icd10cm": "ICD10CM", "icd10who": "ICD10", "icd10gm": "ICD10GM"}
+
+Entry = tuple[str, str, str]
+"""A row's place, its code as written, and the words beside it."""
+LeaveOut = Callable[[str, str], None]
+"""Takes the reason and the place."""
 
 
-Wanted = Sequence[re.Pattern[str]]
-"""The names that the column beside the codes may have, the preferred first."""
-
-
-def _columns(header: Sequence[str], wanted: Wanted) -> tuple[int | None, int | None]:
-    names = list(enumerate(map(plain_name, header)))
-    code, title = (
-        next((n for pattern in patterns for n, name in names if pattern.fullmatch(name)), None)
-        for patterns in ([_CODE], wanted)
-    )
-    return code, title
-
-
-def _merit(header: Sequence[str], wanted: Wanted) -> int:
-    code, title = _columns(header, wanted)
-    # A title can be a word such as "Código", but no header holds a code.
-    if code is None or DIAGNOSES.parse(re.split(r"[\s;,|]", header[0])[0]):
-        return 0
-    return 1 + (title is not None)
-
-
-def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[tuple[str, str, str]]:
-    """The place, code and title of each row. The title may be empty."""
-    code_column, title_column = _columns(table.header, wanted) if table.header else (0, 1)
+def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[Entry]:
+    code, words = code_and_words(table, wanted)
     names = [plain_name(name) for name in table.header]
-    second = "synonym" if _SYNONYM in wanted else "title"
-    version = names.index("icdversion") if "icdversion" in names else None
-    if version is not None:
-        code_column = names.index("icdcode") if "icdcode" in names else code_column
+    # Of a table of several classifications, only the rows of this one are about it.
+    editions = {"icdversion": "10", "vocabularyid": _OMOP_VOCABULARIES[system]}
+    required = [(names.index(name), value) for name, value in editions.items() if name in names]
     width = len(names) or max(2, min((len(row) for _, row in table.sample), default=0))
     for number, row in table.rows:
-        cells = [" ".join(as_text(cell).split()) for cell in row]
-        written, title, edition = (
-            cells[n] if n is not None and n < len(cells) else ""
-            for n in (code_column, title_column, version)
-        )
-        if _HEADING.fullmatch(written) or edition == "9":
+        place = f"{table.unit} {number}"
+        if table.kind == BY_SPACES and row[0].isdigit() and (found := _ORDER_LINE.match(row[-1])):
+            yield place, found[1], found[2].strip()
             continue
-        place = table.place(number)
-        if table.is_delimited and any(cells[width:]):
+        cells = dict(enumerate(" ".join(as_text(cell).split()) for cell in row))
+        written, title = cells.get(code, ""), "" if words is None else cells.get(words, "")
+        if _HEADING.fullmatch(written) or any(cells.get(n) != value for n, value in required):
+            continue
+        if table.is_delimited and any(map(cells.get, range(width, len(row)))):
             raise InputError(
-                f"{place}: the {second} holds the delimiter. Put it in quotation marks."
+                f"{table.place(number)}: the {'synonym' if SYNONYM in wanted else 'title'} holds "
+                "the delimiter. Put it in quotation marks."
             )
-        try:
-            codes = [letter] if (letter := DIAGNOSES.parse(written)) and len(letter) == 1 else None
-            codes = codes or list(read_codes(written, system).codes)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
-        if len(codes) != 1 or title.isdigit() or parse_code(title):
-            raise InputError(
-                f"{place}: this does not start with one ICD-10 code. Give each row a code and "
-                f"then its {second}, or name those columns `code` and `{second}`."
-            )
-        if (
-            title.startswith('"')
-            and title.endswith('"')
-            and '"' not in title[1:-1].replace('""', "")
-        ):
+        if re.fullmatch(r'"([^"]|"")*"', title):
             title = title[1:-1].replace('""', '"')
-        yield place, codes[0], title
+        yield place, written, title
 
 
-def _largest(path: Path, system: System, wanted: Wanted = (_TITLE,)) -> list[tuple[str, str, str]]:
+def _largest(path: Path, system: System, wanted: Wanted = (TITLE,)) -> list[Entry]:
     """Of a workbook's sheets: a ministry's also has an introduction, and lists of changes."""
-    tables = list(open_tables(path, Dialect(), lambda header: _merit(header, wanted)))
-    headed = [table for table in tables if _merit(table.header, wanted) == 2] or tables[:1]
-    entries = max((list(_entries(table, system, wanted)) for table in headed), key=len, default=[])
+    if is_claml(path):
+        entries = list(claml_titles(path))
+    else:
+        # OMOP's vocabularies are published with tabs, and with quotation marks in their titles.
+        omop = is_plain_text(path, None) and next(iter(TextFile(path))).startswith("concept_id\t")
+        tables = list(open_tables(path, Dialect(quotes=not omop), lambda row: merit(row, wanted)))
+        headed = [table for table in tables if merit(table.header, wanted) == 2] or tables[:1]
+        entries = max((list(_entries(t, system, wanted)) for t in headed), key=len, default=[])
     if not entries:
-        raise InputError(f"{path} holds no codes. Give each row a code, and then its title.")
+        raise InputError(
+            f"{path} holds no codes of {system}. Give each row a code, and then its title."
+        )
     return entries
 
 
-def read_titles(path: Path, system: System = "icd10cm") -> dict[str, str]:
+def _code(written: str, words: str, system: System) -> str | None:
+    """None unless the row has one code, and no number or other code where its words belong."""
+    if words.isdigit() or parse_code(words) or _EXTENDED.search(written):
+        return None
+    if (letter := DIAGNOSES.parse(written)) and len(letter) == 1:
+        return letter
+    try:
+        codes = read_codes(written, system).codes
+    except InputError:
+        return None
+    return codes[0] if len(codes) == 1 else None
+
+
+def _not_an_entry(path: Path, place: str, second: str) -> InputError:
+    return InputError(
+        f"{path}, {place}: this does not start with one ICD-10 code. Give each row a code and "
+        f"then its {second}, or name those columns `code` and `{second}`."
+    )
+
+
+def read_titles(
+    path: Path, system: System = "icd10cm", leave_out: LeaveOut = lambda *_: None
+) -> dict[str, str]:
+    """An official table has a few odd rows. One that is mostly such rows is something else."""
     titles: dict[str, str] = {}
-    for place, code, title in _largest(path, system):
-        if not title:
-            raise InputError(f"{place}: {code} has no title. Write it after the code.")
-        if titles.setdefault(code, title) != title:
-            raise InputError(f"{place}: {code} already has a title. Keep one.")
+    odd = []
+    for place, written, title in _largest(path, system):
+        if not (title and (code := _code(written, title, system))):
+            odd.append(place)
+            leave_out(NO_ENTRY, f"{path.name} {place}")
+        elif titles.setdefault(code, title) != title:
+            leave_out(SECOND_TITLE, f"{path.name} {place}")
+    if len(odd) > len(titles):
+        raise _not_an_entry(path, odd[0], "title")
     return titles
 
 
 def read_synonyms(path: Path, system: System = "icd10cm") -> dict[str, list[str]]:
     """A code has a row for each synonym."""
     synonyms: dict[str, dict[str, None]] = defaultdict(dict)
-    for place, code, synonym in _largest(path, system, (_SYNONYM, _TITLE)):
+    for place, written, synonym in _largest(path, system, (SYNONYM, TITLE)):
+        if not (code := _code(written, synonym, system)):
+            raise _not_an_entry(path, place, "synonym")
         if not synonym:
-            raise InputError(f"{place}: {code} has no synonym. Write it after the code.")
+            raise InputError(f"{path}, {place}: {code} has no synonym. Write it after the code.")
         synonyms[code][synonym] = None
     return {code: list(own) for code, own in synonyms.items()}
 
 
 def read_label_list(path: Path, system: System = "icd10cm") -> list[str]:
-    return sorted({code for _, code, _ in _largest(path, system)})
+    """Strictly, since no model will ever suggest a code that the list has lost."""
+    codes = set()
+    for place, written, title in _largest(path, system):
+        if not (code := _code(written, "" if title == written else title, system)):
+            raise _not_an_entry(path, place, "title")
+        codes.add(code)
+    return sorted(codes)

@@ -52,3 +52,28 @@ def _terms_as_json(tabular: bytes) -> bytes:
         chapter.clear()
     terms |= {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
     return json.dumps(terms).encode()
+
+
+@functools.cache
+def builtin_leaves() -> dict[str, str]:
+    """Each code with none below it, and the seventh characters of which it needs one."""
+    return json.loads(_leaves_as_json(_tabular_file().read_bytes()))
+
+
+@cached_on_disk
+def _leaves_as_json(tabular: bytes) -> bytes:
+    leaves: dict[str, str] = {}
+
+    def visit(entry: ElementTree.Element, inherited: str) -> None:
+        own = "".join(each.get("char", "") for each in entry.findall("sevenChrDef/extension"))
+        if not (children := entry.findall("diag")):
+            leaves[entry.findtext("name", "")] = own or inherited
+        for child in children:
+            visit(child, own or inherited)
+
+    for _, section in ElementTree.iterparse(io.BytesIO(tabular)):
+        if section.tag == "section":
+            for entry in section.findall("diag"):
+                visit(entry, "")
+            section.clear()
+    return json.dumps(leaves).encode()

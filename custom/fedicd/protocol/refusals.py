@@ -30,6 +30,10 @@ POLICY_RULES = {
         "or have its staff declare the right one with `fedicd site init --system`."
     ),
     "no_notes": "it has no notes with a text for this job. Add some, with `codes` for a head.",
+    "no_training": (
+        "none of its notes for this job is in the train split. Its staff can correct the `split` "
+        "column, or add notes."
+    ),
     "no_patient": (
         "some of its notes name no patient, so one person's notes could reach the support floor. "
         "Its staff can export a `patient` column or, if no person has two of those notes, bind "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from fedicd.corpus.findings import Findings
 from fedicd.deploy.jobs import CONFIG, given_bundle, write_job
 from fedicd.documents import read_mapping
 from fedicd.errors import InputError
@@ -22,6 +23,8 @@ class LocalJob:
     encoder: str
     """The name or folder to fetch, or `none`."""
     bundle_folder: Path | None
+    left_out: list[str]
+    """Of its table of titles."""
 
     @classmethod
     def write(cls, template: Path, overrides: Sequence[str], folder: Path) -> Self:
@@ -30,9 +33,11 @@ class LocalJob:
         by_path = isinstance(wanted, str) and wanted != NO_ENCODER and is_path(wanted)
         # A job names an encoder and never gives a path, so a folder goes by a name of its own.
         renamed = [f"encoder={_local_name(Path(str(wanted)))}"] if by_path else []
-        settings = write_job(template, [*overrides, *renamed], folder)
+        findings = Findings()
+        settings = write_job(template, [*overrides, *renamed], folder, findings=findings)
         source = str(wanted) if by_path else settings.encoder
-        return cls(Job.read(folder / CONFIG), source, given_bundle(with_overrides({}, overrides)))
+        bundle = given_bundle(with_overrides({}, overrides))
+        return cls(Job.read(folder / CONFIG), source, bundle, list(findings.lines()))
 
     def encoders(self) -> dict[str, EncoderFiles]:
         """The job's one encoder by its name, if it has any. It may be downloaded."""

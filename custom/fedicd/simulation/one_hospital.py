@@ -43,11 +43,16 @@ def train_alone(
         source, findings = source.declaring(settings.labels.system), Findings()
         system = settings.labels.label_system
         require_coded(source, system, findings)
-        for line in findings.lines():
+        for line in (*local.left_out, *findings.lines()):
             announce(line)
         splitter = Splitter.from_seed(settings.seed, shares.validation, shares.test)
         notes = splitter.coded_notes(source, stated_splits([source]), system)
-        if not (notes["train"] and notes["validation"]):
+        if not notes["train"]:
+            raise InputError(
+                f"{source.notes}: no coded note is in the train split. Correct the `split` column, "
+                "or add notes."
+            )
+        if not notes["validation"]:
             raise InputError(
                 "There are too few patients to keep some for validation. Add notes, or raise "
                 "`split.validation`."

@@ -76,7 +76,8 @@ def simulate(
             encoders,
             (cache or default_cache()).resolve(),
         )
-        for finding in scratch_sites.check(None if settings.stage == "pretrain" else labels):
+        findings = scratch_sites.check(None if settings.stage == "pretrain" else labels)
+        for finding in (*local.left_out, *findings):
             announce(finding)
         if local.encoder != NO_ENCODER and not settings.bundle_name:
             announce(f"Fetching the encoder {local.encoder}")

@@ -241,7 +241,8 @@ def admit(
     )
     needed = any(subjects.values()) if settings.stage == "evaluate" else subjects["train"]
     if not needed or (last.stage == "head" and not coded["train"]):
-        raise Refused("no_notes")
+        held_out = any(coded.values()) if needed else any(subjects.values())
+        raise Refused("no_training" if held_out else "no_notes")
     encoder_digest = encoder_files.digest if encoder_files else ""
     asked = json.dumps(
         [start.run, whole.identity(), start.label_list, start.titles, start.synonyms]

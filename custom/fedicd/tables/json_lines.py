@@ -18,7 +18,7 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
         if line.isspace() or not line:
             continue
         try:
-            content = json.loads(line, object_pairs_hook=_fields)
+            content = json.loads(line, object_pairs_hook=_fields, strict=False)
         except InputError as error:
             raise InputError(f"{file.path}, line {number}: {error}") from None
         except (ValueError, RecursionError):

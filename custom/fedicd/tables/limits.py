@@ -14,10 +14,11 @@ EXPANSION = 500
 ALWAYS_UNPACKED_BYTES = 16_000_000
 # A sheet, and a Parquet file's group of rows, are read whole.
 WHOLE_BYTES = 2_000_000_000
+DOCUMENT_BYTES = 100_000_000
 SHEET_CELLS = 30_000_000
 
 
-def require_modest_expansion(path: Path, packed: int, unpacked: int) -> None:
+def require_modest_expansion(path: Path | str, packed: int, unpacked: int) -> None:
     if unpacked > max(ALWAYS_UNPACKED_BYTES, EXPANSION * packed):
         raise InputError(
             f"{path} unpacks to more than {EXPANSION} times its size, which is the limit. "

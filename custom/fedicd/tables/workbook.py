@@ -3,8 +3,10 @@
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from python_calamine import (
     CalamineError,
@@ -66,7 +68,16 @@ def read_sheets(path: Path, wanted: str | None, merit: Merit) -> Iterator[Table]
 def _rows(sheet: CalamineSheet) -> Iterator[Row]:
     if sheet.start is None:
         return
+    # A cell merged over several rows shows in each, and is stored in the first.
+    below: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        below[top + 1].append((left - sheet.start[1], bottom + 1))
+    merged: dict[int, tuple[int, Any]] = {}
     for number, cells in enumerate(sheet.iter_rows(), 1):
+        merged = {column: own for column, own in merged.items() if own[0] >= number}
+        merged |= {c: (last, cells[c]) for c, last in below.pop(number, ()) if 0 <= c < len(cells)}
+        for column, (_, value) in merged.items():
+            cells[column] = value
         # Excel's spelling of a carriage return.
         yield number, [c.replace("_x000D_", "\r") if isinstance(c, str) else c for c in cells]
 

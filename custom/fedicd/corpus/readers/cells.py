@@ -9,7 +9,6 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import SplitName
 from fedicd.corpus.readers.columns import Columns
 from fedicd.corpus.readers.dates import read_date
-from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
 from fedicd.corpus.readers.verdicts import FIELD
 from fedicd.errors import InputError
 from fedicd.icd.spellings import EMPTY
@@ -40,7 +39,7 @@ class Cells:
 
     def __init__(self, columns: Columns, findings: Findings, *, month_first: bool) -> None:
         self.columns = columns
-        self._table, self._findings, self._month_first = columns.table, findings, month_first
+        self._table, self.findings, self._month_first = columns.table, findings, month_first
 
     def place(self, number: int) -> str:
         return f"{self._table.path.name} {self._table.unit} {number}"
@@ -56,6 +55,7 @@ class Cells:
         needed = 1 + max(
             max(own[:1] if role == "codes" else own, default=0)
             for role, own in self.columns.roles.items()
+            if role != "procedures" and not (role in ("version", "certainty") and own[1:])
         )
         for number, row in table.rows:
             if table.is_delimited and header:
@@ -65,7 +65,7 @@ class Cells:
                 if footer or len(row) < needed or not all(map(is_blank, row[width:])):
                     raise self._misaligned(*(footer or [(number, len(row))])[0])
             if header and not table.is_json and _same_names(row, header):
-                self._findings.leave_out("repeats of the header", self.place(number))
+                self.findings.leave_out("repeats of the header", self.place(number))
                 continue
             if (
                 header
@@ -73,13 +73,13 @@ class Cells:
                 and not table.is_json
                 and sum(len(as_text(c).strip("-= ")) for c in row) < 40
             ):
-                self._findings.leave_out("rules and totals", self.place(number))
+                self.findings.leave_out("rules and totals", self.place(number))
                 continue
             yield number, row
         for number, _ in footer:
-            self._findings.leave_out("stray lines below the table", self.place(number))
+            self.findings.leave_out("stray lines below the table", self.place(number))
         if table.text_file and table.text_file.decoder.guessed:
-            self._findings.warn(guessed_encoding(table.path.name))
+            self.findings.warn(guessed_encoding(table.path.name))
 
     def _misaligned(self, number: int, cells: int) -> InputError:
         return self.error(
@@ -125,9 +125,9 @@ class Cells:
         except InputError as error:
             raise self.error(number, error) from None
         if date is None:
-            self._findings.leave_out("dates that cannot be read", self.place(number))
+            self.findings.leave_out("dates that cannot be read", self.place(number))
         if doubtful:
-            self._findings.notice(DAY_FIRST, self.place(number))
+            self.findings.notice(DAY_FIRST, self.place(number))
         return date
 
     def split(self, number: int, row: Sequence[Any]) -> SplitName | None:
@@ -139,22 +139,6 @@ class Cells:
                 "to ignore it.",
             )
         return _SPLITS.get(name)
-
-    def add_codes(
-        self, reader: CodeReader, own: Diagnoses, number: int, row: Sequence[Any]
-    ) -> None:
-        columns, place = self.columns, f"{self._table.unit} {number}"
-        certainty = self.word(row, "certainty") or ""
-        for cell in (cell_at(row, column) for column in columns["codes"]):
-            if columns[FIELD]:
-                reader.add_suggestion(own, cell, cell_at(row, columns[FIELD][0]), place)
-            else:
-                reader.add(own, cell, place, certainty)
-
-    def is_icd9(self, row: Sequence[Any]) -> bool:
-        """By its own column, as MIMIC-IV has."""
-        version = self.word(row, "version")
-        return version is not None and re.search(r"(?<!\d)0?9(?!\d)", version) is not None
 
 
 def _is_missing(text: str) -> bool:

@@ -10,13 +10,16 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Mention, Note
 from fedicd.corpus.readers.cells import Cells, cell_at
 from fedicd.corpus.readers.column_names import NAMES
-from fedicd.corpus.readers.columns import Columns, open_table
+from fedicd.corpus.readers.columns import ROW_NUMBER, Columns, open_table
 from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
+from fedicd.corpus.readers.evidence import at_its_words
 from fedicd.corpus.readers.join_key import CONTEXT, KEY_FLAG, key_columns
+from fedicd.corpus.readers.qualifiers import detect_qualifiers
+from fedicd.corpus.readers.row_codes import RowCodes
 from fedicd.corpus.readers.verdicts import FIELD
-from fedicd.corpus.source import Source
+from fedicd.corpus.source import CODED_ROLES, Source
 from fedicd.errors import InputError
-from fedicd.icd.spellings import ICD9, PROCEDURE
+from fedicd.icd.spellings import ICD9
 from fedicd.tables.table import as_text
 
 UNCODED = "notes without codes, which only pretraining uses"
@@ -24,6 +27,8 @@ ORPHANS = "codes without a note"
 
 Key = tuple[str, ...]
 _SPANS = re.compile(r"\d{1,9} \d{1,9}(;\d{1,9} \d{1,9})*")
+_UNKNOWN = (None, None, None)
+_OF_THE_NOTES = ("text", "split", "label", "line", "key")
 
 
 class Stay(Diagnoses):
@@ -36,9 +41,10 @@ class Stay(Diagnoses):
         self.row, self.joined = row, False
         self.context = context
         """The hash of what all of its rows must share."""
-        self.about: tuple[str | None, ...] = (None, None, None)
+        self.about: tuple[str | None, ...] = _UNKNOWN
         """Its patient, date and service."""
-        self.mentions: tuple[Mention, ...] = ()
+        self.mentions: tuple[tuple[Mention, str], ...] = ()
+        """Each with the words that it quotes."""
 
 
 def key_of(cells: Cells, number: int, row: Sequence[Any], columns: Sequence[int]) -> Key | None:
@@ -60,40 +66,61 @@ class CodeFile:
 
     def __init__(self, path: Path, source: Source, findings: Findings, what: str = "Codes") -> None:
         self._path, self._source, self._findings, self._what = path, source, findings, what
-        stated = {role: source.columns[role] for role in ("codes", "key") if role in source.columns}
-        stated["key"] = [name.rpartition(":")[2] for name in stated.get("key", ())]
-        table = open_table(path, source.codes_dialect(), stated, "codes", "--codes-sheet")
-        self.columns = columns = Columns(table, stated if what == "Codes" else {})
-        columns.take_stated(["codes"])
-        if table.header:
-            # Here a bare `id` is as likely to number the rows as to name the note.
-            columns.detect("id", [*NAMES["id"][1:], "id"])
-            for role in ("stay", *CONTEXT, "date", "service", "version", "certainty", "label"):
-                columns.detect(role)
-            columns.detect_codes()
-            if not columns["codes"] and len(only := columns.unread_codes()) == 1:
-                columns.roles["codes"] = only
-        else:
-            columns.guess_headerless()
-        columns.detect_verdicts()
-        if what == "Codes" and table.header:
-            columns.check_unread_codes(findings, needed=True)
-        if not columns["codes"] or columns.width < 2:
-            raise InputError(
-                f"{path} has no column of codes beside an id among: {columns.listing()}. "
-                "Name it with --column codes=NAME, or the delimiter with --codes-delimiter."
-            )
+        self.columns = columns = self._find_columns()
         self._cells = Cells(columns, findings, month_first=source.month_first)
         self._reader = CodeReader(path, source.system, findings)
+        self._codes = RowCodes(self._cells, self._reader)
+        self._by_patient = False
         self._stays: dict[Key, Stay] = {}
         self._loose: dict[Key, Key] = {}
         self._near_misses: list[tuple[str, Key]] = []
         self._notes = 0
 
+    def _find_columns(self) -> Columns:
+        source, role = self._source, "procedures" if self._what == "Procedures" else "codes"
+        # A number is a place in one file, and means nothing in another.
+        stated = {
+            name: own
+            for name, own in source.columns.items()
+            if name not in _OF_THE_NOTES
+            and (name in CODED_ROLES or source.notes.is_dir() or not any(map(str.isdecimal, own)))
+            and (self._what == "Codes" or name not in CODED_ROLES or name == "procedures" == role)
+            and own != [ROW_NUMBER]
+        }
+        keys = [name.rpartition(":")[2] for name in source.columns.get("key", ())]
+        dialect = source.codes_dialect() if self._what == "Codes" else source.others_dialect()
+        table = open_table(self._path, dialect, stated | {"key": keys}, role, "--codes-sheet")
+        columns = Columns(table, stated)
+        columns.take_stated(elsewhere=stated.keys() - {role})
+        if table.header:
+            # Here a bare `id` is as likely to number the rows as to name the note.
+            columns.detect("id", [*NAMES["id"][1:], "id"])
+            for other in ("stay", *CONTEXT, "date", "service", "label"):
+                columns.detect(other)
+            detect_qualifiers(columns, source.system)
+            columns.detect_coded()
+            if not columns[role] and len(only := columns.unread_codes()) == 1:
+                columns.roles["codes"] = only
+        else:
+            columns.guess_headerless()
+        columns.detect_verdicts()
+        if role == "procedures":
+            columns.roles |= {role: columns[role] or columns["codes"], "codes": [], "principal": []}
+        elif self._what == "Codes" and table.header:
+            columns.check_unread_codes(self._findings, needed=True)
+        if not columns[role] or columns.width < 2:
+            raise InputError(
+                f"{self._path} has no column of {role} beside an id among: {columns.listing()}. "
+                f"Name it with --column {role}=NAME, or the delimiter with --codes-delimiter."
+            )
+        return columns
+
     def shared_key(self, notes: Columns | None) -> list[int]:
         """Reads the file. Returns the key's columns in `notes`, which is None for a folder."""
-        theirs, own = key_columns(notes, self.columns, self._source.columns.get("key", ()))
-        self.columns.roles["key"] = own
+        stated, columns = self._source.columns.get("key", ()), self.columns
+        theirs, own = key_columns(notes, columns, stated)
+        columns.roles["key"] = own
+        self._by_patient = not stated and own[-1] in columns["patient"]
         self._read(own)
         return theirs
 
@@ -104,22 +131,23 @@ class CodeFile:
         of_stay = len(coded) > 1 or any(
             re.search("alt|disch", columns.plain(c)) for c in columns["date"]
         )
-        roles = [*CONTEXT, *(["date"] if of_stay else [])]
+        roles = [*CONTEXT, *(["date"] if of_stay else []), *(["stay"] if self._by_patient else [])]
         shared = [column for role in roles for column in columns[role]]
         for number, row in cells.rows():
             key = key_of(cells, number, row, in_key)
             if key is None:
                 self._findings.leave_out("rows of codes without a key", cells.place(number))
                 continue
-            if cells.is_icd9(row):
+            if self._codes.is_icd9(row):
                 self._findings.leave_out(ICD9, cells.place(number))
                 continue
             key = (*key[:-1], key[-1].removesuffix(".txt"))
-            context = hash(tuple(as_text(cell_at(row, column)).strip() for column in shared))
+            context = hash(tuple(as_text(cell_at(row, c)).strip() for c in shared)) if shared else 0
             if (stay := self._stays.get(key)) is None:
                 self._stays[key] = stay = Stay(number, context)
                 patient = cells.identifier(number, row, columns["patient"])
-                stay.about = patient, cells.date(number, row), cells.word(row, "service")
+                about = patient, cells.date(number, row), cells.word(row, "service")
+                stay.about = about if any(about) else _UNKNOWN
             elif stay.context != context:
                 raise cells.error(
                     number,
@@ -129,32 +157,38 @@ class CodeFile:
                 )
             if headerless and len(row) == 5 and _SPANS.fullmatch(str(row[4])):
                 self._read_mention(stay, row, f"{unit} {number}")
-            elif headerless and not columns[FIELD]:
+            elif headerless and coded and not columns[FIELD]:
                 # A row may go on with more codes, or with the digits after a decimal comma.
                 found = [*(cell_at(row, column) for column in coded), *row[width:]]
                 self._reader.add(stay, ",".join(map(as_text, found)), f"{unit} {number}")
             else:
-                cells.add_codes(self._reader, stay, number, row)
+                self._codes.add(stay, number, row)
         self._reader.judge()
         self._loose = {loose: key for key in self._stays if (loose := _loose(key)) != key}
 
     def _read_mention(self, stay: Stay, row: Sequence[Any], place: str) -> None:
         """CodiEsp's: the note, the kind of code, the code, the words, and their offsets."""
-        if row[1] == "PROCEDIMIENTO":
-            self._findings.leave_out(PROCEDURE, f"{self._path.name} {place}")
-            return
         own = Diagnoses()
-        self._reader.add(own, row[2], place)
+        if row[1] == "PROCEDIMIENTO":
+            self._reader.add_procedures(own, row[2], place)
+            stay.procedures = tuple({*(stay.procedures or ()), *(own.procedures or ())})
+        else:
+            self._reader.add(own, row[2], place)
+            stay.codes += tuple(code for code in own.codes if code not in stay.codes)
         pieces = (piece.split() for piece in row[4].split(";"))
         spans = tuple((int(start), int(end)) for start, end in pieces)
-        stay.mentions += tuple(Mention(code, spans) for code in own.codes)
-        stay.codes += [code for code in own.codes if code not in stay.codes]
+        stay.mentions += tuple((Mention(c, spans), row[3]) for c in own.procedures or own.codes)
 
     def find(self, key: Key | None, place: str) -> Stay | None:
         self._notes += 1
         if key is None:
             return None
         if stay := self._stays.get(key):
+            if stay.joined and self._by_patient:
+                raise InputError(
+                    f"{place}: this patient has another note, and nothing says which of them the "
+                    f"codes in {self._path} are of. Export the episode in both, or give {KEY_FLAG}."
+                )
             stay.joined = True
             return stay
         loose = _loose(key)
@@ -167,15 +201,17 @@ class CodeFile:
         stay = self.find(key, place)
         if stay is None:
             return note
-        patient, date, service = stay.about
-        return replace(
-            note,
-            codes=self._reader.codes_of(stay, f"{self.columns.table.unit} {stay.row}"),
-            patient=note.patient or patient,
-            date=note.date or date,
-            service=note.service or service,
-            evidence=note.evidence + stay.mentions,
-        )
+        fields = self._reader.fields(stay, f"{self.columns.table.unit} {stay.row}")
+        for name, value in zip(("patient", "date", "service"), stay.about, strict=True):
+            if value and not getattr(note, name):
+                fields[name] = value
+        if stay.mentions:
+            fields["evidence"] = note.evidence + tuple(
+                checked
+                for mention, quote in stay.mentions
+                for checked in at_its_words(mention, quote, note.text, self._findings, place)
+            )
+        return replace(note, **fields)
 
     def finish(self) -> None:
         table, findings = self.columns.table, self._findings
@@ -188,14 +224,16 @@ class CodeFile:
                     "in leading zeros or in case, as when a spreadsheet has read an id as a "
                     "number. Export both files again, with the ids as text."
                 )
-        if not self._stays and ICD9 in findings.left_out:
+        # Few stays may have a procedure, and none of them a note.
+        needed = self._what != "Procedures"
+        if needed and not self._stays and ICD9 in findings.left_out:
             raise InputError(f"{self._path} has only ICD-9 codes. Export the ICD-10 ones.")
         key_names = self.columns.listing(self.columns["key"])
-        if self._notes and not any(stay.joined for stay in self._stays.values()):
+        if needed and self._notes and not any(stay.joined for stay in self._stays.values()):
             raise InputError(
                 f"No code of {self._path} joins a note by the column {key_names}. "
                 "Check that the files belong together, or name the key with --column key=NAME."
             )
         for stay in self._stays.values():
-            if stay.codes and not stay.joined:
-                findings.leave_out(ORPHANS, self._cells.place(stay.row), len(stay.codes))
+            if not stay.joined and (count := len(stay.codes) + len(stay.procedures or ())):
+                findings.leave_out(ORPHANS, self._cells.place(stay.row), count)

@@ -6,6 +6,7 @@ from typing import Any
 from fedicd.corpus.readers.diagnoses import entries_of
 from fedicd.errors import InputError
 from fedicd.icd import spellings
+from fedicd.icd.procedures import read_procedures
 from fedicd.tables.table import as_text
 
 _PROSE_WORDS = 8
@@ -39,8 +40,8 @@ def only_words(values: Sequence[Any]) -> bool:
     """A diagnosis written out, where even an ICD-9 code or a damaged one would have digits."""
     entries = [entry for value in values for entry in entries_of(value)]
     wordy = sum(
-        not any(map(str.isdigit, entry.split()[0]))
+        not any(map(str.isdigit, entry.split()[0])) and not read_procedures(entry).codes
         for entry in entries
-        if entry.strip() and entry.strip().lower() not in spellings.EMPTY
+        if entry.strip() and not spellings.is_empty(entry.strip())
     )
     return 2 * wordy > len(entries) and not holds_codes(values)

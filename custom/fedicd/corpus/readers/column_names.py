@@ -11,7 +11,18 @@ def _keys(things: str, *, bare: bool = True) -> list[str]:
     return [form.format(thing) for thing in things.split() for form in (*forms, *["{}"] * bare)]
 
 
-ADMISSION_DATES = ("fechaingreso", "fecing", "fecinicont", "admissiondate", "admittime")
+ADMISSION_DATES = (
+    "fechaingreso",
+    "fecing",
+    "fecinicont",
+    "admissiondate",
+    "admittime",
+    "fechainiciocontacto",
+)
+# Episodes under these names are numbered otherwise than under any other name.
+OWN_NUMBERING = {"numregistroanual", *_keys("registro record stay", bare=False)}
+# A true in these marks an excluded diagnosis.
+EXCLUDES = ("ausschluss", "ausgeschlossen", "excluded", "isexcluded", "ruledout", "descartado")
 
 NAMES = {
     "id": [
@@ -23,16 +34,26 @@ NAMES = {
         *_keys("hadm episodio episode encounter visit stay contacto case caso fall asistencia"),
         *_keys("admission ingreso alta visita estancia registro record", bare=False),
         *["icu", "numicu", "csn", "fallnummer", "epi", "numepi", "idepi"],
+        *["visitoccurrenceid", "patenccsnid", "csnid", "encid", "numregistroanual"],
     ],
     "patient": [
         *_keys("patient subject paciente nhc historia historiaclinica hc person pat"),
         *["mrn", "cip", "cipa", "cipsns", "nuhsa", "sip", "pid", "patientennummer"],
+        *["cipsnsrecodificado", "historiarecodificada"],
     ],
-    "centre": _keys("centro hospital centre center facility"),
+    "centre": [*_keys("centro hospital centre center facility"), "censan", "centrorecodificado"],
     "year": ["ano", "anio", "ejercicio"],
     "date": [
         *["date", "fecha", "fechaalta", "fecalt", "fecalta", "fecfincont", "dischargedate"],
-        *["dischtime", "fechainforme", "fechanota", "notedate", "reportdate", "documentdate"],
+        *[
+            "fechafincontacto",
+            "dischtime",
+            "fechainforme",
+            "fechanota",
+            "notedate",
+            "reportdate",
+            "documentdate",
+        ],
         *["chartdate", "charttime", "datum", *ADMISSION_DATES, "year"],
     ],
     "service": [
@@ -42,8 +63,17 @@ NAMES = {
     "split": ["split", "particion", "partition"],
     "label": ["label", "etiqueta"],
     "evidence": ["evidence"],
-    "version": ["icdversion", "versioncie", "cieversion", "versionicd"],
+    "version": ["icdversion", "versioncie", "cieversion", "versionicd", "vocabularyid"],
     "certainty": ["diagnosesicherheit", "diagnosensicherheit", "zusatzkennzeichen", "certainty"],
+    "rank": [
+        *["seqnum", "rank", "diagseq", "dxseq", "diagnosisrank", "dxrank", "priority", "orden"],
+        *["numorden", "ordendiagnostico", "posicion", "position", "rango", "seq", "sequence"],
+        *["conditionstatusconceptid"],
+    ],
+    "line": [
+        *_keys("line linea zeile part parte chunk fragmento page pagina noteline textline"),
+        *["textseq", "zeilennummer"],
+    ],
 }
 
 SURELY_TEXT = ("text", "texto")
@@ -66,6 +96,17 @@ _RANK = (
 _CODES = re.compile(
     rf"(?:{_RANK})?(?:{_DIAGNOSIS}|{_EDITION}|{_CODE}){{1,3}}(?:{_RANK}|list|lista|[ps])?\d{{0,3}}"
     rf"|[dc]\d{{1,2}}|d(?:{_RANK})\d{{0,2}}|dp|ds\d{{0,2}}|labels|etiquetas|targets?"
+    r"|conditionsourcevalue"
+)
+_FIRST = "principal|primary|main|ppal|prin|haupt"
+_WORD = f"(?:{_DIAGNOSIS}|{_EDITION}|{_CODE})"
+_PRINCIPAL = re.compile(
+    rf"{_WORD}{{0,3}}(?:{_FIRST}){_WORD}{{0,3}}|d(?:{_FIRST})|(?:d|{_DIAGNOSIS})p"
+)
+_NUMBER_ONE = re.compile(rf"(?:[dc]|{_WORD}{{1,3}})0*1")
+_PROCEDURES = re.compile(
+    rf"(?:{_RANK}|{_EDITION})?(?:proc|proced|procedures?|procedimientos?|prcdr|pcs)"
+    rf"(?:{_RANK}|{_EDITION}|{_CODE}|externo|ext|pcs|sourcevalue){{0,2}}\d{{0,3}}|p\d{{1,2}}"
 )
 
 
@@ -74,7 +115,19 @@ def is_text_name(name: str) -> bool:
 
 
 def is_codes_name(name: str) -> bool:
-    return _CODES.fullmatch(plain_name(name)) is not None
+    return _CODES.fullmatch(plain_name(name)) is not None or is_principal_name(name)
+
+
+def is_principal_name(name: str) -> bool:
+    return _PRINCIPAL.fullmatch(plain_name(name)) is not None
+
+
+def is_first_codes_name(name: str) -> bool:
+    return _NUMBER_ONE.fullmatch(plain_name(name)) is not None
+
+
+def is_procedures_name(name: str) -> bool:
+    return _PROCEDURES.fullmatch(plain_name(name)) is not None
 
 
 KNOWN = {name: role for role, names in reversed(NAMES.items()) for name in names}

@@ -1,7 +1,8 @@
 """Which columns of a table hold what. Names decide; content can only veto, or suggest a flag."""
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from fedicd.corpus.readers.column_names import (
     NAMES,
     SURELY_TEXT,
     is_codes_name,
+    is_first_codes_name,
+    is_principal_name,
+    is_procedures_name,
     is_text_name,
 )
 from fedicd.corpus.readers.verdicts import FIELD, holds_verdicts, is_verdict_name
@@ -26,11 +30,13 @@ from fedicd.errors import InputError
 from fedicd.icd.codes import parse_code
 from fedicd.tables.names import plain_name
 from fedicd.tables.opening import open_tables
-from fedicd.tables.table import Dialect, Table
+from fedicd.tables.table import Dialect, Table, as_text
 
 ROW_NUMBER = "#"
 # Where `predict` puts the code and the verdict, for a sheet that has lost its header.
 _SUGGESTED_CODE, _VERDICT = 2, 5
+
+_IDENTIFIER = re.compile(r"\S*\d\S*")
 
 Stated = Mapping[Any, Sequence[str]]
 
@@ -63,22 +69,24 @@ def header_merit(names: Sequence[str], stated: Stated) -> int:
             roles |= {named[plain], plain}
         elif is_text_name(name):
             roles.add("text" if "text" not in roles else plain)
-        elif plain in KNOWN:
+        elif KNOWN.get(plain, "line") not in ("line", "rank"):
             roles.add(KNOWN[plain])
         elif is_codes_name(name) and (numbered or not holds_codes([name])):
             roles.add("codes")
-    # CodiEsp's evidence has the word DIAGNOSTICO beside each code.
+    # CodiEsp's evidence has the word DIAGNOSTICO or PROCEDIMIENTO beside each code.
+    if roles and any(map(is_procedures_name, names)):
+        roles.add("procedures")
     return 0 if len(roles) == 1 and not numbered and any(map(parse_code, names)) else len(roles)
 
 
 def open_table(path: Path, dialect: Dialect, stated: Stated, wanted: str, flag: str) -> Table:
-    """Of a workbook, the one sheet that has a column for `wanted`: `text` or `codes`."""
+    """Of a workbook, the one sheet with a column for `wanted`: `text`, `codes` or `procedures`."""
     tables = list(open_tables(path, dialect, lambda names: header_merit(names, stated)))
     if not tables or not any(table.sample for table in tables):
         raise InputError(
             f"{path} holds no {'notes' if wanted == 'text' else wanted}. Export it again."
         )
-    recognises = is_text_name if wanted == "text" else is_codes_name
+    recognises = {"text": is_text_name, "procedures": is_procedures_name}.get(wanted, is_codes_name)
     names = set(map(plain_name, stated.get(wanted, ())))
     fitting = [
         table
@@ -145,11 +153,16 @@ class Columns:
             columns += found
         return columns
 
-    def take_stated(self, roles: Sequence[str]) -> None:
-        for role in roles:
-            if role in self.stated:
-                names = [name for name in self.stated[role] if name != ROW_NUMBER]
+    def take_stated(self, elsewhere: Collection[str] = ()) -> None:
+        """The roles in `elsewhere` may be another file's."""
+        for role, stated in self.stated.items():
+            names = [name for name in stated if name != ROW_NUMBER]
+            if role not in elsewhere or self.has(role):
                 self.roles[role] = self.named(role, names)
+
+    def has(self, role: str) -> bool:
+        """Whether the columns that the user has named for it are here."""
+        return all(name == ROW_NUMBER or self.find(name) for name in self.stated[role])
 
     def unused(self) -> list[int]:
         used = {column for columns in self.roles.values() for column in columns}
@@ -202,11 +215,33 @@ class Columns:
         if role in self.roles:
             return
         free = [c for c in self._free() if role == "evidence" or not is_prose(self.table.values(c))]
+        if role == "id":
+            free = [c for c in free if not is_text_name(self.table.header[c]) or self._is_id(c)]
         present = {self._names[column] for column in free}
         if name := next((name for name in names or NAMES[role] if name in present), None):
             self._choose(role, [column for column in free if self._names[column] == name])
 
-    def detect_codes(self) -> None:
+    def _is_id(self, column: int) -> bool:
+        """`Informe` may be a report's number, or its words."""
+        return all(_IDENTIFIER.fullmatch(as_text(v).strip()) for v in self.table.values(column))
+
+    def detect_coded(self) -> None:
+        """The diagnoses, the principal one among them, and the procedures."""
+        header, values = self.table.header, self.table.values
+        if "procedures" not in self.roles:
+            named = [c for c in self._free() if is_procedures_name(header[c])]
+            self.roles["procedures"] = [c for c in named if not only_words(values(c))]
+        self._detect_codes()
+        if "principal" not in self.roles and (self["codes"] or "codes" not in self.stated):
+            pool = self["codes"] if "codes" in self.stated else [*self["codes"], *self._free()]
+            named = [c for c in pool if c < len(header) and not only_words(values(c))]
+            self.roles["principal"] = [c for c in named if is_principal_name(header[c])] or [
+                c for c in named if c in self["codes"] and is_first_codes_name(header[c])
+            ]
+        if self["principal"]:
+            self.roles["codes"] = sorted({*self["codes"], *self["principal"]})
+
+    def _detect_codes(self) -> None:
         if "codes" in self.roles:
             return
         header, values = self.table.header, self.table.values
@@ -273,11 +308,13 @@ class Columns:
         if not self["codes"] and (needed or any(has_dots(values(column)) for column in unread)):
             none = "" if needed else ", or --column codes= for none"
             raise InputError(f"{found}. Give {flags} to read them{none}.")
+        findings.leave_out("columns that seem to hold diagnoses", self.listing(unread), len(unread))
         findings.warn(f"{found}, which were not read. To read them, give {flags}.")
 
     def check_unread_text(self, findings: Findings) -> None:
         unread = [column for column in self.unused() if is_prose(self.table.values(column))]
         if unread and "text" not in self.stated and not self.table.is_json:
+            findings.leave_out("columns with more text", self.listing(unread), len(unread))
             findings.warn(
                 f"{self.table.path} has more text in {self.listing(unread)}, which was not read. "
                 f"To read it too, give {self.flags('text', sorted([*self['text'], *unread]))}."

@@ -1,4 +1,4 @@
-"""Folders: one text file a note, and the layouts of CodiEsp and MIMIC-IV."""
+"""A folder with a file for each note."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,48 +7,15 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Note, Placed
 from fedicd.corpus.readers.cells import guessed_encoding
 from fedicd.corpus.readers.code_file import CodeFile
+from fedicd.corpus.readers.documents import OLD_WORD, PDF, ZIP, Unreadable, packed_text
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
-from fedicd.tables.text import TextFile
+from fedicd.tables import limits
+from fedicd.tables.text import TextFile, open_bytes
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".jsonl", ".gz")
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """Without what macOS and Windows leave in folders."""
-    found = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(
-        path
-        for path in found
-        if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-        and path.name.lower() not in ("thumbs.db", "desktop.ini")
-    )
-
-
-def with_layout(source: Source) -> Source:
-    """For the top folder of a known corpus, its files."""
-    folder = source.notes
-    if (folder / "text_files").is_dir():
-        tables = [p for p in folder.iterdir() if p.suffix.lower() in _TABLES and p.name[0] != "."]
-        # CodiEsp has diagnoses in trainD.tsv, procedures in trainP.tsv and evidence in trainX.tsv.
-        codes, evidence = (
-            [path for path in tables if path.name.endswith(f"{kind}.tsv")] for kind in "DX"
-        )
-        codes = codes or tables
-        if len(codes) > 1 and not source.codes:
-            raise InputError(f"{folder} has several tables. Name that of the codes with --codes.")
-        found = {"notes": folder / "text_files", "codes": source.codes or next(iter(codes), None)}
-        if len(evidence) == 1 and not source.evidence and evidence != [found["codes"]]:
-            found["evidence"] = evidence[0]
-        return source.model_copy(update=found)
-    notes, codes = (
-        [path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}{name}.csv*")]
-        for name in ("discharge", "diagnoses_icd")
-    )
-    if len(notes) == 1:
-        joined = source.codes or (codes[0] if len(codes) == 1 else None)
-        return source.model_copy(update={"notes": notes[0], "codes": joined})
-    return source
+# Of one note in several formats, the first is read.
+_SUFFIXES = (".txt", ".docx", ".rtf", ".html", ".htm", ".pdf", ".doc")
+_ABOUT_THE_FOLDER = {"readme", "leeme", "léeme", "license", "licence", "changelog", "sha256sums"}
 
 
 def folder_notes(
@@ -57,24 +24,56 @@ def folder_notes(
     folder, given = source.notes, {path.resolve() for path in source.paths}
     names = {path.name for path in given}
     files = [path for path in files if path.name not in names or path.resolve() not in given]
-    if not any(path.suffix.lower() == ".txt" for path in files):
+    documents = [
+        path
+        for path in files
+        if path.suffix.lower() in _SUFFIXES and path.stem.lower() not in _ABOUT_THE_FOLDER
+    ]
+    if not documents:
         listed = ", ".join(path.name for path in files[:8]) or "nothing"
         raise InputError(
-            f"{folder} holds no .txt files and no FHIR export in NDJSON, but {listed}. Give the "
-            "file of the notes, and that of their codes with --codes."
+            f"{folder} holds no .txt, PDF, RTF, Word or HTML files and no FHIR export, but "
+            f"{listed}. Give the file of the notes, and that of their codes with --codes."
         )
+    for path in sorted({*files} - {*documents}):
+        findings.leave_out("files that are not notes", str(path.relative_to(folder)))
     for codes in code_files:
         codes.shared_key(None)
-    for path in files:
+    documents.sort(
+        key=lambda path: (path.with_suffix(".txt"), _SUFFIXES.index(path.suffix.lower()))
+    )
+    last = None
+    for path in documents:
         place = str(path.relative_to(folder))
-        if path.suffix.lower() != ".txt":
-            findings.leave_out("files that are not .txt", place)
+        if last == path.with_suffix(""):
+            findings.leave_out("files that hold a note again, in another format", place)
             continue
-        file = TextFile(path, source.encoding)
-        note = Note(path.stem, file.read_note())
-        if file.decoder.guessed:
-            findings.warn(guessed_encoding(f"A file in {folder}"))
+        try:
+            note = Note(path.stem, _text(path, source, findings))
+        except Unreadable as reason:
+            findings.leave_out(str(reason), place)
+            continue
+        last = path.with_suffix("")
         for codes in code_files:
             note = codes.complete(note, (note.id,), place)
         yield place, note
-    findings.detected["Notes"] = f"{folder}: a folder of text files, each named by its id"
+    findings.detected["Notes"] = f"{folder}: a file for each note, named by its id"
+
+
+def _text(path: Path, source: Source, findings: Findings) -> str:
+    with open_bytes(path) as raw:
+        head = raw.read(len(PDF))
+        packed = head in (PDF, ZIP, OLD_WORD) or path.suffix.lower() != ".txt"
+        content = head + raw.read(limits.DOCUMENT_BYTES) if packed else b""
+    if len(content) > limits.DOCUMENT_BYTES:
+        raise Unreadable(f"documents past the limit of {limits.DOCUMENT_BYTES // 10**6} MB")
+    if (text := packed_text(content, str(path))) is not None:
+        return text
+    if path.suffix.lower() in (".pdf", ".docx"):
+        raise Unreadable("files that are not the PDF or Word document that their name says")
+    file = TextFile(path, source.encoding)
+    # The pictures in an RTF file are text too, and may be far longer than any note.
+    text = "".join(file) if packed else file.read_note()
+    if file.decoder.guessed:
+        findings.warn(guessed_encoding(f"A file in {source.notes}"))
+    return text

@@ -1,8 +1,10 @@
-"""Which columns join a table of notes to a file of codes."""
+"""Which columns join a table of notes to a file of codes. They must surely mean the same."""
 
+import re
+import shlex
 from collections.abc import Sequence
 
-from fedicd.corpus.readers.column_names import ADMISSION_DATES
+from fedicd.corpus.readers.column_names import ADMISSION_DATES, KNOWN, OWN_NUMBERING
 from fedicd.corpus.readers.columns import Columns
 from fedicd.errors import InputError
 from fedicd.tables.table import as_text
@@ -10,6 +12,12 @@ from fedicd.tables.table import as_text
 # An episode's number may repeat between hospitals, or start again each year or for each patient.
 CONTEXT = ("centre", "year", "patient")
 KEY_FLAG = "--column key=NAME, or key=NAME_IN_NOTES:NAME_IN_CODES, once for each part of the key"
+
+_KEY_NAME = re.compile(r"(id|num|cod)\w+|\w+(id|num|nummer|key)")
+_ROW_NAME = re.compile(r"(id|num)?(row|fila|line|linea|seq|index|unnamed0)(id|num)?|")
+
+Pair = tuple[int, int]
+"""A column of the notes, and one of the codes."""
 
 
 def key_columns(
@@ -20,30 +28,81 @@ def key_columns(
         own = codes.named("key", [name.rpartition(":")[2] for name in stated])
         return notes.named("key", [name.partition(":")[0] for name in stated]) if notes else [], own
     # Beside an episode, a bare `id` numbers the rows.
-    numbered = codes["stay"] and codes.listing(codes["id"]).lower() == "id"
-    own_id = [] if numbered else codes["id"]
+    own_id = [] if codes["stay"] and _is_bare(codes, codes["id"]) else codes["id"]
     if notes is None:
         return [], own_id or codes["stay"] or codes["patient"] or [0]
+    context = [
+        pair
+        for role in CONTEXT
+        for pair in _namesakes(notes, codes, role)[:1] or _single(notes[role], codes[role])
+    ]
+    pairs = context + _naming_a_note(notes, codes, own_id)
+    return [theirs for theirs, _ in pairs], [own for _, own in pairs]
+
+
+def _naming_a_note(notes: Columns, codes: Columns, own_id: list[int]) -> list[Pair]:
+    """Empty if the patient does."""
+    ids, bare = _single(notes["id"], own_id), _is_bare(codes, own_id)
+    if ids and not bare and not _is_bare(notes, notes["id"]):
+        return ids
+    if stays := _namesakes(notes, codes, "stay"):
+        return stays[:1]
+    stays = _single(notes["stay"], codes["stay"])
+    if stays and all(_has_one_stay(table) for table in (notes, codes)):
+        return stays
+    shared = _namesakes(notes, codes, None)
+    keys = [pair for pair in shared if _KEY_NAME.fullmatch(notes.plain(pair[0]))]
+    if ids and not (bare and (keys or _is_counter_with_a_rival(notes, codes, own_id[0]))):
+        return ids
+    by_patient = not (ids or stays) and notes["patient"] and codes["patient"]
+    if len(keys) == 1 and by_patient:
+        return keys
+    if by_patient and not keys and (dates := _single(notes["date"], _same_date(notes, codes))):
+        return dates
     named = notes["id"] or notes["stay"]
-    _require_no_rival(notes, named, codes, own_id)
-    within = [role for role in CONTEXT if notes[role] and codes[role]]
-    context = [notes[role][0] for role in within], [codes[role][0] for role in within]
-    for theirs, own in (
-        (notes["stay"], codes["stay"]),
-        (notes["id"], own_id),
-        (notes["date"], _same_date(notes, codes) if "patient" in within else []),
-        (named, own_id or codes["stay"]),
-    ):
-        if len(theirs) == len(own) == 1:
-            return context[0] + theirs, context[1] + own
-    if not named and "patient" in within:
-        return context
-    if not named and len(notes["patient"]) == len(own_id) == 1:
-        return notes["patient"], own_id
-    raise InputError(
-        f"{notes.table.path} ({notes.listing()}) and {codes.table.path} ({codes.listing()}) share "
-        f"no column that names a note. Give {KEY_FLAG}."
+    if by_patient and not (named or keys):
+        return []
+    unlike = _single(named or notes["patient"], own_id or codes["stay"])
+    # A file without a header says nothing else of its ids. Two counters can agree by chance, and
+    # two ids such as E24-0012 cannot.
+    if unlike and not (ids or keys) and not (codes.table.header and _numbers(codes, unlike[0][1])):
+        return unlike
+    raise _unsure(notes, codes, [*keys, *stays, *unlike, *ids, *shared])
+
+
+def _single(theirs: Sequence[int], own: Sequence[int]) -> list[Pair]:
+    return [(theirs[0], own[0])] if len(theirs) == len(own) == 1 else []
+
+
+def _is_bare(columns: Columns, id_columns: Sequence[int]) -> bool:
+    return [columns.plain(column) for column in id_columns] == ["id"]
+
+
+def _namesakes(notes: Columns, codes: Columns, role: str | None) -> list[Pair]:
+    """The columns of one name in both, which is one of the role's or, for None, of no role."""
+    theirs, own = (
+        {table.plain(c): c for c in [*table[role or ""], *table.unused()]}
+        for table in (notes, codes)
     )
+    return [
+        (column, own[name])
+        for name, column in theirs.items()
+        if name in own and KNOWN.get(name) == role and not _ROW_NAME.fullmatch(name)
+    ]
+
+
+def _has_one_stay(table: Columns) -> bool:
+    """MIMIC-IV numbers a stay in hospital and a stay in intensive care apart."""
+    names = [name for name in map(table.plain, range(table.width)) if KNOWN.get(name) == "stay"]
+    return len(names) <= 1 and not {*names} & OWN_NUMBERING
+
+
+def _values(columns: Columns, column: int) -> list[str]:
+    return [as_text(value).strip() for value in columns.table.values(column)]
+
+
+def _numbers(columns: Columns, column: int) -> bool:
+    return any(re.fullmatch(r"[1-9]\d*(\.0)?", value) for value in _values(columns, column))
 
 
 def _same_date(notes: Columns, codes: Columns) -> list[int]:
@@ -55,22 +114,33 @@ def _same_date(notes: Columns, codes: Columns) -> list[int]:
     return [column for column in codes["date"] if column not in admitted]
 
 
-def _require_no_rival(notes: Columns, named: list[int], codes: Columns, own_id: list[int]) -> None:
+def _overlap(notes: Columns, codes: Columns, pair: Pair) -> float:
+    """The share of the first distinct values of the codes' column that the notes' column has."""
+    own = set(_values(codes, pair[1]))
+    return len(own & set(_values(notes, pair[0]))) / len(own) if len(own) > 1 else 0
+
+
+def _is_counter_with_a_rival(notes: Columns, codes: Columns, own_id: int) -> bool:
     """An id that just counts the rows is the table's own, if another column holds the notes'."""
+    own = _values(codes, own_id)
+    return any(own == [str(n + first) for n in range(len(own))] for first in (0, 1)) and any(
+        _values(codes, column) != own and _overlap(notes, codes, (theirs, column)) > 0.5
+        for column in codes.unused()
+        for theirs in (*notes["id"], *notes["stay"])
+    )
 
-    def values(columns: Columns, column: int) -> list[str]:
-        return [as_text(value).strip() for value in columns.table.values(column)]
 
-    if len(named) != 1 or not own_id or codes.plain(own_id[0]) not in ("id", ""):
-        return
-    own = values(codes, own_id[0])
-    ids = {value for column in (*named, *notes["stay"]) for value in values(notes, column)}
-    if not any(own == [str(n + first) for n in range(len(own))] for first in (0, 1)):
-        return
-    for column in codes.unused():
-        other = values(codes, column)
-        if len(set(other)) > 1 and other != own and 2 * sum(v in ids for v in other) > len(other):
-            raise InputError(
-                f"{codes.table.path}: the column {codes.name(own_id[0])} counts its rows, and the "
-                f"column {codes.name(column)} also holds ids of notes. Choose with {KEY_FLAG}."
-            )
+def _unsure(notes: Columns, codes: Columns, by_name: list[Pair]) -> InputError:
+    alike = [
+        (theirs, own)
+        for own in (*codes["stay"], *codes.unused())
+        for theirs in (*notes["stay"], *notes.unused(), *notes["id"])
+        if _overlap(notes, codes, (theirs, own)) > 0.5
+    ]
+    keys = (":".join(dict.fromkeys([notes.name(a), codes.name(b)])) for a, b in alike + by_name)
+    flags = [f"--column {shlex.quote(f'key={key}')}" for key in dict.fromkeys(keys)][:3]
+    return InputError(
+        f"{notes.table.path} ({notes.listing()}) and {codes.table.path} ({codes.listing()}) share "
+        "no column that surely names a note or its episode. "
+        + (f"If one does, give {' or '.join(flags)}." if flags else f"Give {KEY_FLAG}.")
+    )

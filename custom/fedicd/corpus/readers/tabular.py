@@ -10,8 +10,12 @@ from fedicd.corpus.readers.cells import Cells, cell_at
 from fedicd.corpus.readers.code_file import CodeFile, key_of
 from fedicd.corpus.readers.columns import ROW_NUMBER, Columns, open_table
 from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
+from fedicd.corpus.readers.evidence import at_its_words
 from fedicd.corpus.readers.join_key import CONTEXT
-from fedicd.corpus.source import Source
+from fedicd.corpus.readers.pieces import detect_line, whole_rows
+from fedicd.corpus.readers.qualifiers import detect_qualifiers
+from fedicd.corpus.readers.row_codes import RowCodes
+from fedicd.corpus.source import CODED_ROLES, OF_A_STAY, Source
 from fedicd.errors import InputError
 from fedicd.icd.spellings import ICD9, read_codes
 from fedicd.tables.table import Table, as_text, is_blank
@@ -19,6 +23,7 @@ from fedicd.tables.table import Table, as_text, is_blank
 # Excel holds no more in a cell, and cuts the rest without a word.
 _EXCEL_CELL = 32_767
 _SWALLOWED = "quoted texts that seem to hold other rows, which --no-quotes would part"
+_NAMING = ("text", "id", "stay", *CONTEXT, "date", "service", "split", "label", "line")
 _NO_TEXT = {"", "null", "nan", "none", "\\n", "<na>"}
 
 
@@ -26,31 +31,43 @@ class NoteTable:
     def __init__(self, source: Source, findings: Findings, *, with_codes: bool) -> None:
         self._source, self._findings = source, findings
         self._own_codes = with_codes and source.codes is None
-        self._stated = {role: names for role, names in source.columns.items() if role != "key"}
-        if not self._own_codes:
-            self._stated.pop("codes", None)
-        keys = [name.partition(":")[0] for name in source.columns.get("key", ())]
-        self.table = open_table(
-            source.notes, source, {**self._stated, "key": keys}, "text", "--sheet"
-        )
+        self._stated: dict[str, list[str]] = {
+            role: names
+            for role, names in source.columns.items()
+            if role != "key"
+            and (self._own_codes or role not in CODED_ROLES)
+            and not (role == "procedures" and source.procedures)
+        }
         self._reader = CodeReader(source.notes, source.system, findings)
-        self.columns = self._find_columns(self.table)
-        self._cells = Cells(self.columns, findings, month_first=source.month_first)
+        self.table = self._open()
+        self._use(self._find_columns(self.table))
+
+    def _open(self) -> Table:
+        source = self._source
+        keys = [name.partition(":")[0] for name in source.columns.get("key", ())]
+        return open_table(source.notes, source, {**self._stated, "key": keys}, "text", "--sheet")
+
+    def _use(self, columns: Columns) -> None:
+        self.columns = columns
+        self._cells = Cells(columns, self._findings, month_first=self._source.month_first)
+        self._codes = RowCodes(self._cells, self._reader)
 
     def _find_columns(self, table: Table) -> Columns:
         columns = Columns(table, self._stated)
-        columns.take_stated(list(self._stated))
+        columns.take_stated(elsewhere=OF_A_STAY if self._source.codes else ())
         columns.detect_text()
         for role in ("id", "stay", *CONTEXT, "date", "service", "split", "label"):
             columns.detect(role)
+        self._id_columns = self._distinguishing(columns)
+        if self._id_columns:
+            detect_line(columns, self._id_columns)
         if self._own_codes:
-            for role in ("version", "certainty", "evidence"):
-                columns.detect(role)
-            columns.detect_codes()
+            columns.detect("evidence")
+            detect_qualifiers(columns, self._source.system)
+            columns.detect_coded()
             columns.detect_verdicts()
             columns.check_unread_codes(self._findings, needed=False)
         columns.check_unread_text(self._findings)
-        self._id_columns = self._distinguishing(columns)
         if not self._id_columns and self._stated.get("id") != [ROW_NUMBER]:
             raise InputError(
                 f"{table.path} has no column that gives each note an id among: "
@@ -74,25 +91,42 @@ class NoteTable:
         return max(options, key=distinct) if base else []
 
     def notes(self, code_files: Sequence[CodeFile]) -> Iterator[Placed]:
-        table, cells = self.table, self._cells
+        table, width = self.table, len(self.table.header)
         keys = [file.shared_key(self.columns) for file in code_files]
-        width = len(table.header)
-        for number, row in cells.rows():
+        rows = self._cells.rows()
+        if self.columns["line"]:
+            rows = whole_rows(self._cells, self._open().rows, self._id_columns)
+        above: list[Any] = []
+        for number, row in rows:
             if len(table.header) > width:
                 # A line of JSON has brought a new field.
                 table.sample.append((number, row))
-                self.columns = cells.columns = self._find_columns(table)
+                self._use(self._find_columns(table))
                 width = len(table.header)
-            place = cells.place(number)
+            place = self._cells.place(number)
+            above = row = self._continuing(row, above, place)
             if (note := self._note(number, row, place)) is None:
                 continue
             for file, columns in zip(code_files, keys, strict=True):
-                numbered = (note.id,) if not columns else key_of(cells, number, row, columns)
-                note = file.complete(note, numbered, place)
+                key = (note.id,) if not columns else key_of(self._cells, number, row, columns)
+                note = file.complete(note, key, place)
             yield place, note
         self._reader.judge()
         self._findings.detected["Notes"] = f"{table.path}: {table.description()}"
         self._findings.detected["Notes, columns"] = self.columns.describe()
+
+    def _continuing(self, row: list[Any], above: list[Any], place: str) -> list[Any]:
+        """A report names a note once, and lists its other codes in the rows below."""
+        columns = self.columns
+        if self.table.is_json or not is_blank(cell_at(row, columns["text"][0])):
+            return row
+        naming = {c for role in _NAMING for c in columns[role]}
+        coded = (*columns["codes"], *columns["procedures"])
+        blank = {c for c in (*naming, *coded) if is_blank(cell_at(row, c))}
+        if not above or not naming <= blank or blank >= {*coded}:
+            return row
+        self._findings.notice("rows with only codes, read as those of the note above", place)
+        return [cell_at(above if c in naming else row, c) for c in range(columns.width)]
 
     def _note(self, number: int, row: Sequence[Any], place: str) -> Note | None:
         cells, columns = self._cells, self.columns
@@ -109,15 +143,19 @@ class NoteTable:
             cells.word(row, "service"),
             cells.word(row, "label"),
         )
-        if not (self._own_codes and columns["codes"]):
+        if not (columns["codes"] or columns["procedures"]):
             return note
-        if cells.is_icd9(row):
+        if self._codes.is_icd9(row):
             self._findings.leave_out(ICD9, place)
             return note
         own = Diagnoses()
-        cells.add_codes(self._reader, own, number, row)
-        codes = self._reader.codes_of(own, f"{self.table.unit} {number}")
-        return replace(note, codes=codes, evidence=self._mentions(row, place))
+        self._codes.add(own, number, row)
+        note = replace(note, **self._reader.fields(own, f"{self.table.unit} {number}"))
+        return (
+            replace(note, evidence=self._mentions(note, row, place))
+            if columns["evidence"]
+            else note
+        )
 
     def _id(self, number: int, row: Sequence[Any]) -> str:
         if self._stated.get("id") == [ROW_NUMBER]:
@@ -136,11 +174,9 @@ class NoteTable:
 
     def _text(self, number: int, row: Sequence[Any], place: str) -> str | None:
         parts = [cell_at(row, column) for column in self.columns["text"]]
-        if self.table.is_json:
+        if self.table.is_json and not all(map(_is_null, parts)):
             if not any(isinstance(part, str) for part in parts):
-                raise self._cells.error(
-                    number, "`text` is missing or is not a string. Give each note its text."
-                )
+                raise self._cells.error(number, "`text` is not a string. Give each note its text.")
             return "\n\n".join(part for part in parts if isinstance(part, str))
         texts = [as_text(part) for part in parts]
         if any(len(text) == _EXCEL_CELL for text in texts):
@@ -160,17 +196,24 @@ class NoteTable:
             self._findings.notice(_SWALLOWED, place)
         return "\n\n".join(texts)
 
-    def _mentions(self, row: Sequence[Any], place: str) -> tuple[Mention, ...]:
-        mentions = []
+    def _mentions(self, note: Note, row: Sequence[Any], place: str) -> tuple[Mention, ...]:
+        mentions: list[Mention] = []
         for cell in filter(None, (cell_at(row, column) for column in self.columns["evidence"])):
             for item in cell if isinstance(cell, list) else [cell]:
                 try:
-                    (code,) = read_codes(item["code"], self._source.system).codes
+                    code = item["code"].strip().upper()
+                    if code not in (note.procedures or ()):
+                        (code,) = read_codes(code, self._source.system).codes
                     spans = tuple((start, end) for start, end in item["spans"])
                 except (TypeError, KeyError, ValueError, AttributeError, InputError):
                     spans = ()
                 if spans and all(type(offset) is int for span in spans for offset in span):
-                    mentions.append(Mention(code, spans))
+                    mention, quote = Mention(code, spans), as_text(item.get("text"))
+                    mentions += at_its_words(mention, quote, note.text, self._findings, place)
                 else:
                     self._findings.leave_out("evidence that is not a code with spans", place)
         return tuple(mentions)
+
+
+def _is_null(cell: Any) -> bool:
+    return not isinstance(cell, str) and is_blank(cell)

@@ -15,19 +15,19 @@ REJECTED = "codes that `suggested` marks as false"
 _WORDS = {
     **dict.fromkeys(("true", "verdadero", "cert", "wahr", "vrai", "vero", "verdadeiro"), True),
     **dict.fromkeys(("false", "falso", "fals", "falsch", "faux"), False),
-    **dict.fromkeys(("yes", "sí", "si", "ja", "oui", "1", "1.0"), True),
-    **dict.fromkeys(("no", "nein", "non", "0", "0.0"), False),
+    **dict.fromkeys(("yes", "sí", "si", "ja", "oui", "y", "s", "j", "t", "1", "1.0"), True),
+    **dict.fromkeys(("no", "nein", "non", "n", "f", "0", "0.0"), False),
 }
 _FLATTENED = re.compile(rf"""["']{FIELD}["']\s*:""")
 
 
-def _verdict(cell: Any) -> bool | None:
+def verdict_of(cell: Any) -> bool | None:
     return _WORDS.get(as_text(cell).strip(" \t\xa0'").casefold())
 
 
 def holds_verdicts(values: Sequence[Any]) -> bool:
     """Another table's `suggested` may hold anything, such as a code."""
-    return any(_verdict(value) is not None for value in values)
+    return any(verdict_of(value) is not None for value in values)
 
 
 def is_verdict_name(name: str) -> bool:
@@ -35,7 +35,7 @@ def is_verdict_name(name: str) -> bool:
 
 
 def is_accepted(cell: Any) -> bool:
-    if (verdict := _verdict(cell)) is None:
+    if (verdict := verdict_of(cell)) is None:
         raise InputError(
             f"`{FIELD}` is neither true nor false. Write true if the note has this code, and "
             "false if not."

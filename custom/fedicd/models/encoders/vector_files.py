@@ -21,43 +21,46 @@ from fedicd.errors import InputError
 Entry = tuple[str, NDArray[np.float32]]
 
 _HEADER = re.compile(rb"(\d{1,10}) +([1-9]\d{0,4})\s*")
-_NUMBER = re.compile(rb"[-+]?\.?\d[-+.\deE]*|[-+]?(nan|inf)", re.I)
+_NUMBER = re.compile(rb"[-+]?\.?\d[-+.,\deE]*|[-+]?(nan|inf)", re.I)
 _GZIP_MARK = b"\x1f\x8b"
 _LONGEST_LINE = 1 << 20
 _LONGEST_WORD = 1000
+_MOST_GARBLED = 0.01
 _AGAIN = "Get the file from its publisher again."
 
 
 def read_vectors(path: Path) -> Generator[Entry, None, None]:
-    """A `.bin` file is word2vec's binary format, and any other is text. Either may be gzipped."""
-    binary = path.name.removesuffix(".gz").endswith(".bin")
+    """Of text, or of word2vec's binary format. Either may be gzipped."""
     try:
         with path.open("rb") as raw:
             zipped = raw.peek(2).startswith(_GZIP_MARK)
-            yield from _entries(gzip.GzipFile(fileobj=raw) if zipped else raw, path, binary)
+            yield from _entries(gzip.GzipFile(fileobj=raw) if zipped else raw, path)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a damaged or incomplete gzip file. {_AGAIN}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give a file of word vectors.") from None
 
 
-def _entries(file: BufferedIOBase, path: Path, binary: bool) -> Iterator[Entry]:
+def _entries(file: BufferedIOBase, path: Path) -> Iterator[Entry]:
     lines = iter(lambda: file.readline(_LONGEST_LINE), b"")
     first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
-    header = _HEADER.fullmatch(first)
-    if header and binary:
-        entries = _binary_entries(file, path, int(header[2]))
-    elif header:
-        entries = _text_entries(enumerate(lines, 2), path, int(header[2]))
-    elif binary:
+    if header := _HEADER.fullmatch(first):
+        width, start = int(header[2]), file.tell()
+        binary = _is_binary(file.read(_LONGEST_LINE), width)
+        file.seek(start)
+        text = _text_entries(enumerate(lines, 2), path, width)
+        entries = _binary_entries(file, path, width) if binary else text
+    elif b"\0" in first:
         raise InputError(
             f"{path} is not in word2vec's binary format. For a fastText model, give its .vec file."
         )
     else:
         entries = _text_entries(enumerate(itertools.chain([first], lines), 1), path, None)
-    count = 0
+    count, garbled = 0, 0
     for entry in entries:
-        count += 1
+        count, garbled = count + 1, garbled + ("\ufffd" in entry[0].rstrip("\ufffd"))
+        if garbled > max(1, count * _MOST_GARBLED):
+            raise InputError(f"{path}, word {count}: its words are not UTF-8. Convert the file.")
         yield entry
     if not count:
         raise InputError(f"{path} holds no word vectors. Check the path.")
@@ -67,6 +70,12 @@ def _entries(file: BufferedIOBase, path: Path, binary: bool) -> Iterator[Entry]:
         )
 
 
+def _is_binary(content: bytes, width: int) -> bool:
+    """In text, the first word's line ends in written numbers."""
+    cells = content.lstrip(b"\r\n").partition(b"\n")[0].split()[-width:]
+    return bool(content) and (len(cells) < width or not all(map(_NUMBER.fullmatch, cells)))
+
+
 def _text_entries(
     lines: Iterator[tuple[int, bytes]], path: Path, width: int | None
 ) -> Iterator[Entry]:
@@ -74,10 +83,12 @@ def _text_entries(
         if not (cells := line.split()):
             continue
         place, width = f"{path}, line {number}", width or max(len(cells) - 1, 1)
-        # A few of GloVe's words hold spaces, but none of those ends in a number.
         word, numbers = cells[:-width], cells[-width:]
+        # A word may be white space, or hold some, as "diabetes tipo 2" does. A word that ends in
+        # a fraction is a vector that is too long.
+        too_long = len(word) > 1 and b"." in word[-1] and _NUMBER.fullmatch(word[-1])
         try:
-            if not word or (len(word) > 1 and _NUMBER.fullmatch(word[-1])):
+            if too_long or len(numbers) < width:
                 raise ValueError
             with np.errstate(over="ignore"):
                 vector = np.array(numbers, np.float32)
@@ -104,7 +115,5 @@ def _binary_entries(file: BufferedIOBase, path: Path, width: int) -> Iterator[En
 def _checked(word: bytes, vector: NDArray[np.float32], place: str) -> Entry:
     if not np.isfinite(vector).all():
         raise InputError(f"{place}: the vector holds NaN or infinity. {_AGAIN}")
-    try:
-        return word.decode(), vector
-    except UnicodeError:
-        raise InputError(f"{place}: the word is not UTF-8. Convert the file to UTF-8.") from None
+    # word2vec cuts a long word at any byte. With its mark, that word is then found in no note.
+    return word.decode(errors="replace"), vector

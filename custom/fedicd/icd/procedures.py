@@ -1,0 +1,36 @@
+"""How an ICD-10-PCS code is spelt, and the procedures in a cell."""
+
+import re
+
+from fedicd.icd.spellings import CellCodes, is_empty
+
+NOT_PCS = "entries for procedures that are not ICD-10-PCS codes"
+
+# A section, and then characters among which I and O never stand. Corpora have partial codes too.
+_CODE = re.compile(r"[0-9BCDFGHX][0-9A-HJ-NP-Z]{2,6}")
+# ICD-9 and CPT number their procedures, and a spreadsheet takes the zeros off 0016070.
+_OTHER_NUMBER = re.compile(r"[1-9]\d{2,5}")
+_ENTRY_END, _TOKEN = re.compile(r"[;|,/\r\n]"), re.compile(r"[^\s\"'\[\]{}():=]+")
+
+
+def parse_procedure(spelling: str) -> str | None:
+    code = spelling.strip().upper()
+    if not (spelling.isascii() and _CODE.fullmatch(code)) or _OTHER_NUMBER.fullmatch(code):
+        return None
+    # The few codes without a digit end in Z, as words seldom do.
+    return None if code.isalpha() and not code.endswith("Z") else code
+
+
+def read_procedures(cell: str) -> CellCodes:
+    """Among words, only a whole code of seven characters is surely one."""
+    codes, left_out = [], []
+    for entry in _ENTRY_END.split(cell):
+        tokens = [token for token in _TOKEN.findall(entry) if not is_empty(token)]
+        parsed, among_words = [*map(parse_procedure, tokens)], False
+        found = []
+        for code in parsed:
+            among_words |= code is None
+            found += [code] if code and (len(code) == 7 or not among_words) else []
+        codes += found
+        left_out += [NOT_PCS] if tokens and not found else []
+    return CellCodes(tuple(codes), tuple(left_out))
