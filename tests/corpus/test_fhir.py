@@ -258,3 +258,19 @@ def test_the_whos_url_is_another_edition_only_if_its_user_says_so(tmp_path):
     with pytest.raises(InputError, match="--system icd10who, or --system icd10cm"):
         exported(tmp_path, *rows)
     assert exported(tmp_path, *rows, system="icd10cm")[0][0].codes == ("E11.65",)
+
+
+def test_a_wards_note_has_its_stays_codes_and_a_merged_record_is_one_patient(tmp_path):
+    ward = {"resourceType": "Encounter", "id": "w", "partOf": {"reference": "Encounter/e1"}}
+    link = [{"type": "replaced-by", "other": {"reference": "Patient/p1"}}]
+    old = {"subject": {"reference": "Patient/p0"}}
+    notes, _ = exported(
+        tmp_path,
+        ward,
+        {"resourceType": "Patient", "id": "p0", "link": link},
+        note(),
+        note("ward", encounter="Encounter/w") | old,
+        condition("I10"),
+        condition("R05") | {"subject": {"reference": "Patient/p2"}},
+    )
+    assert [(each.patient, each.codes) for each in notes] == [("p1", ("I10",))] * 2

@@ -37,6 +37,10 @@ def pair(tmp_path):
         ("id,hadm_id,stay_id,text\na,2,1,…\nb,1,2,…\n", "stay_id,dx\n2,R509\n1,I10 E119\n"),
         ("note_id,visit,text\na,1,…\nb,1,…\n", "note_id,visit,dx\nb,1,R509\na,1,I10 E119\n"),
         (
+            "id,nhc,cod_sala,fecha,text\na,7,1,2024-01-01,…\nb,7,1,2024-02-01,…\n",
+            "nhc,cod_sala,fecha,dx\n7,1,2024-02-01,R509\n7,1,2024-01-01,I10 E119\n",
+        ),
+        (
             "id,centro,episodio,text\na,1,1,…\nb,2,1,…\n",
             "CENTRO;EPISODIO;D1;D2\n2;1;R50.9;-\n1;1.0;I10;E11.9\n",
         ),
@@ -76,8 +80,11 @@ def test_what_does_not_join_is_counted_and_the_patient_comes_with_the_codes(pair
         ("id,text\n1,…\n2,…\n", "id,nota_fk,code\n1,2,I10\n2,1,R05\n", "key=id:nota_fk"),
         ("note_id,text\n1,…\n2,…\n", "episodio,code\n2,I10\n1,R05\n", "key=note_id:episodio"),
         ("id,cita,text\n1,8,…\n2,9,…\n", "episodio,code\n9,I10\n8,R05\n", "key=cita:episodio"),
+        ("nhc,acto,text\n7,1,…\n", "nhc,acto,code\n7,2,I10\n", "key=acto"),
+        ("nhc,text\n7,…\n", "nhc,fecha,code\n7,2019,I10\n7,2024,R05\n", "another nhc, fecha"),
+        ("id,text\n1,…\n", "CUENTA,PUESTO,VALOR\n1,1,I10\n", "share no column"),
         ("hadm_id,text\n1,…\n", "stay_id,code\n1,I10\n", "key=hadm_id:stay_id"),
-        ("id,cita_id,text\n1,2,…\n", "id,cita_id,code\n1,2,I10\n", "key=cita_id"),
+        ("id,acto_id,text\n1,2,…\n", "id,acto_id,code\n1,2,I10\n", "key=acto_id"),
         (
             "nhc,fecha,text\n7,2024-01-01,…\n7,2024-02-01,…\n",
             "nhc,code\n7,I10\n",
@@ -126,11 +133,11 @@ def test_codiesps_folder_brings_its_codes_and_evidence(tmp_path):
     spans = 'S1\tPROCEDIMIENTO\tbw40\t"eco\t0 5\nS1\tDIAGNOSTICO\te11.9\tdiabetes 2\t27 35;41 42\n'
     write(tmp_path / "trainX.tsv", spans + "S1\tPROCEDIMIENTO\tbw40\tvarón\t1 6\n")
     (note,), told = read(tmp_path)
-    evidence = (Mention("BW40", ((0, 5),)), Mention("E11.9", ((27, 35), (41, 42))))
+    evidence = (Mention("E11.9", ((27, 35), (41, 42))), Mention("BW40", ((0, 5),)))
     found = {"evidence": evidence, "procedures": ("BW40",)}
     assert note == Note("S1", f"{TEXT}\n\n", ("E11.9", "I10"), **found)
     assert "damaged or have a password: 1 (S2.pdf)" in told
-    assert "evidence whose words are not in the note: 1" in told
+    assert "evidence whose offsets miss its words: 1" in told
     (alone,), _ = read(tmp_path / "text_files", codes=tmp_path / "trainX.tsv")
     assert (alone.codes, alone.evidence) == (("E11.9",), evidence)
 
@@ -146,3 +153,19 @@ def test_mimics_folder_is_split_by_subject(tmp_path):
         ("3", 2),
         ("1", 2),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "spans"),
+    [
+        ("x\r\n" * 40 + "Sin fiebre; hoy fiebre", "96 102", [(136, 142)]),
+        ("á" * 12 + " fiebre, no fiebre", "25 31", [(13, 19)]),
+        ("Con fiebre", "0 6", [(4, 10)]),
+        ("Sin fiebre; hoy fiebre", "0 6", []),
+    ],
+)
+def test_evidence_is_moved_to_its_words_only_where_that_is_sure(tmp_path, text, written, spans):
+    write(tmp_path / "text_files" / "n.txt", text)
+    write(tmp_path / "trainX.tsv", f"n\tDIAGNOSTICO\tr50.9\tfiebre\t{written}\n")
+    (note,), _ = read(tmp_path)
+    assert [span for mention in note.evidence for span in mention.spans] == spans

@@ -45,6 +45,7 @@ def test_a_folder_of_documents_gives_their_text_and_names_those_without_any(tmp_
         (RTF, "Neumonía\nAlta"),
         ("<div>Neumon&iacute;a</div>\n<div>Alta</div>", "Neumonía\nAlta"),
         ("Con <b>fiebre</b>\nAlta<br>hoy", "Con fiebre\nAlta\nhoy"),
+        ("Dx:<br>Sat <normal en <LUGAR>\nAlta", "Dx:\nSat <normal en <LUGAR>\nAlta"),
         ("<NOMBRE>: TA <120 y >80 &amp;", "<NOMBRE>: TA <120 y >80 &amp;"),
     ],
 )

@@ -32,6 +32,11 @@ TITLES = {"E11.9": "Diabetes, sin más", "I10": 'HTA "esencial", código'}
             "utf-8",
         ),
         (
+            "code|title|description_chapter\nE119|Diabetes, sin más|Enfermedades endocrinas\n"
+            'I10|HTA "esencial", código|Enfermedades del aparato circulatorio\n',
+            "utf-8",
+        ),
+        (
             "icd_code|icd_version|long_title\n4019|9|HTA\nE119|10|Diabetes, sin más\n"
             'I10|10|HTA "esencial", código\n',
             "utf-8",

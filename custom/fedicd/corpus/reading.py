@@ -1,5 +1,6 @@
 """The one way in for notes. Errors name files, rows and ids, and are for the local user only."""
 
+import contextlib
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Mention, Note, Placed
 from fedicd.corpus.readers.code_file import UNCODED, CodeFile
-from fedicd.corpus.readers.columns import Columns
+from fedicd.corpus.readers.columns import Columns, NoRows
 from fedicd.corpus.readers.diagnoses import one_principal
 from fedicd.corpus.readers.documents import MARKUP, Unreadable, marked_up_text, markup_of
 from fedicd.corpus.readers.fhir.files import is_fhir
@@ -91,12 +92,7 @@ def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iter
         resources += _more_resources(source, resources) if with_codes else []
         return iter(FhirNotes(source, resources, findings, with_codes=with_codes)), False
     table = None if is_folder else NoteTable(source, findings, with_codes=with_codes)
-    others = {"Evidence": source.evidence, "Codes": source.codes, "Procedures": source.procedures}
-    code_files = [
-        CodeFile(path, source, findings, what)
-        for what, path in others.items()
-        if path and with_codes and (what == "Codes" or not _is_empty(path))
-    ]
+    code_files = list(_code_files(source, findings)) if with_codes else []
     if with_codes and source.codes:
         _require_stated(source, [own.columns for own in (table, *code_files) if own])
 
@@ -110,8 +106,12 @@ def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iter
     return _as_text(joined(), findings), table is not None and not table.table.is_json
 
 
-def _is_empty(path: Path) -> bool:
-    return path.is_file() and not path.stat().st_size
+def _code_files(source: Source, findings: Findings) -> Iterator[CodeFile]:
+    paths = {"Evidence": source.evidence, "Codes": source.codes, "Procedures": source.procedures}
+    for what, path in paths.items():
+        # A hospital may have no procedures to export.
+        with contextlib.suppress(*[NoRows] * (what == "Procedures")):
+            yield from [CodeFile(path, source, findings, what)] if path else []
 
 
 def _more_resources(source: Source, known: Sequence[Path]) -> list[Path]:
@@ -176,7 +176,8 @@ def _each_once(placed: Iterable[Placed], source: Source, findings: Findings) -> 
                 raise InputError(
                     f"{_full(source, place)}: the id {note.id[:40]!r} is also that of {first}, "
                     "which differs. Give each note its own id, or name the columns that make one "
-                    "by repeating --column id=NAME. If each row has one code, sort the rows by id."
+                    "by repeating --column id=NAME. If each row has one code, sort the rows by id. "
+                    "If the rows are a note's lines, name their number with --column line=NAME."
                 )
             findings.leave_out("rows that repeat an earlier one", place)
             held = None

@@ -52,5 +52,18 @@ def code_and_words(table: Table, wanted: Wanted) -> tuple[int, int | None]:
         own = (value for value in values[column] if not _as_code(value.split()[0]))
         return sum(len(value) for value in own if any(map(str.isalpha, value)))
 
-    options = _named(table.header, wanted) if table.header else range(width)
-    return code, max((n for n in options if n != code), key=words, default=None)
+    if table.header:
+        named = [n for n in _named(table.header, wanted) if n != code]
+        # Others may be the chapter's, or in another language.
+        return code, min(named, key=lambda n: _brevity(plain_name(table.header[n])), default=None)
+    options = [n for n in range(width) if n != code]
+    if code == 0 and width > 1 and words(1):
+        starts = {value[:3].lower() for value in values[1]}
+        options = [n for n in options if {value[:3].lower() for value in values[n]} <= starts]
+    return code, max(options, key=words, default=None)
+
+
+def _brevity(name: str) -> int:
+    return bool(re.search("short|cort|abr|abbr|kurz|court", name)) - bool(
+        re.search("l[oa]ng|larg", name)
+    )

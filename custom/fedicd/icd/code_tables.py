@@ -28,6 +28,8 @@ _HEADING = re.compile(
 _ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
 # France extends some codes so, and they are not the code before the plus.
 _EXTENDED = re.compile(r"\+\d")
+# How the files of BfArM and the WHO start, and that of ATIH.
+_UNQUOTED = re.compile(r"\d;[NT];[XS];|\w+ +\|\d\|")
 _OMOP_VOCABULARIES = {"icd10cm": "ICD10CM", "icd10who": "ICD10", "icd10gm": "ICD10GM"}
 
 Entry = tuple[str, str, str]
@@ -67,9 +69,10 @@ def _largest(path: Path, system: System, wanted: Wanted = (TITLE,)) -> list[Entr
     if is_claml(path):
         entries = list(claml_titles(path))
     else:
-        # OMOP's vocabularies are published with tabs, and with quotation marks in their titles.
-        omop = is_plain_text(path, None) and next(iter(TextFile(path))).startswith("concept_id\t")
-        tables = list(open_tables(path, Dialect(quotes=not omop), lambda row: merit(row, wanted)))
+        # OMOP's vocabularies, and some editions, are published with stray quotation marks.
+        first = next(iter(TextFile(path))) if is_plain_text(path, None) else ""
+        plain = first.lower().startswith("concept_id\t") or _UNQUOTED.match(first)
+        tables = list(open_tables(path, Dialect(quotes=not plain), lambda row: merit(row, wanted)))
         headed = [table for table in tables if merit(table.header, wanted) == 2] or tables[:1]
         entries = max((list(_entries(t, system, wanted)) for t in headed), key=len, default=[])
     if not entries:

@@ -9,7 +9,10 @@ from fedicd.tables.names import plain_name
 
 Certainty = Literal["confirmed", "doubtful", "excluded"]
 
-_NAME = r"(?:ICD|CIE|CIM|CID)[- _]?(?P<number>0?9|10)(?:[- _]?(?:CM|MC|ES|GM|WHO|AM|CA)(?![A-Z]))?"
+_NAME = (
+    r"(?:ICD|CIE|CIM|CID|I(?=9:))[- _/]{0,2}(?P<number>0?9|10)"
+    r"(?:[- _]?(?:CM|MC|ES|GM|WHO|AM|CA)(?![A-Z]))?"
+)
 # After a code, it is in brackets. Before one, it is not.
 EDITION_AFTER = re.compile(rf"(?P<code>[\w.]+)\s*[(\[]{_NAME}[)\]](?!\s*:)", re.I)
 EDITION_BEFORE = re.compile(rf"(?<![A-Z\d]){_NAME}(?!\d)[\s:_=#/.-]*", re.I)
@@ -25,15 +28,16 @@ _CERTAINTIES: dict[Certainty, str] = {
     ),
     "excluded": (
         "a ausgeschlossen ausschluss ausschlussdiagnose ausgeschlossenediagnose excluded refuted "
-        "ruledout enteredinerror differential descartado descartada excluido excluida"
+        "ruledout enteredinerror differential descartado descartada excluido excluida "
+        "exclu exclue ruleout negated negado"
     ),
 }
 _BY_WORD = {word: kind for kind, words in _CERTAINTIES.items() for word in words.split()}
 
 
 def certainty_of(written: str) -> Certainty | None:
-    """Of a word, or a letter of ICD-10-GM."""
-    return _BY_WORD.get(plain_name(written))
+    """Of a word, a letter of ICD-10-GM, or both."""
+    return _BY_WORD.get(plain_name(re.sub(r"^[GVZA]\W+(?=\w{6})", "", written)))
 
 
 def is_range(codes: list[str]) -> bool:
@@ -44,6 +48,7 @@ def is_range(codes: list[str]) -> bool:
     if len(first) != len(last) or first >= last:
         return False
     if len(first) == 3:
-        return not all(is_billable(parse_code(code) or "") for code in codes)
+        is_block = first[0] == last[0] or first[1:] in ("00", "01")
+        return is_block and not all(is_billable(parse_code(code) or "") for code in codes)
     whole_categories = first[0] == last[0] and first[-1] + last[-1] == "09" and "." in codes[0]
     return first[:3] == last[:3] or whole_categories

@@ -8,9 +8,9 @@ NOT_PCS = "entries for procedures that are not ICD-10-PCS codes"
 
 # A section, and then characters among which I and O never stand. Corpora have partial codes too.
 _CODE = re.compile(r"[0-9BCDFGHX][0-9A-HJ-NP-Z]{2,6}")
-# ICD-9 and CPT number their procedures, and a spreadsheet takes the zeros off 0016070.
-_OTHER_NUMBER = re.compile(r"[1-9]\d{2,5}")
-_ENTRY_END, _TOKEN = re.compile(r"[;|,/\r\n]"), re.compile(r"[^\s\"'\[\]{}():=]+")
+# Those of ICD-9, CPT and HCPCS, and 0016070 once a spreadsheet has taken its zeros off.
+_OTHER_NUMBER = re.compile(r"[1-9]\d{2,5}|\w\d{4}|\d{4}[FTU]")
+_ENTRY_END, _TOKEN = re.compile(r"[;|,/\r\n]|(?<=\w{7})-"), re.compile(r"[^\s\"'\[\]{}():=]+")
 
 
 def parse_procedure(spelling: str) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fedicd.errors import InputError
 from fedicd.icd import notation
-from fedicd.icd.catalogue import is_billable, is_builtin
+from fedicd.icd.catalogue import is_builtin
 from fedicd.icd.codes import System, parse_code
 
 ICD9 = "ICD-9 codes"
@@ -54,6 +54,8 @@ _PROCEDURE = re.compile(
 # ICD-10-GM's certainty (confirmed, suspected, status after, excluded), and then the side.
 _GM_MARKERS = re.compile(r"[GVZA][LRB]?|[LRB][GVZA]?")
 _GM_MARKED = re.compile(rf"([A-Z]\d\d(?:\.?\d\d?)?)[.-]*({_GM_MARKERS.pattern})")
+# As in "vitamina B12" and "fractura de T12".
+_HAS_A_NUMBER = re.compile(r"VIT(\b|AM)|PARVO|HLA|PROTE[IÍ]NA?$|TRISOM|D[EU]$|OF$|SIN$")
 _PADDING = re.compile(r"(?<=^[A-Z]\d\d)\.?X+$|(?<=..\d)X+$")
 
 
@@ -160,7 +162,7 @@ def _read_clause(
     Returns whether it ends within a title.
     """
     entries: list[tuple[str, str]] = []
-    others, has_words = [], False
+    others, has_words, is_new = [], False, not in_title
     for position, written in enumerate(tokens):
         token = written.strip("()").rstrip(".-\u2013:")
         if is_empty(token):
@@ -180,7 +182,7 @@ def _read_clause(
             not in_title
             or "." in token
             or written.startswith("(")
-            or (has_words and not entries and _ends_words(tokens[position - 1 :], spelling))
+            or (is_new and not entries and _ends_words(tokens[position - 1 :], spelling, system))
         ):
             entries.append((spelling, markers))
             in_title = False
@@ -197,14 +199,15 @@ def _read_clause(
     return in_title
 
 
-def _ends_words(tokens: list[str], spelling: str) -> bool:
-    """`tokens` start with the one before. "Vitamina B12" and "parvovirus B19" end in no code."""
-    code = parse_code(spelling) or ""
+def _ends_words(tokens: list[str], spelling: str, system: System) -> bool:
+    """Whether a code's shape after words is a code. `tokens` start with the word before it."""
     if tokens[0][-1] in ":-\u2013":
         return True
-    if not all(parse_code(token) or _GM_MARKERS.fullmatch(token) for token in tokens[2:]):
-        return False
-    return is_billable(code) or (code[4:].isdigit() and is_builtin(code[:3]))
+    last = all(parse_code(token) or _GM_MARKERS.fullmatch(token) for token in tokens[2:])
+    known = (
+        is_builtin(parse_code(spelling) or "") if system == "icd10cm" else spelling[1:].isdigit()
+    )
+    return last and known and not _HAS_A_NUMBER.match(tokens[0])
 
 
 def _other_kind(token: str) -> str | None:

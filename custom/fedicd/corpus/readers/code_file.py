@@ -54,6 +54,9 @@ def key_of(cells: Cells, number: int, row: Sequence[Any], columns: Sequence[int]
         or cells.identifier(number, row, [column])
         for column in columns
     ]
+    # OMOP's loaders write these where there is no visit.
+    if parts[-1] in ("0", "-1") and cells.columns.plain(columns[-1]) == "visitoccurrenceid":
+        return None
     return tuple(part for part in parts if part) if all(parts) else None
 
 
@@ -90,6 +93,10 @@ class CodeFile:
         keys = [name.rpartition(":")[2] for name in source.columns.get("key", ())]
         dialect = source.codes_dialect() if self._what == "Codes" else source.others_dialect()
         table = open_table(self._path, dialect, stated | {"key": keys}, role, "--codes-sheet")
+        first = [as_text(cell).strip() for cell in table.sample[0][1]]
+        if not table.header and len(first) > 2 and not re.search(r"\d", "".join(first)):
+            # With no id and no code in it, it is a header of unknown names.
+            table = replace(table, header=first, header_row=next(table.rows)[0])
         columns = Columns(table, stated)
         columns.take_stated(elsewhere=stated.keys() - {role})
         if table.header:
@@ -131,15 +138,15 @@ class CodeFile:
         of_stay = len(coded) > 1 or any(
             re.search("alt|disch", columns.plain(c)) for c in columns["date"]
         )
-        roles = [*CONTEXT, *(["date"] if of_stay else []), *(["stay"] if self._by_patient else [])]
+        roles = [*CONTEXT, *(["stay", "date"] if self._by_patient else ["date"] * of_stay)]
         shared = [column for role in roles for column in columns[role]]
         for number, row in cells.rows():
             key = key_of(cells, number, row, in_key)
             if key is None:
                 self._findings.leave_out("rows of codes without a key", cells.place(number))
                 continue
-            if self._codes.is_icd9(row):
-                self._findings.leave_out(ICD9, cells.place(number))
+            if fault := self._codes.fault(row):
+                self._findings.leave_out(fault, cells.place(number))
                 continue
             key = (*key[:-1], key[-1].removesuffix(".txt"))
             context = hash(tuple(as_text(cell_at(row, c)).strip() for c in shared)) if shared else 0

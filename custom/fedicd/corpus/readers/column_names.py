@@ -20,9 +20,8 @@ ADMISSION_DATES = (
     "fechainiciocontacto",
 )
 # Episodes under these names are numbered otherwise than under any other name.
-OWN_NUMBERING = {"numregistroanual", *_keys("registro record stay", bare=False)}
-# A true in these marks an excluded diagnosis.
-EXCLUDES = ("ausschluss", "ausgeschlossen", "excluded", "isexcluded", "ruledout", "descartado")
+OWN_NUMBERING = {"numregistroanual", "hspaccountid", *_keys("registro record stay", bare=False)}
+OF_THE_NOTE = ("id", "stay", "centre", "year", "patient", "date", "service", "split", "label")
 
 NAMES = {
     "id": [
@@ -34,7 +33,15 @@ NAMES = {
         *_keys("hadm episodio episode encounter visit stay contacto case caso fall asistencia"),
         *_keys("admission ingreso alta visita estancia registro record", bare=False),
         *["icu", "numicu", "csn", "fallnummer", "epi", "numepi", "idepi"],
-        *["visitoccurrenceid", "patenccsnid", "csnid", "encid", "numregistroanual"],
+        *[
+            "visitoccurrenceid",
+            "patenccsnid",
+            "csnid",
+            "encid",
+            "hspaccountid",
+            "khinterneskennzeichen",
+            "numregistroanual",
+        ],
     ],
     "patient": [
         *_keys("patient subject paciente nhc historia historiaclinica hc person pat"),
@@ -64,15 +71,14 @@ NAMES = {
     "label": ["label", "etiqueta"],
     "evidence": ["evidence"],
     "version": ["icdversion", "versioncie", "cieversion", "versionicd", "vocabularyid"],
-    "certainty": ["diagnosesicherheit", "diagnosensicherheit", "zusatzkennzeichen", "certainty"],
     "rank": [
-        *["seqnum", "rank", "diagseq", "dxseq", "diagnosisrank", "dxrank", "priority", "orden"],
+        *["seqnum", "rank", "diagseq", "dxseq", "diagnosisrank", "dxrank", "orden"],
         *["numorden", "ordendiagnostico", "posicion", "position", "rango", "seq", "sequence"],
         *["conditionstatusconceptid"],
     ],
     "line": [
         *_keys("line linea zeile part parte chunk fragmento page pagina noteline textline"),
-        *["textseq", "zeilennummer"],
+        *["textseq", "zeilennummer", "zeilennr", "linenbr", "lineindex", "chunkindex"],
     ],
 }
 
@@ -96,14 +102,14 @@ _RANK = (
 _CODES = re.compile(
     rf"(?:{_RANK})?(?:{_DIAGNOSIS}|{_EDITION}|{_CODE}){{1,3}}(?:{_RANK}|list|lista|[ps])?\d{{0,3}}"
     rf"|[dc]\d{{1,2}}|d(?:{_RANK})\d{{0,2}}|dp|ds\d{{0,2}}|labels|etiquetas|targets?"
-    r"|conditionsourcevalue"
+    r"|conditionsourcevalue|refbillcode|sekundarkode"
 )
 _FIRST = "principal|primary|main|ppal|prin|haupt"
 _WORD = f"(?:{_DIAGNOSIS}|{_EDITION}|{_CODE})"
 _PRINCIPAL = re.compile(
     rf"{_WORD}{{0,3}}(?:{_FIRST}){_WORD}{{0,3}}|d(?:{_FIRST})|(?:d|{_DIAGNOSIS})p"
 )
-_NUMBER_ONE = re.compile(rf"(?:[dc]|{_WORD}{{1,3}})0*1")
+_NUMBERED = re.compile(rf"(?:[dc]|{_WORD}{{1,3}})(\d*)")
 _PROCEDURES = re.compile(
     rf"(?:{_RANK}|{_EDITION})?(?:proc|proced|procedures?|procedimientos?|prcdr|pcs)"
     rf"(?:{_RANK}|{_EDITION}|{_CODE}|externo|ext|pcs|sourcevalue){{0,2}}\d{{0,3}}|p\d{{1,2}}"
@@ -122,8 +128,9 @@ def is_principal_name(name: str) -> bool:
     return _PRINCIPAL.fullmatch(plain_name(name)) is not None
 
 
-def is_first_codes_name(name: str) -> bool:
-    return _NUMBER_ONE.fullmatch(plain_name(name)) is not None
+def number_in_codes_name(name: str) -> int | None:
+    """0 for a plain name without one, which comes before those that have one."""
+    return int(found[1][:3] or 0) if (found := _NUMBERED.fullmatch(plain_name(name))) else None
 
 
 def is_procedures_name(name: str) -> bool:

@@ -20,10 +20,10 @@ from fedicd.corpus.readers.column_names import (
     NAMES,
     SURELY_TEXT,
     is_codes_name,
-    is_first_codes_name,
     is_principal_name,
     is_procedures_name,
     is_text_name,
+    number_in_codes_name,
 )
 from fedicd.corpus.readers.verdicts import FIELD, holds_verdicts, is_verdict_name
 from fedicd.errors import InputError
@@ -39,6 +39,10 @@ _SUGGESTED_CODE, _VERDICT = 2, 5
 _IDENTIFIER = re.compile(r"\S*\d\S*")
 
 Stated = Mapping[Any, Sequence[str]]
+
+
+class NoRows(InputError):
+    """A table has at most a header."""
 
 
 class UnclearColumn(InputError):
@@ -83,9 +87,7 @@ def open_table(path: Path, dialect: Dialect, stated: Stated, wanted: str, flag: 
     """Of a workbook, the one sheet with a column for `wanted`: `text`, `codes` or `procedures`."""
     tables = list(open_tables(path, dialect, lambda names: header_merit(names, stated)))
     if not tables or not any(table.sample for table in tables):
-        raise InputError(
-            f"{path} holds no {'notes' if wanted == 'text' else wanted}. Export it again."
-        )
+        raise NoRows(f"{path} holds no {'notes' if wanted == 'text' else wanted}. Export it again.")
     recognises = {"text": is_text_name, "procedures": is_procedures_name}.get(wanted, is_codes_name)
     names = set(map(plain_name, stated.get(wanted, ())))
     fitting = [
@@ -235,11 +237,17 @@ class Columns:
         if "principal" not in self.roles and (self["codes"] or "codes" not in self.stated):
             pool = self["codes"] if "codes" in self.stated else [*self["codes"], *self._free()]
             named = [c for c in pool if c < len(header) and not only_words(values(c))]
-            self.roles["principal"] = [c for c in named if is_principal_name(header[c])] or [
-                c for c in named if c in self["codes"] and is_first_codes_name(header[c])
-            ]
+            principal = [c for c in named if is_principal_name(header[c])]
+            self.roles["principal"] = principal or self._first_numbered()
         if self["principal"]:
             self.roles["codes"] = sorted({*self["codes"], *self["principal"]})
+
+    def _first_numbered(self) -> list[int]:
+        """D1, or dx0. Beside a plain `diagnostico`, `diag1` may be the first or the second."""
+        numbers = [(number_in_codes_name(self.name(c)), c) for c in self["codes"] if self.plain(c)]
+        first, column = min(((n, c) for n, c in numbers if n is not None), default=(None, 0))
+        zero = re.search(r"\D0+$", self.plain(column))
+        return [column] if first == 1 or (first == 0 and zero) else []
 
     def _detect_codes(self) -> None:
         if "codes" in self.roles:

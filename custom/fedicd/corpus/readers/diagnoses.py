@@ -16,6 +16,7 @@ from fedicd.tables.limits import CODES_OF_A_NOTE, too_many_codes
 from fedicd.tables.table import as_text, is_blank
 
 UNKNOWN = "codes that are not in the catalogue, and may be retired or newer, kept"
+PROBLEM_LIST = "conditions of the problem list, which are no stay's"
 TWO_PRINCIPALS = "the principal diagnosis of notes that name several, whose codes are kept"
 
 Codes = tuple[str, ...]

@@ -19,9 +19,9 @@ MARKUP = "notes in {}, read as their text"
 _RTF = re.compile(r"\s*\{\\rtf")
 _PAGE = re.compile(r"\s*<(?:[!?]|[a-z]+[\s/>])", re.I)
 # Notes also say "TA <120 y >80", and name what they hide as <NOMBRE>.
-_TAG = re.compile(
-    r"</(?:html|body|div|span|p|b|i|u|em|strong|font|li|td|h\d)>|<(?:br ?/?|p|html)>", re.I
-)
+_TAG_NAMES = r"html|body|div|span|p|b|i|u|a|em|strong|font|su[bp]|[uo]l|li|table|t[rdh]|h\d|del"
+_TAG = re.compile(rf"</(?:{_TAG_NAMES})>|<(?:br ?/?|p|html|h\d)>", re.I)
+_NO_TAG = re.compile(rf"<(?!/?(?:{_TAG_NAMES}|br)(?:\s+\w+=[^<>]*)?\s*/?>)", re.I)
 
 
 class Unreadable(Exception):
@@ -42,10 +42,14 @@ def marked_up_text(text: str, markup: str) -> str:
         return plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
     from fedicd.corpus.readers.html_text import html_text
 
-    # In prose with a tag here and there, the lines are the author's.
-    if (found := html_text(text if _PAGE.match(text) else text.replace("\n", "<br>"))) is None:
+    if (found := html_text(text if _PAGE.match(text) else _as_page(text))) is None:
         raise Unreadable("documents whose HTML tags nest too deeply")
     return found
+
+
+def _as_page(prose: str) -> str:
+    """In prose with a tag here and there, the lines and every other `<` are the author's."""
+    return _NO_TAG.sub("&lt;", prose).replace("\n", "<br>")
 
 
 def packed_text(content: bytes, place: str) -> str | None:

@@ -17,7 +17,7 @@ _CONFIG = ParserConfig(
     css=STRICT_CSS_PROFILE
     | {tag: HtmlElement(display=Display.block) for tag in _BLOCKS}
     | {tag: HtmlElement(prefix=" ", suffix=" ") for tag in ("td", "th")}
-    | {"template": HtmlElement(display=Display.none)},
+    | {tag: HtmlElement(display=Display.none) for tag in ("template", "del")},
     custom_html_tag_handler_mapping=CustomHtmlTagHandlerMapping(_NOT_LAID_OUT, _NOT_LAID_OUT),
 )
 # With inline styles, it would run together the words of two boxes that are `display: flex`.

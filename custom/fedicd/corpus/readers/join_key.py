@@ -13,6 +13,12 @@ from fedicd.tables.table import as_text
 CONTEXT = ("centre", "year", "patient")
 KEY_FLAG = "--column key=NAME, or key=NAME_IN_NOTES:NAME_IN_CODES, once for each part of the key"
 
+_OF_A_VISIT = re.compile(
+    r"(?!.*(date|fec|datum|time|typ|tipo|concept|reason|motivo|serv|dia))"
+    r".*(enc(?!ia)|csn|visit|episod|fall(?!ec)|sejour|aufenthalt|cita|atenci|account|ricovero).*"
+)
+_OF_NO_VISIT = re.compile(r"provid|medico|doctor|serv|postal|zip|sex|gender|age$|edad|birth|nacim")
+_BARE_IDS = ("id", "uid", "uuid", "identifier", "identificador")
 _KEY_NAME = re.compile(r"(id|num|cod)\w+|\w+(id|num|nummer|key)")
 _ROW_NAME = re.compile(r"(id|num)?(row|fila|line|linea|seq|index|unnamed0)(id|num)?|")
 
@@ -43,31 +49,36 @@ def key_columns(
 def _naming_a_note(notes: Columns, codes: Columns, own_id: list[int]) -> list[Pair]:
     """Empty if the patient does."""
     ids, bare = _single(notes["id"], own_id), _is_bare(codes, own_id)
-    if ids and not bare and not _is_bare(notes, notes["id"]):
+    if ids and not bare:
         return ids
-    if stays := _namesakes(notes, codes, "stay"):
-        return stays[:1]
+    shared = [
+        p for p in _namesakes(notes, codes, None) if not _OF_NO_VISIT.search(notes.plain(p[0]))
+    ]
+    visits = [pair for pair in shared if _OF_A_VISIT.fullmatch(notes.plain(pair[0]))]
+    if same := _namesakes(notes, codes, "stay") or visits:
+        return same[:1]
     stays = _single(notes["stay"], codes["stay"])
     if stays and all(_has_one_stay(table) for table in (notes, codes)):
         return stays
-    shared = _namesakes(notes, codes, None)
     keys = [pair for pair in shared if _KEY_NAME.fullmatch(notes.plain(pair[0]))]
-    if ids and not (bare and (keys or _is_counter_with_a_rival(notes, codes, own_id[0]))):
+    if ids and not (keys or _is_counter_with_a_rival(notes, codes, own_id[0])):
         return ids
-    by_patient = not (ids or stays) and notes["patient"] and codes["patient"]
-    if len(keys) == 1 and by_patient:
-        return keys
-    if by_patient and not keys and (dates := _single(notes["date"], _same_date(notes, codes))):
-        return dates
-    named = notes["id"] or notes["stay"]
-    if by_patient and not (named or keys):
-        return []
+    named, patients = notes["id"] or notes["stay"], _single(notes["patient"], codes["patient"])
+    if patients and not (ids or stays):
+        if dates := _single(notes["date"], _same_date(notes, codes)):
+            return dates
+        if not (named or shared):
+            return []
     unlike = _single(named or notes["patient"], own_id or codes["stay"])
     # A file without a header says nothing else of its ids. Two counters can agree by chance, and
     # two ids such as E24-0012 cannot.
-    if unlike and not (ids or keys) and not (codes.table.header and _numbers(codes, unlike[0][1])):
+    if (
+        unlike
+        and not (ids or shared)
+        and not (codes.table.header and _numbers(codes, unlike[0][1]))
+    ):
         return unlike
-    raise _unsure(notes, codes, [*keys, *stays, *unlike, *ids, *shared])
+    raise _unsure(notes, codes, [*keys, *stays, *unlike, *ids, *shared, *patients])
 
 
 def _single(theirs: Sequence[int], own: Sequence[int]) -> list[Pair]:
@@ -75,7 +86,7 @@ def _single(theirs: Sequence[int], own: Sequence[int]) -> list[Pair]:
 
 
 def _is_bare(columns: Columns, id_columns: Sequence[int]) -> bool:
-    return [columns.plain(column) for column in id_columns] == ["id"]
+    return len(id_columns) == 1 and columns.plain(id_columns[0]) in _BARE_IDS
 
 
 def _namesakes(notes: Columns, codes: Columns, role: str | None) -> list[Pair]:
@@ -102,7 +113,7 @@ def _values(columns: Columns, column: int) -> list[str]:
 
 
 def _numbers(columns: Columns, column: int) -> bool:
-    return any(re.fullmatch(r"[1-9]\d*(\.0)?", value) for value in _values(columns, column))
+    return any(re.fullmatch(r"\d+(\.0)?", value) for value in _values(columns, column))
 
 
 def _same_date(notes: Columns, codes: Columns) -> list[int]:

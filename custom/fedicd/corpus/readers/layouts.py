@@ -1,5 +1,6 @@
 """The files of a known corpus, given its top folder: CodiEsp, MIMIC-IV and OMOP."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,27 +39,42 @@ def _codiesp(source: Source) -> dict[str, Path]:
 
 def _by_name(source: Source, findings: Findings) -> dict[str, Path]:
     folder = source.notes
-    tables = [path for path in visible_files(folder) if path.suffix.lower() in _TABLES]
+    files = visible_files(folder)
+    # A table in Parquet parts is a folder.
+    tables = [path for path in files if path.suffix.lower() in _TABLES]
+    tables += sorted({path.parent for path in tables if path.suffix == ".parquet"} - {folder})
     for names in (_MIMIC, _OMOP):
+        tables += [path for path in files if names is _OMOP and path.suffix.lower() == ".txt"]
+        if names is _OMOP and not _named(tables, names["codes"]):
+            break
         found = {role: _one(source, role, tables, name) for role, name in names.items()}
         if found["codes"] and not (found["notes"] or source.codes):
             raise InputError(
                 f"{folder} has {found['codes'].name}, but no table `{names['notes']}` of notes. "
                 "Give a folder that has both, or the notes and then that file as --codes."
             )
-        if found["notes"] and (found["codes"] or names is _MIMIC):
+        if found["notes"]:
+            for path in _named(tables, "observation"):
+                findings.warn(f"{path} was not read. OMOP keeps many Z codes there.")
             if not (found["codes"] or source.codes):
                 findings.warn(f"{folder} has no table `{names['codes']}`. Give it as --codes.")
             return {role: path for role, path in found.items() if path}
     return {}
 
 
+def _named(tables: Sequence[Path], name: str) -> list[Path]:
+    """Also with a shard's number. A table may lie beside the archive that it was unpacked from."""
+    pattern = re.compile(rf"{name}([._-]?\d+)*(\.[a-z]+)*", re.I)
+    found = [path for path in tables if pattern.fullmatch(path.name)]
+    by_stem = {path.parent / re.sub(r"(\.[a-z]+)*$", "", path.name): path for path in found}
+    return [path for path in by_stem.values() if path.parent not in found]
+
+
 def _one(source: Source, role: str, tables: Sequence[Path], name: str) -> Path | None:
-    """A table may lie beside the archive that it was unpacked from."""
-    found = {path.parent: path for path in tables if path.name.lower().partition(".")[0] == name}
+    found = _named(tables, name)
     if len(found) > 1 and (role == "notes" or not getattr(source, role)):
         raise InputError(
-            f"{source.notes} has several tables `{name}`: {', '.join(map(str, found.values()))}. "
-            + ("Give one as the notes." if role == "notes" else f"Name one with --{role}.")
+            f"{source.notes} has several tables `{name}`: {', '.join(map(str, found))}. "
+            + f"Join them, or give one as {'the notes' if role == 'notes' else '--' + role}."
         )
-    return next(iter(found.values()), None)
+    return next(iter(found), None)

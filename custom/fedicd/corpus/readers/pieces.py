@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from fedicd.corpus.readers.cells import Cells, cell_at
+from fedicd.corpus.readers.column_names import OF_THE_NOTE
 from fedicd.corpus.readers.columns import Columns
-from fedicd.tables.table import Row, as_text
+from fedicd.tables.table import Row, as_text, is_blank
 
 JOINED = "notes joined from several numbered rows"
 
@@ -49,6 +51,7 @@ def whole_rows(cells: Cells, again: Iterator[Row], id_columns: Sequence[int]) ->
         own = held.pop(key)
         if len(own) > 1:
             _join(cells, own, line, cut)
+            _share(columns, [row for _, row in own])
         # The first stands for all that add nothing to it.
         distinct = {repr(row[:line] + row[line + 1 :]): (n, row) for n, row in reversed(own)}
         yield from sorted(distinct.values(), key=lambda numbered: numbered[0])
@@ -75,3 +78,11 @@ def _join(cells: Cells, own: list[Row], line: int, cut: int) -> None:
             cells.findings.notice(JOINED, cells.place(own[0][0]))
             for _, row in own:
                 row[column] = whole
+
+
+def _share(columns: Columns, rows: Sequence[list[Any]]) -> None:
+    """What only one of a note's rows says of it holds for all."""
+    for column in (c for role in OF_THE_NOTE for c in columns[role]):
+        given = next((row[column] for row in rows if not is_blank(row[column])), None)
+        for row in rows:
+            row[column] = given if is_blank(row[column]) else row[column]

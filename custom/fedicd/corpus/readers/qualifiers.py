@@ -3,112 +3,152 @@
 import re
 from collections.abc import Callable
 
-from fedicd.corpus.readers.column_names import EXCLUDES, NAMES
+from fedicd.corpus.readers.column_names import NAMES
 from fedicd.corpus.readers.columns import Columns
 from fedicd.corpus.readers.verdicts import FIELD, verdict_of
 from fedicd.errors import InputError
 from fedicd.icd.codes import System
 from fedicd.icd.notation import Certainty, certainty_of
+from fedicd.icd.spellings import EMPTY
 from fedicd.tables.names import plain_name
 from fedicd.tables.table import as_text
 
-_EDITION = re.compile(r"(?:.*\W)?(?:(?:icd|cie|cim|cid)\W?(?:0?9|10)[\w -]{0,10}|snomed.*)", re.I)
-_ABOUT_EDITIONS = re.compile("icd|cie|cim|vers|vrsn|edi|cod|typ|tipo|sys|sist|set|dx|diag")
-_NINE = re.compile(r"(?<!\d)0?9(?!\d)")
+_ICD9_OID = r"2\.16\.840\.1\.113883\.6\.(?:2|42|103)"
+_AN_EDITION = re.compile(
+    rf"(?:\S*\W)?(?:(?:icd|cie|cim|cid)\W?(?:0?9|10)(?:\W?[a-z]+){{0,2}}|i9|{_ICD9_OID})", re.I
+)
+_NINE = re.compile(rf"(?:\S*\W)?{_ICD9_OID}|(?:\S*/)?[^\d/]*0?9(?:\.0)?\D*")
+_ABOUT_EDITIONS = re.compile(
+    r"icd|cie|cim|vers|vrsn|revis|edi[ct]i|(cod|dx|diag)\w*(type|sys|set)|(tipo|sistema)(cod|diag)"
+)
+_NAMES_AN_EDITION = re.compile(r"(?:icd|cie|cim)(9|10)")
+
+_ABOUT_CERTAINTY = re.compile("sicher|certain|certez|certit|zusatzkennz")
+_ABOUT_STATUS = re.compile("status|estado|statut|verific")
+_EXCLUDES = re.compile("ruled?out|negat|negad|descartad|exclu|ausschl|ausgeschl|refut")
+
 # The last are OMOP's: the primary diagnosis, and the primary one at discharge.
 _PRINCIPAL = {
     *["principal", "primary", "primario", "main", "hauptdiagnose", "hd", "h", "p", "dp"],
     *["principaldiagnosis", "primarydiagnosis", "diagnosticoprincipal", "32902", "32903"],
 }
-_FLAG_NAME = re.compile(
+_SECONDARY = {"secondary", "secundario", "secundaria", "nebendiagnose", "nd", "n", "s", "ds"}
+_MARKS_PRINCIPAL = re.compile(
     r"(is|es|ist)?(diag\w*|dx)?(principal|primary|haupt|main)(diag\w*|dx)?(yn|flag|ind|sn)?"
 )
-_SECONDARY = {"secondary", "secundario", "secundaria", "nebendiagnose", "nd", "n", "s", "ds"}
-
-
-def declares_icd9(written: str) -> bool:
-    return _NINE.search(written.rpartition("/")[2]) is not None
-
-
-def edition_of(written: str) -> int | None:
-    return 9 if declares_icd9(written) else 10 if "10" in written else None
-
-
-def certainty(column_name: str, written: str) -> Certainty | None:
-    """None for a word that is not understood."""
-    if not written:
-        return "confirmed"
-    if column_name in EXCLUDES and (flag := _flag(written)) is not None:
-        return "excluded" if flag else "confirmed"
-    return certainty_of(written)
-
-
-def is_flag_name(plain: str) -> bool:
-    return re.search("princ|prim|haupt|main", plain) is not None
 
 
 def _flag(written: str) -> bool | None:
     return written in ("x", "X") or verdict_of(written)
 
 
+def edition_named(column_name: str) -> int | None:
+    return int(found[1]) if (found := _NAMES_AN_EDITION.search(column_name)) else None
+
+
+def edition_of(column_name: str, written: str) -> int | None:
+    if (named := edition_named(column_name)) and (flag := _flag(written)) is not None:
+        return 9 if flag == (named == 9) else 10
+    return 9 if _NINE.fullmatch(written) else 10 if "10" in written else None
+
+
+def is_all_certainty(column_name: str) -> bool:
+    """Any other column, such as a status, also holds words that say nothing of it."""
+    return _ABOUT_CERTAINTY.search(column_name) is not None
+
+
+def certainty(column_name: str, written: str) -> Certainty | None:
+    """None for a word that is not understood."""
+    if written.lower() in EMPTY:
+        return "confirmed"
+    if _EXCLUDES.search(column_name) and (flag := _flag(written)) is not None:
+        return "excluded" if flag else "confirmed"
+    return certainty_of(written)
+
+
+def marks_principal(column_name: str) -> bool:
+    return _MARKS_PRINCIPAL.fullmatch(column_name) is not None
+
+
 def is_principal(column_name: str, written: str, first: str) -> bool:
     """`first` is the number from which the column counts."""
-    if is_flag_name(column_name):
-        return bool(_flag(written)) or plain_name(written) in _PRINCIPAL
-    return plain_name(written) in _PRINCIPAL or (written.lstrip("0") or written[:1]) == first
+    if plain_name(written) in _PRINCIPAL:
+        return True
+    if marks_principal(column_name):
+        return bool(_flag(written))
+    return "concept" not in column_name and (written.lstrip("0") or written[:1]) == first
 
 
 def detect_qualifiers(columns: Columns, system: System) -> None:
     """Before the codes are found, since `CIE` and `principal` name either kind of column."""
 
-    def holding(fits: Callable[[int, set[str]], object]) -> list[int]:
-        values = {
-            c: {as_text(v).strip() for v in columns.table.values(c)} for c in columns.unused()
-        }
-        return [column for column, own in values.items() if own and fits(column, own)]
-
-    def editions(column: int, values: set[str]) -> bool:
-        numbers = values <= {"9", "09", "10"} and _ABOUT_EDITIONS.search(columns.plain(column))
-        return bool(numbers) or all(map(_EDITION.fullmatch, values))
-
     def certainties(column: int, values: set[str]) -> bool:
         name = columns.plain(column)
-        if name in NAMES["certainty"] or not all(certainty(name, value) for value in values):
-            return name in NAMES["certainty"]
-        if name in EXCLUDES or any(len(value) > 1 for value in values):
+        if is_all_certainty(name):
             return True
-        if system == "icd10gm" and values == {"A"}:
+        if _EXCLUDES.search(name):
+            return all(_flag(value) is not None for value in values)
+        if any(len(value) > 1 for value in values):
+            said = {certainty_of(value) for value in values if 1 < len(value) < 30}
+            return "excluded" in said or bool(_ABOUT_STATUS.search(name) and "concept" not in name)
+        if system != "icd10gm" or not values or not values <= set("GVZA"):
+            return False
+        # A and G may also be a status, or two wards.
+        if "A" in values and not (values & set("VZ") or ("G" in values and "stat" not in name)):
             flag = columns.flags("certainty", [column])
             raise InputError(
                 f"{columns.table.path}: the A in the column {columns.name(column)} may mark "
                 f"excluded diagnoses. If so give {flag}, and if not --column certainty=."
             )
-        return system == "icd10gm"
+        return True
 
-    def ranks(column: int, values: set[str]) -> bool:
-        name, words = columns.plain(column), set(map(plain_name, values))
-        if name in NAMES["rank"]:
-            return True
-        if _FLAG_NAME.fullmatch(name):
-            return all(_flag(value) is not None for value in values)
-        kind = re.search("typ|tipo|art|class|clase|status", name)
-        return bool(kind and words & _PRINCIPAL and words <= _PRINCIPAL | _SECONDARY)
+    def holding(fits: Callable[[int, set[str]], bool]) -> list[int]:
+        written = {c: map(as_text, columns.table.values(c)) for c in columns.unused()}
+        values = {
+            c: {v.strip() for v in own if v.strip().lower() not in EMPTY}
+            for c, own in written.items()
+        }
+        return [column for column, own in values.items() if fits(column, own)]
 
-    columns.detect("version")
-    for role, fits in (("version", editions), ("certainty", certainties), ("rank", ranks)):
+    for role, fits in (
+        ("version", lambda column, values: _holds_editions(columns.plain(column), values)),
+        ("certainty", certainties),
+        ("rank", lambda column, values: _holds_ranks(columns.plain(column), values)),
+    ):
         if role not in columns.roles and (found := holding(fits)):
             columns.roles[role] = found
-    # A column of certainties may be empty in the first rows.
-    columns.detect("certainty")
     if "rank" not in columns.stated and columns.find(FIELD):
         columns.roles.pop("rank", None)
 
 
-def beside(columns: Columns, role: str, coded: int) -> int | None:
-    """The column of `role` that is about one column of codes: the only one, or the next."""
-    own = columns[role]
-    if len(own) <= 1:
-        return next(iter(own), None)
-    if len(own) == len(columns["codes"]) and coded in columns["codes"]:
-        return sorted(own)[sorted(columns["codes"]).index(coded)]
-    return min((column for column in own if column > coded), default=own[0])
+def _holds_editions(name: str, values: set[str]) -> bool:
+    if name in NAMES["version"] or any(map(_AN_EDITION.fullmatch, values)):
+        return True
+    if edition_named(name) and any(map(_flag, values)):
+        return all(_flag(value) is not None for value in values)
+    numbers = {value.removesuffix(".0").lstrip("0") for value in values} - {""}
+    return bool(numbers and numbers <= {"9", "10"} and _ABOUT_EDITIONS.search(name))
+
+
+def _holds_ranks(name: str, values: set[str]) -> bool:
+    if marks_principal(name):
+        return bool(values) and all(_flag(value) is not None for value in values)
+    words, is_kind = set(map(plain_name, values)), re.search("typ|tipo|art|clas|status", name)
+    worded = is_kind and words & _PRINCIPAL and words <= _PRINCIPAL | _SECONDARY
+    return name in NAMES["rank"] or bool(worded)
+
+
+def about(columns: Columns, role: str, coded: int) -> list[int]:
+    """The role's columns that speak of one column of codes. Where there are several, or they are
+    numbered, each speaks of the codes with its number, or else of those before it."""
+    own, codes = columns[role], columns["codes"]
+
+    def number(column: int) -> str:
+        return re.sub(r"^(.*(icd|cie)(9|10)|.*\D)0*", "", columns.plain(column))
+
+    def subject(column: int) -> int | None:
+        numbered = [other for other in codes if number(other) == number(column) != ""]
+        before = [other for other in codes if other < column and (own[1:] or number(column))]
+        return numbered[0] if numbered else max(before, default=None)
+
+    return [column for column in own if subject(column) in (None, coded)]

@@ -8,6 +8,7 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Mention, Note, Placed
 from fedicd.corpus.readers.cells import Cells, cell_at
 from fedicd.corpus.readers.code_file import CodeFile, key_of
+from fedicd.corpus.readers.column_names import OF_THE_NOTE
 from fedicd.corpus.readers.columns import ROW_NUMBER, Columns, open_table
 from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses
 from fedicd.corpus.readers.evidence import at_its_words
@@ -17,13 +18,12 @@ from fedicd.corpus.readers.qualifiers import detect_qualifiers
 from fedicd.corpus.readers.row_codes import RowCodes
 from fedicd.corpus.source import CODED_ROLES, OF_A_STAY, Source
 from fedicd.errors import InputError
-from fedicd.icd.spellings import ICD9, read_codes
+from fedicd.icd.spellings import read_codes
 from fedicd.tables.table import Table, as_text, is_blank
 
 # Excel holds no more in a cell, and cuts the rest without a word.
 _EXCEL_CELL = 32_767
 _SWALLOWED = "quoted texts that seem to hold other rows, which --no-quotes would part"
-_NAMING = ("text", "id", "stay", *CONTEXT, "date", "service", "split", "label", "line")
 _NO_TEXT = {"", "null", "nan", "none", "\\n", "<na>"}
 
 
@@ -56,7 +56,7 @@ class NoteTable:
         columns = Columns(table, self._stated)
         columns.take_stated(elsewhere=OF_A_STAY if self._source.codes else ())
         columns.detect_text()
-        for role in ("id", "stay", *CONTEXT, "date", "service", "split", "label"):
+        for role in OF_THE_NOTE:
             columns.detect(role)
         self._id_columns = self._distinguishing(columns)
         if self._id_columns:
@@ -120,10 +120,16 @@ class NoteTable:
         columns = self.columns
         if self.table.is_json or not is_blank(cell_at(row, columns["text"][0])):
             return row
-        naming = {c for role in _NAMING for c in columns[role]}
+        naming = {c for role in ("text", "line", *OF_THE_NOTE) for c in columns[role]}
         coded = (*columns["codes"], *columns["procedures"])
-        blank = {c for c in (*naming, *coded) if is_blank(cell_at(row, c))}
-        if not above or not naming <= blank or blank >= {*coded}:
+        filled = [c for c in (*naming, *coded) if not is_blank(cell_at(row, c))]
+        differs = any(cell_at(row, c) != cell_at(above, c) for c in filled if c in naming)
+        if (
+            differs
+            or not above
+            or is_blank(cell_at(above, columns["text"][0]))
+            or naming >= {*filled}
+        ):
             return row
         self._findings.notice("rows with only codes, read as those of the note above", place)
         return [cell_at(above if c in naming else row, c) for c in range(columns.width)]
@@ -145,8 +151,8 @@ class NoteTable:
         )
         if not (columns["codes"] or columns["procedures"]):
             return note
-        if self._codes.is_icd9(row):
-            self._findings.leave_out(ICD9, place)
+        if fault := self._codes.fault(row):
+            self._findings.leave_out(fault, place)
             return note
         own = Diagnoses()
         self._codes.add(own, number, row)

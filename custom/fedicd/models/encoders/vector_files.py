@@ -25,7 +25,8 @@ _NUMBER = re.compile(rb"[-+]?\.?\d[-+.,\deE]*|[-+]?(nan|inf)", re.I)
 _GZIP_MARK = b"\x1f\x8b"
 _LONGEST_LINE = 1 << 20
 _LONGEST_WORD = 1000
-_MOST_GARBLED = 0.01
+# A word may be white space, or hold some, as "diabetes tipo 2" does. Many such mean damage.
+_ODD_WORD, _FEW, _MOST_ODD = re.compile(r"\ufffd[^\ufffd]| \S*\d$"), 10, 0.05
 _AGAIN = "Get the file from its publisher again."
 
 
@@ -56,11 +57,14 @@ def _entries(file: BufferedIOBase, path: Path) -> Iterator[Entry]:
         )
     else:
         entries = _text_entries(enumerate(itertools.chain([first], lines), 1), path, None)
-    count, garbled = 0, 0
+    count, odd = 0, 0
     for entry in entries:
-        count, garbled = count + 1, garbled + ("\ufffd" in entry[0].rstrip("\ufffd"))
-        if garbled > max(1, count * _MOST_GARBLED):
-            raise InputError(f"{path}, word {count}: its words are not UTF-8. Convert the file.")
+        count, odd = count + 1, odd + bool(_ODD_WORD.search(entry[0]))
+        if odd > max(_FEW, count * _MOST_ODD):
+            raise InputError(
+                f"{path}, word {count}: many words are not UTF-8, or have more numbers than the "
+                "first. Convert the file to UTF-8, and check that its vectors have one width."
+            )
         yield entry
     if not count:
         raise InputError(f"{path} holds no word vectors. Check the path.")
@@ -82,13 +86,11 @@ def _text_entries(
     for number, line in lines:
         if not (cells := line.split()):
             continue
-        place, width = f"{path}, line {number}", width or max(len(cells) - 1, 1)
+        place = f"{path}, line {number}"
+        width = width or max(len([*itertools.takewhile(_NUMBER.fullmatch, cells[:0:-1])]), 1)
         word, numbers = cells[:-width], cells[-width:]
-        # A word may be white space, or hold some, as "diabetes tipo 2" does. A word that ends in
-        # a fraction is a vector that is too long.
-        too_long = len(word) > 1 and b"." in word[-1] and _NUMBER.fullmatch(word[-1])
         try:
-            if too_long or len(numbers) < width:
+            if len(numbers) < width:
                 raise ValueError
             with np.errstate(over="ignore"):
                 vector = np.array(numbers, np.float32)

@@ -12,6 +12,7 @@ from fedicd.decoding import decode
 from fedicd.errors import InputError
 
 _CHARSET = re.compile(r"charset\s*=\s*\"?([\w-]+)", re.I)
+_NO_TEXT = "documents with no text, or in another format than HTML, RTF, PDF and Word"
 _HTML = ("text/html", "application/xhtml+xml")
 # Of one document in several formats, the first that has any text is read.
 _MEDIA = (
@@ -30,18 +31,14 @@ def attached_text(
 ) -> str:
     """Those of one format may be several pages. Raises Unreadable."""
     inline = [attachment for attachment in attachments if attachment.get("data")]
-    fault = Unreadable(
-        "documents that are not text, HTML, RTF, PDF or Word"
-        if inline
-        else "documents that have only a URL, or no content"
-    )
+    fault = Unreadable(_NO_TEXT if inline else "documents that have only a URL, or no content")
     for media in _MEDIA:
         try:
             pages = [_page(a, encoding, findings, place) for a in inline if _media(a) == media]
         except Unreadable as reason:
             fault = reason
             continue
-        if pages:
+        if any(map(str.strip, pages)):
             if any(_media(own) == media and not own.get("data") for own in attachments):
                 findings.leave_out("pages of a document that have only a URL", place)
             return "\n\n".join(dict.fromkeys(pages))
@@ -55,7 +52,9 @@ def _page(attachment: Resource, encoding: str | None, findings: Findings, place:
         if (text := packed_text(content, place)) is not None:
             return text
         text, guessed = decode(content, _utf16(content) or (stated and stated[1]), encoding)
-    except (ValueError, LookupError):
+    except (ValueError, LookupError) as error:
+        if isinstance(error, UnicodeError) and not _media(attachment):
+            raise Unreadable(_NO_TEXT) from None
         raise InputError(
             f"{place}: the attachment is not base64, or not in the encoding that it states. "
             "Export it again."

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.readers.fhir.files import Found, codes_in, resources_in, structure_of
-from fedicd.corpus.readers.fhir.references import Key, References, as_written, key_of
+from fedicd.corpus.readers.fhir.references import Key, References, as_written, key_of, last_of
 from fedicd.errors import InputError
 
 DOCUMENTS = ("DocumentReference", "DiagnosticReport")
@@ -54,6 +55,11 @@ def encounter_references(found: Found) -> list[Any]:
     return own if isinstance(own, list) else [own]
 
 
+def _is_named_for(found: Found) -> bool:
+    pattern = rf"[\d._-]*{re.escape(found.kind)}(?![a-z])"
+    return re.match(pattern, found.path.name, re.I) is not None
+
+
 def _replaced_by(found: Found) -> Iterator[Key]:
     if found.kind == "DocumentReference" and found.resource.get("status") != "entered-in-error":
         for relation in found.resource.get("relatesTo") or ():
@@ -69,12 +75,12 @@ class Export:
         self._versions: list[tuple[Key, _Version]] = []
         self._deletions: list[tuple[Key, float | None]] = []
         self._subjects: dict[Key, None] = {}
+        self._merged: list[tuple[Key, Key]] = []
         self._replacements: list[tuple[Key, Key, _Version]] = []
         for path in files:
             for number, found in enumerate(resources_in(path, encoding)):
                 # A bulk export has a file for each kind, and those of Observation run to gigabytes.
-                lone = not (number or found.entry) and found.kind.lower() in path.name.lower()
-                if lone and found.kind not in _READ:
+                if not (number or found.entry or found.kind in _READ) and _is_named_for(found):
                     break
                 with structure_of(found):
                     self._index(found)
@@ -96,6 +102,8 @@ class Export:
             if self._newest[key] is version and key not in self.deleted
         }
         self._versions.clear()
+        resolve = self._references.resolve
+        self._survivors = {resolve(old): resolve(new) for old, new in self._merged}
         self._patients = self._name_patients()
 
     def _index(self, found: Found) -> None:
@@ -116,19 +124,32 @@ class Export:
             )
             self._versions.append((own := self._references.learn(found), version))
             self._replacements += [(old, own, version) for old in _replaced_by(found)]
-            for reference in encounter_references(found):
-                if key := as_written(reference, "Encounter", found):
-                    self._references.note(key)
-            if key := as_written(found.resource.get("subject"), "Patient", found):
-                self._references.note(key)
-                if found.kind in DOCUMENTS:
-                    self._subjects[key] = None
+            if found.kind != "Composition":
+                self._index_references(found, own)
+
+    def _index_references(self, found: Found, own: Key) -> None:
+        learn = self._references.learn_reference
+        for reference in encounter_references(found):
+            learn(reference, "Encounter", found)
+        if (
+            key := learn(found.resource.get("subject"), "Patient", found)
+        ) and found.kind in DOCUMENTS:
+            self._subjects[key] = None
+        for link in found.resource.get("link") or () if found.kind == "Patient" else ():
+            if (other := learn(link.get("other"), "Patient", found)) and link[
+                "type"
+            ] == "replaced-by":
+                self._merged.append((own, other))
+
+    def _survivor(self, key: Key) -> Key:
+        """Of a patient whose record was merged into another."""
+        return last_of(self._references.resolve(key), self._survivors)
 
     def _name_patients(self) -> dict[Key, str]:
         """Each by their id or identifier, with its server or system only where two would merge."""
         spellings: dict[Key, set[Key]] = defaultdict(set)
         for key in self._subjects:
-            spellings[self._references.resolve(key)].add(self._references.spelt(key))
+            spellings[self._survivor(key)].add(self._references.spelt(key))
         chosen = {
             patient: patient if len(own) > 1 else own.pop()
             for patient, own in spellings.items()
@@ -150,7 +171,8 @@ class Export:
         return key and self._references.resolve(key)
 
     def subject(self, found: Found) -> Key | None:
-        return self.target(found.resource.get("subject"), "Patient", found)
+        key = as_written(found.resource.get("subject"), "Patient", found)
+        return key and self._survivor(key)
 
     def encounters(self, found: Found) -> list[Key]:
         keys = (self.target(each, "Encounter", found) for each in encounter_references(found))

@@ -19,14 +19,24 @@ from fedicd.corpus.readers.fhir.stays import Stays
 from fedicd.corpus.source import Source
 
 # LOINC's codes for consents, acknowledgements of a privacy policy and advance directives.
-_FORMS = {"59284-0", "64292-6", "64293-4", "61358-8", "61359-6", "57016-8", "57017-6", "42348-3"}
+_FORMS = {
+    "59284-0",
+    "64292-6",
+    "64293-4",
+    "61358-8",
+    "61359-6",
+    "57016-8",
+    "57017-6",
+    "42348-3",
+    "75320-2",
+}
 _FORM_WORDS = re.compile(r"consent|einwilligung|advance.directive|voluntades.anticipadas", re.I)
 
 
 def _is_form(resource: Resource) -> bool:
     category = resource.get("category") or resource.get("class") or []
     concepts = [
-        resource.get("type") or {},
+        resource.get("type") or resource.get("code") or {},
         *(category if isinstance(category, list) else [category]),
     ]
     displays = [own.get("display") or "" for each in concepts for own in each.get("coding") or ()]

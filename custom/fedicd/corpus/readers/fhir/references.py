@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -25,6 +25,10 @@ class Key(NamedTuple):
     def is_contained(self) -> bool:
         return self.scope.startswith("#")
 
+    @property
+    def is_literal(self) -> bool:
+        return not (self.is_contained or self.scope.endswith("|"))
+
 
 def _base(found: Found) -> str:
     match = _LITERAL.fullmatch((found.container or found).entry.get("fullUrl") or "")
@@ -43,7 +47,9 @@ def key_of(found: Found) -> Key:
         return Key(found.kind, _scope_within(found), name)
     if not name and (match := _LITERAL.fullmatch(url)):
         name = match["id"]
-    return Key(found.kind, _base(found), name or url.removeprefix(_UUID) or found.place)
+    return Key(
+        found.kind, _base(found), name or url.removeprefix(_UUID) or f"{found.path} {found.line}"
+    )
 
 
 def _identified(kind: str, identifier: Any) -> Key | None:
@@ -71,6 +77,15 @@ def as_written(reference: Any, kind: str, holder: Found) -> Key | None:
     return _identified(kind, reference.get("identifier"))
 
 
+def last_of(key: Key, links: Mapping[Key, Key]) -> Key:
+    """The end of a chain, which in a faulty export may be a circle."""
+    seen = set()
+    while key in links and key not in seen:
+        seen.add(key)
+        key = links[key]
+    return key
+
+
 class References:
     """It first learns from the whole export, and then resolves."""
 
@@ -81,7 +96,7 @@ class References:
         self._identifiers: dict[Key, Key] = {}
 
     def note(self, key: Key) -> Key:
-        if key.scope and not key.is_contained and not key.scope.endswith("|"):
+        if key.scope and key.is_literal:
             self._bases[key.kind].add(key.scope)
         return key
 
@@ -96,6 +111,16 @@ class References:
                 self._by_identifier[identifier].add(key)
         return key
 
+    def learn_reference(self, reference: Any, kind: str, holder: Found) -> Key | None:
+        """One that gives both an id and an identifier shows that they are the same."""
+        if key := as_written(reference, kind, holder):
+            if key.is_literal and (
+                identifier := _identified(key.kind, reference.get("identifier"))
+            ):
+                self._by_identifier[identifier].add(key)
+            self.note(key)
+        return key
+
     def resolve(self, key: Key) -> Key:
         key = self._identifiers.get(key, key)
         if len(holders := {*map(self.relative, self._by_identifier.get(key, ()))}) == 1:
@@ -108,11 +133,12 @@ class References:
 
     def relative(self, key: Key) -> Key:
         """With one server in the export, a relative reference is to that one."""
-        return key._replace(scope="") if self._bases.get(key.kind) == {key.scope} else key
+        own = key.is_literal and self._bases[key.kind] <= {key.scope}
+        return key._replace(scope="") if own else key
 
 
 def _identifiers(found: Found) -> Iterator[Key]:
-    if found.kind in ("Patient", "Encounter", "Condition", "Procedure"):
+    if found.kind in ("Patient", "Encounter", "Condition", "Procedure", "DocumentReference"):
         for each in found.resource.get("identifier") or ():
             if key := _identified(found.kind, each):
                 yield key

@@ -8,10 +8,10 @@ from typing import Any
 
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.readers.code_file import ORPHANS
-from fedicd.corpus.readers.diagnoses import CodeReader, Diagnoses, Said, one_principal
+from fedicd.corpus.readers.diagnoses import PROBLEM_LIST, CodeReader, Diagnoses, Said, one_principal
 from fedicd.corpus.readers.fhir.export import Export
 from fedicd.corpus.readers.fhir.files import Found, Resource, codes_in, structure_of
-from fedicd.corpus.readers.fhir.references import Key
+from fedicd.corpus.readers.fhir.references import Key, last_of
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 from fedicd.icd.codes import parse_code
@@ -25,17 +25,26 @@ _SYSTEMS = {
     for name, pattern in {
         "pcs": rf"icd-?10-?pcs|cms\.gov/medicare/coding/icd10$|{_OID}4$",
         "icd10cm": rf"(icd-?10-?cm|cie-?10-?(es|mc)|{_OID}90)$",
-        "icd10gm": r"icd-?10-?gm$",
+        "icd10gm": r"icd-?10-?(gm|de)$",
         "icd10who": rf"(hl7\.org/fhir/sid/icd-10|who\.int/.*icd-?10|icd-?10-?who|{_OID}3)$",
         "ICD-9": rf"(icd|cie)-?9|{_OID}(2|42|103|104)$",
         "SNOMED CT": rf"snomed|{_OID}96$",
-        "another system": r"loinc|icpc|ciap|read|ctv3|icd-?(o|11)|release/11|orpha|alpha-id|cpt",
+        "another system": (
+            r"loinc|icpc|ciap|read(\b|code|v2)|ctv3|icd-?(o\b|11|10-?(am|ca|nl)$)|release/11|orpha"
+            r"|alpha-id|cpt|hcpcs|cdt"
+        ),
     }.items()
 }
 _NOT_DIAGNOSED = {"refuted", "entered-in-error", "differential"}
 _LISTS = {"problem-list-item", "health-concern"}
 # A rank counts within its use. These are the uses whose first is the principal, the surest first.
-_USES = ({"billing"}, {"dd", "final"}, {""})
+_USES = ({"hospital-main-diagnosis", "principal", "primary"}, {"billing"}, {"dd", "final"}, {""})
+
+
+def _is_first_condition(diagnosis: Resource, uses: set[str]) -> bool:
+    """An encounter lists its procedures among its diagnoses."""
+    first = diagnosis.get("rank") == 1 or uses & _USES[0]
+    return bool(first) and "Procedure/" not in str(diagnosis.get("condition"))
 
 
 def _system(coding: Resource) -> str:
@@ -78,6 +87,8 @@ class Stays:
         self._export, self._source, self._findings = export, source, findings
         self._coded: list[_Coded] = []
         self._listed: dict[Key, list[tuple[Key, bool]]] = defaultdict(list)
+        self._wholes: dict[Key, Key] = {}
+        """A ward's encounter is part of the hospital's, whose codes it shares."""
         self._void = set(export.deleted)
         self._stays: dict[Key, dict[Key | None, _Stay]] = defaultdict(dict)
         self._readers: dict[Path, CodeReader] = {}
@@ -104,10 +115,12 @@ class Stays:
         key = export.key(found)
         if found.resource.get("status") == "entered-in-error":
             self._void.add(key)
+        if whole := export.target(found.resource.get("partOf"), "Encounter", found):
+            self._wholes[key] = whole
         uses = [codes_in(each.get("use") or each.get("role")) or {""} for each in listed]
-        firsts = [n for n, each in enumerate(listed) if each.get("rank") == 1]
+        firsts = [n for n, each in enumerate(listed) if _is_first_condition(each, uses[n])]
         by_use = ([n for n in firsts if uses[n] & wanted] for wanted in _USES)
-        principal = next(filter(None, by_use), [n for n in firsts if "ad" not in uses[n]])
+        principal = next(filter(None, by_use), [])
         for number, each in enumerate(listed):
             condition = each.get("condition") or []
             # Release 5 lists them, each as a reference or as a concept.
@@ -135,7 +148,7 @@ class Stays:
             reason = "conditions that are refuted, differential or entered in error"
             return leave_out(reason, found.place)
         elif categories & _LISTS and not (listed or "encounter-diagnosis" in categories):
-            return leave_out("conditions of the problem list, which are no stay's", found.place)
+            return leave_out(PROBLEM_LIST, found.place)
         doubtful = status & {"provisional", "unconfirmed"}
         coded = _Coded(
             found.path,
@@ -190,12 +203,17 @@ class Stays:
             self._readers[coded.path] = CodeReader(coded.path, self._source.system, self._findings)
         reader = self._readers[coded.path]
         for key in encounters:
-            stay = self._stays[key].setdefault(coded.subject, _Stay(reader, coded.line, place))
+            by_subject = self._stays[last_of(key, self._wholes)]
+            stay = by_subject.setdefault(coded.subject, _Stay(reader, coded.line, place))
             for number, (_, code, certainty) in enumerate(codings):
                 if coded.is_procedure:
                     reader.add_procedures(stay.own, code, coded.line)
                 else:
-                    said = Said(key in coded.principal_in and not number, 10, certainty)
+                    said = Said(
+                        key in coded.principal_in and key not in self._wholes and not number,
+                        10,
+                        certainty,
+                    )
                     reader.add(stay.own, code, coded.line, said)
         return None
 
@@ -203,8 +221,13 @@ class Stays:
         """Those of a `Note`. Codes whose subject is surely another patient are not its own."""
         found = []
         for key in encounters:
-            for whose, stay in self._stays.get(key, {}).items():
-                if not (whose and subject and whose[:2] == subject[:2] and whose != subject):
+            for whose, stay in self._stays.get(last_of(key, self._wholes), {}).items():
+                if not (
+                    whose
+                    and subject
+                    and whose.is_literal == subject.is_literal
+                    and whose != subject
+                ):
                     stay.joined = True
                     found.append(stay.reader.fields(stay.own, stay.line))
         fields: dict[str, Any] = {
