@@ -77,6 +77,7 @@ def test_every_code_of_icd10cm_reads_as_itself_dotted_or_not_in_either_case(each
         ("ICD-10-CM:I10 CIE10 V892 icd10_e871", "icd10cm", "I10 V89.2 E87.1", []),
         ("ICD9CM:V70.0, E871, J18.9", "icd10cm", "J18.9", [ICD9] * 2),
         ("V70.0 (ICD-9-CM), Z00.00 (ICD-10-CM)", "icd10cm", "Z00.00", [ICD9]),
+        ("Ausschluss C34.9; J18.9 (descartado); I10 HTA", "icd10cm", "I10", [EXCLUDED] * 2),
         ("0000; 000.00; 00000000; E871", "icd10cm", "E87.1", []),
         ("38341003 59621000 I10", "icd10cm", "I10", [SNOMED] * 2),
         ("-", "icd10cm", "", []),

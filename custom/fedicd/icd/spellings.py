@@ -189,6 +189,12 @@ def _read_clause(
         elif kind is None or not in_title:
             others.append(kind or NOT_A_CODE)
     reading.left_out += others
+    ends = (token.strip("()") for token in (tokens[:1] + tokens[-1:] if has_words else ()))
+    if len(entries) == 1 and any(
+        len(t) > 1 and notation.certainty_of(t) == "excluded" for t in ends
+    ):
+        reading.left_out.append(EXCLUDED)
+        return False
     for spelling, markers in entries:
         _take(spelling, markers, system, reading, titled=in_title)
     in_title &= bool(entries) or WORDS_BESIDE in reading.notices

@@ -15,6 +15,7 @@ from fedicd.icd.spellings import EMPTY
 from fedicd.tables.table import Row, as_text, is_blank
 
 DAY_FIRST = "dates read with the day first, which --month-first changes"
+NO_TEXT = {"", "null", "nan", "none", "\\n", "<na>"}
 
 _SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training", "entrenamiento"), "train"),

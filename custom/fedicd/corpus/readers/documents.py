@@ -16,11 +16,11 @@ from fedicd.tables import limits
 PDF, ZIP, OLD_WORD = b"%PDF", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MARKUP = "notes in {}, read as their text"
 
-_RTF = re.compile(r"\s*\{\\rtf")
+_RTF = re.compile(r"[\s\ufeff]*\{\\rtf")
 _PAGE = re.compile(r"\s*<(?:[!?]|[a-z]+[\s/>])", re.I)
 # Notes also say "TA <120 y >80", and name what they hide as <NOMBRE>.
 _TAG_NAMES = r"html|body|div|span|p|b|i|u|a|em|strong|font|su[bp]|[uo]l|li|table|t[rdh]|h\d|del"
-_TAG = re.compile(rf"</(?:{_TAG_NAMES})>|<(?:br ?/?|p|html|h\d)>", re.I)
+_TAG = re.compile(rf"</(?:{_TAG_NAMES})>|<(?:br|p|html|h\d)(?: \w+=[^<>]*| ?/)?>", re.I)
 _NO_TAG = re.compile(rf"<(?!/?(?:{_TAG_NAMES}|br)(?:\s+\w+=[^<>]*)?\s*/?>)", re.I)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fedicd.corpus.readers.cells import Cells, cell_at
+from fedicd.corpus.readers.cells import NO_TEXT, Cells, cell_at
 from fedicd.corpus.readers.column_names import OF_THE_NOTE
 from fedicd.corpus.readers.columns import Columns
 from fedicd.tables.table import Row, as_text, is_blank
@@ -64,6 +64,7 @@ def _join(cells: Cells, own: list[Row], line: int, cut: int) -> None:
         pieces: dict[int, str] = {}
         for number, row in own:
             written, text = as_text(row[line]).strip(), as_text(row[column])
+            text = "" if text.strip().lower() in NO_TEXT else text
             if not written.isdecimal() or pieces.setdefault(int(written[:9]), text) != text:
                 raise cells.error(
                     number,

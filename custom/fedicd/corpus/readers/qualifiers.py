@@ -19,7 +19,8 @@ _AN_EDITION = re.compile(
 )
 _NINE = re.compile(rf"(?:\S*\W)?{_ICD9_OID}|(?:\S*/)?[^\d/]*0?9(?:\.0)?\D*")
 _ABOUT_EDITIONS = re.compile(
-    r"icd|cie|cim|vers|vrsn|revis|edi[ct]i|(cod|dx|diag)\w*(type|sys|set)|(tipo|sistema)(cod|diag)"
+    r"icd|^ci[em]|ci[em]$|vers|vrsn|revis|^edi[ct]i|(cod|dx|diag)\w*(type|sys|set|ind)"
+    r"|(tipo|sistema)(cod|diag)"
 )
 _NAMES_AN_EDITION = re.compile(r"(?:icd|cie|cim)(9|10)")
 

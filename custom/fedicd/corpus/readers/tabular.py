@@ -6,7 +6,7 @@ from typing import Any
 
 from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import Mention, Note, Placed
-from fedicd.corpus.readers.cells import Cells, cell_at
+from fedicd.corpus.readers.cells import NO_TEXT, Cells, cell_at
 from fedicd.corpus.readers.code_file import CodeFile, key_of
 from fedicd.corpus.readers.column_names import OF_THE_NOTE
 from fedicd.corpus.readers.columns import ROW_NUMBER, Columns, open_table
@@ -24,7 +24,6 @@ from fedicd.tables.table import Table, as_text, is_blank
 # Excel holds no more in a cell, and cuts the rest without a word.
 _EXCEL_CELL = 32_767
 _SWALLOWED = "quoted texts that seem to hold other rows, which --no-quotes would part"
-_NO_TEXT = {"", "null", "nan", "none", "\\n", "<na>"}
 
 
 class NoteTable:
@@ -190,7 +189,7 @@ class NoteTable:
         texts = [
             t
             for t in texts
-            if (len(t) > 100 and not t.isspace()) or t.strip().lower() not in _NO_TEXT
+            if (len(t) > 100 and not t.isspace()) or t.strip().lower() not in NO_TEXT
         ]
         if not texts:
             coded = any(not is_blank(cell_at(row, column)) for column in self.columns["codes"])

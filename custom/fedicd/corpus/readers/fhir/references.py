@@ -48,7 +48,9 @@ def key_of(found: Found) -> Key:
     if not name and (match := _LITERAL.fullmatch(url)):
         name = match["id"]
     return Key(
-        found.kind, _base(found), name or url.removeprefix(_UUID) or f"{found.path} {found.line}"
+        found.kind,
+        _base(found),
+        name or url.removeprefix(_UUID) or f"{found.path.parent.name}/{found.place}",
     )
 
 

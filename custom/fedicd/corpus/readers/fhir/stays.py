@@ -55,7 +55,7 @@ def _system(coding: Resource) -> str:
 def _certainty(coding: Resource, default: Certainty) -> Certainty:
     for extension in coding.get("extension") or ():
         if extension.get("url", "").endswith("diagnosesicherheit"):
-            return certainty_of(extension["valueCoding"]["code"]) or default
+            return certainty_of((extension.get("valueCoding") or {}).get("code") or "") or default
     return default
 
 
