@@ -274,3 +274,9 @@ def test_a_wards_note_has_its_stays_codes_and_a_merged_record_is_one_patient(tmp
         condition("R05") | {"subject": {"reference": "Patient/p2"}},
     )
     assert [(each.patient, each.codes) for each in notes] == [("p1", ("I10",))] * 2
+
+
+@pytest.mark.parametrize("kind", ["condition", "Condition ", None])
+def test_a_resource_of_no_known_shape_is_not_skipped_in_silence(tmp_path, kind):
+    with pytest.raises(InputError, match=r"line 2.*FHIR's structure"):
+        exported(tmp_path, note(), condition("I10") | {"resourceType": kind})

@@ -10,7 +10,10 @@ NOT_PCS = "entries for procedures that are not ICD-10-PCS codes"
 _CODE = re.compile(r"[0-9BCDFGHX][0-9A-HJ-NP-Z]{2,6}")
 # Those of ICD-9, CPT and HCPCS, and 0016070 once a spreadsheet has taken its zeros off.
 _OTHER_NUMBER = re.compile(r"[1-9]\d{2,5}|\w\d{4}|\d{4}[FTU]")
-_ENTRY_END, _TOKEN = re.compile(r"[;|,/\r\n]|(?<=\w{7})-"), re.compile(r"[^\s\"'\[\]{}():=]+")
+_ENTRY_END, _TOKEN = (
+    re.compile(r"[;|,/\r\n]|(?<=\w{7})-"),
+    re.compile(r"[^\s\"'\[\]{}():=*\0\u200b]+"),
+)
 
 
 def parse_procedure(spelling: str) -> str | None:

@@ -232,7 +232,7 @@ class Columns:
         header, values = self.table.header, self.table.values
         if "procedures" not in self.roles:
             named = [c for c in self._free() if is_procedures_name(header[c])]
-            self.roles["procedures"] = [c for c in named if not only_words(values(c))]
+            self.roles["procedures"] = [c for c in named if not only_words(values(c))] or named
         self._detect_codes()
         if "principal" not in self.roles and (self["codes"] or "codes" not in self.stated):
             pool = self["codes"] if "codes" in self.stated else [*self["codes"], *self._free()]

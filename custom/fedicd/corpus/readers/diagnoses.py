@@ -103,13 +103,15 @@ class CodeReader:
         own.stated |= spellings.EXCLUDED in found.left_out
 
     def add_procedures(self, own: Diagnoses, cell: Any, place: str) -> None:
-        procedures = dict.fromkeys(own.procedures or ())
+        """A note whose procedures cannot be read is not one that had none."""
+        procedures, unread = dict.fromkeys(own.procedures or ()), False
         for found in map(read_procedures, self._accepted(own, cell, place)):
             procedures |= dict.fromkeys(found.codes)
+            unread |= bool(found.left_out)
             self._report(own, found, place)
         if len(procedures) > CODES_OF_A_NOTE:
             raise too_many_codes(f"{self._path}, {place}")
-        if cell is not None:
+        if procedures or (cell is not None and not unread):
             own.procedures = tuple(procedures)
 
     def add_suggestion(self, own: Diagnoses, cell: Any, verdict: Any, place: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from fedicd.tables.text import TextFile, open_bytes
 Resource = dict[str, Any]
 
 _OPENING_LINES = 200
+_KIND = re.compile("[A-Z][a-z][A-Za-z]+")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -102,6 +104,8 @@ def _whole(file: TextFile) -> Iterator[tuple[int, Resource]]:
 def _within(found: Found) -> Iterator[Found]:
     """A Bundle's entry without a resource, such as a deletion, comes with an empty one."""
     with structure_of(found):
+        if found.resource and not _KIND.fullmatch(found.resource["resourceType"]):
+            raise KeyError
         bundle = found.kind == "Bundle"
         when = (found.resource.get("meta") or {}).get("lastUpdated") if bundle else None
         inner = [
