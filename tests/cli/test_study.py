@@ -129,12 +129,13 @@ def test_classes_of_one_corpus_stay_text_in_every_file(tmp_path, corpus, encoder
 
 
 def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
-    tmp_path, few_notes, encoder
+    tmp_path, few_notes, encoder, monkeypatch
 ):
+    monkeypatch.chdir(tmp_path.parent)
     flags = [f"--set=encoder={encoder.folder}", "--set=rounds=1", "--set=pretrain.rounds=1"]
     flags += ["--set=pretrain.local_steps=2", "--set=labels.min_share=0.15", "--seeds=1"]
     flags += ["--set=pretrain.learning_rate=0.05"]
-    succeed("study", "lebena", *site_flags(few_notes)[:2], *flags, "--out", tmp_path)
+    succeed("study", "lebena", *site_flags(few_notes)[:2], *flags, "--out", tmp_path.name)
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert len(list((tmp_path / "encoders").iterdir())) == 4
     assert cells[0]["arms"]["pooled"] != cells[2]["arms"]["pooled"]

@@ -103,7 +103,7 @@ class ScratchSites:
     def _link_encoders(self, store: EncoderStore) -> None:
         (store.state / "encoders").mkdir(parents=True)
         for name, encoder_files in self.encoders.items():
-            store.path(name).symlink_to(encoder_files.folder)
+            store.path(name).symlink_to(encoder_files.folder.resolve())
 
     def install_in_kits(self, server: Kit, sites: Mapping[str, Kit]) -> None:
         self.create_states({name: kit.identity() for name, kit in sites.items()}, share_cores=True)
