@@ -20,7 +20,6 @@ from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import EncoderStore
-from fedicd.models.heads.mention.words import Readers
 from fedicd.models.training.assembly import Assembly
 from fedicd.protocol.replies import REPLIES
 from fedicd.protocol.tasks import TASKS
@@ -32,6 +31,7 @@ from fedicd.simulation.demo import TITLES_FILE, write_synthetic_notes
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.approval.desk import Desk
 from fedicd.site.policy import find_policy
+from fedicd.text.words import Readers
 
 REPOSITORY = asset_folder("jobs").parent
 BIN = Path(sys.executable).parent

@@ -27,7 +27,6 @@ from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.hardware import Hardware
 from fedicd.models.heads.mention.phrases import find_phrases
-from fedicd.models.heads.mention.words import Readers
 from fedicd.models.model import Model
 from fedicd.reports.job_report import JobReport
 from fedicd.secagg.identity import ThrowawayAuthority
@@ -39,6 +38,7 @@ from fedicd.site.differencing.choice import NOTE_BITS, Earlier, choose
 from fedicd.site.opt_out import change_list
 from fedicd.site.policy import find_policy
 from fedicd.site.session import Site
+from fedicd.text.words import Readers
 
 MINIMUM = 20
 

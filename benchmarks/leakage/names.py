@@ -17,10 +17,10 @@ import numpy as np
 from fedicd import Coder
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.heads.mention.phrases import find_phrases
-from fedicd.models.heads.mention.words import Readers
 from fedicd.simulation.demo import write_synthetic_notes
 from fedicd.simulation.simulate import simulate
 from fedicd.site.stage_state import StageState
+from fedicd.text.words import Readers
 
 FAMILY, DOCTOR, DISEASE = "Zubizarreta", "Goikoetxea", "G10"
 ABSENT = [

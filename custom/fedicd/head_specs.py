@@ -28,6 +28,13 @@ class HeadSpec:
     """Whether `language` and `labels.synonyms` mean anything to it."""
     has_hidden_size: bool = False
     statistics: tuple[Statistic, ...] = ()
+    joins_statistics: bool = False
+    """Whether two such heads can pool their statistics in one table."""
+
+    @property
+    def learns_procedures(self) -> bool:
+        """By a second head of its kind."""
+        return self.joins_statistics or not self.statistics
 
 
 HEADS = {
@@ -38,6 +45,7 @@ HEADS = {
         reads_titles=True,
         reads_language=True,
         statistics=(Statistic("phrases", sized_by="phrase_sizes"),),
+        joins_statistics=True,
     ),
     "attention": HeadSpec("fedicd.models.heads.attention:AttentionHead.build", reads_titles=True),
     "linear": HeadSpec("fedicd.models.heads.linear:LinearHead.build"),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,8 +15,9 @@ from fedicd.documents import read_mapping
 from fedicd.errors import InputError
 from fedicd.files import read_text
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
-from fedicd.languages.rules import BUILT_IN
+from fedicd.icd.code_tables import read_edition, read_label_list, read_synonyms, read_titles
+from fedicd.icd.procedure_table import read_procedure_titles
+from fedicd.languages.rules import BUILT_IN, builtin_procedure_wordings
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.protocol.tasks import Start
 from fedicd.protocol.wire import cut
@@ -43,6 +44,19 @@ class Job:
     synonyms: dict[str, list[str]] = field(default_factory=dict)
     waits: bool = False
     """Whether the server goes on asking the sites whose staff have not approved it yet."""
+    edition: list[str] | None = None
+    procedure_titles: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def with_tables_of(cls, other: "Job | Start", settings: Settings) -> Self:
+        return cls(
+            settings,
+            other.label_list,
+            other.titles,
+            synonyms=other.synonyms,
+            edition=other.edition,
+            procedure_titles=other.procedure_titles,
+        )
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -52,21 +66,28 @@ class Job:
         model_files = read_bundle_files(model) if model.is_dir() else {}
         if model_files:
             Bundle.from_files(model_files, str(model)).require_shared()
+        edition = read_edition(folder / labels.edition, labels.system) if labels.edition else {}
+        titles = {code: title for code, title in edition.items() if title}
+        if labels.descriptions:
+            titles |= read_titles(folder / labels.descriptions, labels.system)
+        procedures = labels.procedure_descriptions
         return cls(
             settings,
             read_label_list(folder / labels.list, labels.system) if labels.list else None,
-            read_titles(folder / labels.descriptions, labels.system) if labels.descriptions else {},
+            titles,
             model_files,
             read_text(mark).strip() if mark.is_file() else None,
             read_synonyms(folder / labels.synonyms, labels.system) if labels.synonyms else {},
             (folder / WAIT_FILE).is_file(),
+            sorted(edition) or None,
+            read_procedure_titles(folder / procedures) if procedures else {},
         )
 
     def digest(self) -> bytes:
         files = (part for item in sorted(self.model_files.items()) for part in item)
         # Only if given, so that a job without synonyms keeps its checkpoint's name.
         synonyms = [self.synonyms] if self.synonyms else []
-        labels = json.dumps([self.label_list, self.titles, *synonyms])
+        labels = json.dumps([self.label_list, self.titles, *synonyms, *filing_tables(self)])
         return digest(self.settings.identity(), labels, *files)
 
     def labels(self) -> LabelSettings:
@@ -97,6 +118,8 @@ class Job:
             label_list=self.label_list,
             titles=self.titles,
             synonyms=self.synonyms,
+            edition=self.edition,
+            procedure_titles=self.procedure_titles,
             arrays=cut(pack_files(self.model_files)) if self.model_files else [],
         )
 
@@ -104,7 +127,20 @@ class Job:
 def catalogue_for(settings: Settings, job: Job | Start) -> Catalogue:
     languages = BUILT_IN if settings.language == "auto" else [settings.language]
     labels = settings.labels
-    return labels.label_system.catalogue(labels.system, job.titles, job.synonyms, languages)
+    catalogue = labels.label_system.catalogue(labels.system, job.titles, job.synonyms, languages)
+    wordings = builtin_procedure_wordings(languages) if settings.learns_procedures else {}
+    return replace(
+        catalogue,
+        edition=job.edition,
+        procedure_titles=job.procedure_titles,
+        procedure_wordings=wordings,
+    )
+
+
+def filing_tables(job: Job | Start) -> list[object]:
+    """For a digest. With neither it adds nothing, so that a stored checkpoint keeps its name."""
+    given = job.edition is not None or job.procedure_titles
+    return [job.edition, job.procedure_titles] if given else []
 
 
 def pack_files(files: Mapping[str, bytes]) -> NDArray[np.uint8]:

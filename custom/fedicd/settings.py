@@ -20,6 +20,7 @@ from fedicd.icd.classes import MOST_CLASSES, same_name
 from fedicd.icd.codes import Level, System
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import system_for
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.languages.rules import BUILT_IN
 from fedicd.secagg.fixed_point import DEFAULT_RANGE
 
@@ -29,6 +30,9 @@ CODER = "coder"
 """The name of the model that `evaluate` takes unless it is told another."""
 COMPARISON = "coder-comparison"
 """What a job with `compare_alone` is called in its place, since that is an experiment."""
+
+LABEL_FILES = ("list", "descriptions", "synonyms", "edition", "procedure_descriptions")
+"""The settings under `labels` that name a file."""
 
 _HIDDEN_SIZE = 128
 # At this range the lowest default rate, a fully tuned encoder's, is still 20 steps of the sum.
@@ -108,10 +112,25 @@ class LabelSettings(Document):
     descriptions: Name | None = None
     synonyms: Name | None = None
     classes: ClassNames = ()
+    edition: Name | None = None
+    procedures: bool = True
+    procedure_descriptions: Name | None = None
 
     @property
     def label_system(self) -> LabelSystem:
         return system_for(self.classes)
+
+    @property
+    def names_files(self) -> bool:
+        return any(getattr(self, key) for key in LABEL_FILES)
+
+
+class ProcedureLabels(LabelSettings):
+    """Of a model's second head. No job states them."""
+
+    @property
+    def label_system(self) -> LabelSystem:
+        return PROCEDURES
 
 
 class DpSettings(Document):
@@ -200,6 +219,17 @@ class Settings(Training):
         return HEADS[self.head]
 
     @property
+    def learns_procedures(self) -> bool:
+        """Where the notes have them."""
+        asked = self.labels.procedures and self.labels.label_system.published
+        return asked and self.head_spec.learns_procedures
+
+    def for_procedures(self) -> "Settings":
+        """What the second head is built from."""
+        plain = {"hierarchy": "none", "class_weights": False, "thresholds": "global"}
+        return self.model_copy(update=plain | {"labels": ProcedureLabels(), "select_by": None})
+
+    @property
     def statistics(self) -> list[Statistic]:
         """Those that the sites pool for the head before its rounds."""
         wanted = self.head_spec.statistics if self.trains_head else ()
@@ -281,8 +311,12 @@ _CONFLICTS: _Rules = {
         s.private and (s.labels.min_share or s.labels.at_every_site)
     ),
     "only ICD-10-CM is built in. Give this edition's titles as `labels.descriptions`": lambda s: (
-        s.trains_head and s.labels.system != "icd10cm" and s.labels.descriptions is None
+        s.trains_head
+        and s.labels.system != "icd10cm"
+        and not (s.labels.descriptions or s.labels.edition)
     ),
+    "`labels.procedure_descriptions` has no effect with `labels.procedures=false`. "
+    "Drop one": lambda s: s.labels.procedure_descriptions and not s.labels.procedures,
     "with `dp.epsilon`, this head needs a public list of codes. Set `labels.list`": lambda s: (
         s.private
         and s.trains_head

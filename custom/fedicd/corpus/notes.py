@@ -58,5 +58,6 @@ def labelled(notes: Iterable[Note], system: LabelSystem) -> Iterator[Note]:
     """With the system's labels as their `codes`, which is all that training and scoring read."""
     for note in notes:
         gold = system.gold(note)
-        evidence = tuple(mention for mention in note.evidence if mention.code in (gold or ()))
+        marked = {*(gold or ()), *(note.procedures or ())}
+        evidence = tuple(mention for mention in note.evidence if mention.code in marked)
         yield replace(note, codes=gold, evidence=evidence)

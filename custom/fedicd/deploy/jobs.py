@@ -12,7 +12,8 @@ from fedicd.documents import read_mapping, write_document
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder, write_file
 from fedicd.head_specs import HEADS
-from fedicd.icd.code_tables import read_label_list, read_synonyms, read_titles
+from fedicd.icd.code_tables import read_edition, read_label_list, read_synonyms, read_titles
+from fedicd.icd.procedure_table import read_procedure_titles
 from fedicd.job import DIGEST_FILE, MODEL_FOLDER, SETTINGS_FILE, WAIT_FILE, Job
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.settings import (
@@ -20,6 +21,7 @@ from fedicd.settings import (
     COMPARISON,
     DEFAULT_ENCODER,
     NO_ENCODER,
+    LabelSettings,
     Settings,
     job_settings,
     with_overrides,
@@ -30,6 +32,8 @@ _LABEL_FILES = {
     "list": "labels.txt",
     "descriptions": "descriptions.tsv",
     "synonyms": "synonyms.tsv",
+    "edition": "edition.tsv",
+    "procedure_descriptions": "procedures.tsv",
 }
 
 Files = dict[str, str | bytes]
@@ -137,6 +141,10 @@ def _label_file(
     path, content["labels"][key] = Path(labels[key]).expanduser(), _LABEL_FILES[key]
     if key == "descriptions":
         return _titles_file(read_titles(path, system, findings.leave_out), content)
+    if key == "edition":
+        return _titles_file(read_edition(path, system, findings.leave_out), content, key)
+    if key == "procedure_descriptions":
+        return _titles_file(read_procedure_titles(path, findings.leave_out), content, key)
     if key == "synonyms":
         return _synonyms_file(read_synonyms(path, system), content)
     return {_LABEL_FILES[key]: "".join(f"{code}\n" for code in read_label_list(path, system))}
@@ -155,11 +163,24 @@ def _model_files(given: dict[str, Any], content: dict[str, Any]) -> Files:
     labels = content.get("labels")
     # The inherited weights were trained against these words.
     if given.get("init_from") and isinstance(labels, dict):
-        if bundle.catalogue.titles and not labels.get("descriptions"):
+        if bundle.catalogue.titles and not (labels.get("descriptions") or labels.get("edition")):
             kept |= _titles_file(bundle.catalogue.titles, content)
         if bundle.catalogue.synonyms and not labels.get("synonyms"):
             kept |= _synonyms_file(bundle.catalogue.synonyms, content)
+        if bundle.catalogue.edition and not labels.get("edition"):
+            kept |= _titles_file(dict.fromkeys(bundle.catalogue.edition, ""), content, "edition")
+        key, titles = "procedure_descriptions", bundle.catalogue.procedure_titles
+        if titles and not labels.get(key) and _learns_procedures(labels):
+            kept |= _titles_file(titles, content, key)
     return kept
+
+
+def _learns_procedures(labels: Mapping[str, Any]) -> bool:
+    """Of settings that are not checked yet. A bad value is refused with the others."""
+    try:
+        return LabelSettings(procedures=labels.get("procedures", True)).procedures
+    except ValueError:
+        return False
 
 
 def _synonyms_file(synonyms: Mapping[str, list[str]], content: dict[str, Any]) -> Files:
@@ -168,9 +189,13 @@ def _synonyms_file(synonyms: Mapping[str, list[str]], content: dict[str, Any]) -
     return {name: "".join(rows)}
 
 
-def _titles_file(titles: Mapping[str, str], content: dict[str, Any]) -> Files:
-    content["labels"]["descriptions"] = name = _LABEL_FILES["descriptions"]
-    return {name: "".join(f"{code}\t{title}\n" for code, title in titles.items())}
+def _titles_file(
+    titles: Mapping[str, str], content: dict[str, Any], key: str = "descriptions"
+) -> Files:
+    content["labels"][key] = name = _LABEL_FILES[key]
+    # Under a header, no delimiter within the first titles can be taken for the file's own.
+    rows = (f"{code}\t{title}\n" for code, title in titles.items())
+    return {name: ("" if key == "descriptions" else "code\ttitle\n") + "".join(rows)}
 
 
 def given_bundle(given: dict[str, Any]) -> Path | None:

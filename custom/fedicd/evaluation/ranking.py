@@ -14,6 +14,9 @@ from fedicd.icd.label_system import LabelSystem
 LARGEST_LOGIT = 100.0
 # Any threshold would do for a ranking that is decided.
 DECIDED = 0.5
+_UNTUNED = 0.5
+# The best threshold for calibrated scores is half of the F1 that they reach.
+UNTUNED_FOR_PROCEDURES = 0.27
 
 
 def probabilities_of(logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -25,6 +28,14 @@ class Decision:
     threshold: float
     by_code: Mapping[str, float] = field(default_factory=dict)
     """The codes that have a threshold of their own."""
+    procedures: float = UNTUNED_FOR_PROCEDURES
+    """The threshold for those."""
+
+    @classmethod
+    def of(cls, scores: Mapping[str, float], by_code: Mapping[str, float]) -> Self:
+        """From a round's validation."""
+        procedures = scores.get("procedure_threshold", UNTUNED_FOR_PROCEDURES)
+        return cls(scores.get("threshold", _UNTUNED), by_code, procedures)
 
 
 @dataclass(frozen=True, repr=False)

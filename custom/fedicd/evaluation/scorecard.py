@@ -17,9 +17,12 @@ from fedicd.evaluation.scores import (
 )
 from fedicd.icd.label_system import LabelSystem
 
-Kind = Literal["per_row", "per_text", "alone", "levels", "services", "periods", "sites"]
+Kind = Literal[
+    "per_row", "per_text", "alone", "levels", "services", "periods", "sites",
+    "sheet", "principal", "procedures",
+]  # fmt: skip
 View = tuple[Kind, str]
-"""A way to look at the notes. Only the kinds in the plural have names."""
+"""A way to look at the notes. Only levels, services, periods and sites have names."""
 
 PER_ROW: View = ("per_row", "")
 PER_TEXT: View = ("per_text", "")

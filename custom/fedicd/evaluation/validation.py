@@ -91,6 +91,16 @@ def steadied_threshold(scores: Scores, gold: int) -> float:
     return round(trust * scores["threshold"] + (1 - trust) * expected, 2)
 
 
+def procedure_scores(totals: Counts, floor: int) -> Scores:
+    """Nothing if too few patients were coded for procedures."""
+    grid = GridCounts(totals)
+    if grid["patients"] < floor or not grid["gold"]:
+        return {}
+    scores = overall_scores(grid, best_threshold(grid))
+    threshold = steadied_threshold(scores, grid["gold"])
+    return {"procedure_threshold": threshold, "procedure_f1": scores["micro_f1"]}
+
+
 def _merit(scores: Scores, select_by: str) -> tuple[float, float]:
     """Pretraining has only its loss."""
     return 0.0 if select_by == "loss" else scores.get(select_by, 0.0), -scores["loss"]

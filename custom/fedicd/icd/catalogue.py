@@ -29,9 +29,14 @@ class Catalogue:
     """The rules of each."""
     note_languages: list[str] = field(default_factory=lambda: list(BUILT_IN))
     """Those that a note may be read in. The first wins a tie."""
+    edition: list[str] | None = None
+    """The user's table of the codes that are valid. A sheet keeps to it."""
+    procedure_titles: Mapping[str, str] = field(default_factory=dict)
+    procedure_wordings: Terms = field(default_factory=dict)
+    """Built in: what notes say for a procedure, or for the value of an axis."""
 
     def __post_init__(self) -> None:
-        lists = (self.terms, self.synonyms, self.wordings)
+        lists = (self.terms, self.synonyms, self.wordings, self.procedure_wordings)
         if not all(all(terms.values()) for terms in lists):
             raise ValueError("a catalogue lists a code without its title")
         if not (self.note_languages and set(self.note_languages) <= self.languages.keys()):

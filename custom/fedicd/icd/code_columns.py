@@ -1,7 +1,7 @@
 """Where a table has its codes, and the words for them: by the header's names, or by content."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fedicd.icd.codes import parse_code
 from fedicd.icd.diagnoses import DIAGNOSES
@@ -9,7 +9,7 @@ from fedicd.tables.names import plain_name
 from fedicd.tables.table import Table, as_text
 
 _CODE = re.compile(
-    r"(icd|cie|cim|cid)(10)?(cm|es|gm)?(code|codigo)?|(code|codigo|cod|kode|clave)s?\w{0,12}"
+    r"(icd|cie|cim|cid)(10)?(cm|es|gm|pcs)?(code|codigo)?|(code|codigo|cod|kode|clave)s?\w{0,12}"
     r"|conceptcode|(sub)?cat"
 )
 TITLE = re.compile(
@@ -39,17 +39,19 @@ def _as_code(cell: str) -> str | None:
     return parse_code(cell.replace(",", ".").rstrip(".-†+*! "))
 
 
-def code_and_words(table: Table, wanted: Wanted) -> tuple[int, int | None]:
+def code_and_words(
+    table: Table, wanted: Wanted, as_code: Callable[[str], str | None] = _as_code
+) -> tuple[int, int | None]:
     """Official tables also give each code's category, short title and chapter. Those repeat, or
     are shorter, so the right columns are those with the most in them that is distinct."""
     width = max([len(table.header), *(len(row) for _, row in table.sample)])
     values = [{as_text(cell).strip() for cell in table.values(n)} for n in range(width)]
     options = _named(table.header, [_CODE]) or range(width)
-    code = max(options, key=lambda n: len({*map(_as_code, values[n])} - {None}), default=0)
+    code = max(options, key=lambda n: len({*map(as_code, values[n])} - {None}), default=0)
 
     def words(column: int) -> int:
         # Some short titles start with their code.
-        own = (value for value in values[column] if not _as_code(value.split()[0]))
+        own = (value for value in values[column] if not as_code(value.split()[0]))
         return sum(len(value) for value in own if any(map(str.isalpha, value)))
 
     if table.header:

@@ -25,7 +25,7 @@ _HEADING = re.compile(
     r"\(?[A-Z]\w\w ?[-\u2013] ?[A-Z]\w\w\)?|(CAP|CHAP|KAP)\D*[\dIVX]+|\d\d?|[IVX]{2,5}", re.I
 )
 # CMS's order file, after its line number: the code, whether it is billable, and two titles.
-_ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
+ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
 # France extends some codes so, and they are not the code before the plus.
 _EXTENDED = re.compile(r"\+\d")
 # How the files of BfArM and the WHO start, and that of ATIH.
@@ -47,7 +47,7 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[Entry]:
     width = len(names) or max(2, min((len(row) for _, row in table.sample), default=0))
     for number, row in table.rows:
         place = f"{table.unit} {number}"
-        if table.kind == BY_SPACES and row[0].isdigit() and (found := _ORDER_LINE.match(row[-1])):
+        if table.kind == BY_SPACES and row[0].isdigit() and (found := ORDER_LINE.match(row[-1])):
             yield place, found[1], found[2].strip()
             continue
         cells = dict(enumerate(" ".join(as_text(cell).split()) for cell in row))
@@ -59,9 +59,11 @@ def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[Entry]:
                 f"{table.place(number)}: the {'synonym' if SYNONYM in wanted else 'title'} holds "
                 "the delimiter. Put it in quotation marks."
             )
-        if re.fullmatch(r'"([^"]|"")*"', title):
-            title = title[1:-1].replace('""', '"')
-        yield place, written, title
+        yield place, written, unquoted(title)
+
+
+def unquoted(title: str) -> str:
+    return title[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', title) else title
 
 
 def _largest(path: Path, system: System, wanted: Wanted = (TITLE,)) -> list[Entry]:
@@ -105,11 +107,23 @@ def _not_an_entry(path: Path, place: str, second: str) -> InputError:
 def read_titles(
     path: Path, system: System = "icd10cm", leave_out: LeaveOut = lambda *_: None
 ) -> dict[str, str]:
+    return _titles(path, system, leave_out, untitled=False)
+
+
+def read_edition(
+    path: Path, system: System = "icd10cm", leave_out: LeaveOut = lambda *_: None
+) -> dict[str, str]:
+    """The valid codes, each with its title or an empty one."""
+    return _titles(path, system, leave_out, untitled=True)
+
+
+def _titles(path: Path, system: System, leave_out: LeaveOut, *, untitled: bool) -> dict[str, str]:
     """An official table has a few odd rows. One that is mostly such rows is something else."""
     titles: dict[str, str] = {}
     odd = []
-    for place, written, title in _largest(path, system):
-        if not (title and (code := _code(written, title, system))):
+    for place, written, given in _largest(path, system):
+        title = "" if untitled and given == written else given
+        if not ((title or untitled) and (code := _code(written, title, system))):
             odd.append(place)
             leave_out(NO_ENTRY, f"{path.name} {place}")
         elif titles.setdefault(code, title) != title:

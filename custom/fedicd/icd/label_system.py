@@ -25,6 +25,9 @@ class Labelled(Protocol):
     @property
     def label(self) -> str | None: ...
 
+    @property
+    def procedures(self) -> tuple[str, ...] | None: ...
+
 
 class LabelSystem(ABC):
     """Labels form a tree in which a child is its parent and one more character.
@@ -43,6 +46,9 @@ class LabelSystem(ABC):
     alphabet = string.digits + string.ascii_uppercase
     levels: Mapping[str, int | None] = {"full": None}
     """How much of the start of a label each level keeps, from the finest to the coarsest."""
+    kinds: Sequence[str] = ("R", "ST", "VWXY", "Z", "OP", "C")
+    """Six groups of first characters that coders treat alike. Of diagnoses: symptoms, injuries,
+    external causes, contacts with health services, pregnancy and birth, and tumours."""
 
     single = False
     """Whether a note has exactly one label, so that scores are a softmax and need no threshold."""

@@ -8,8 +8,9 @@ from fedicd.icd.classes import Classes
 from fedicd.icd.codes import Level
 from fedicd.icd.diagnoses import DIAGNOSES, Diagnoses
 from fedicd.icd.label_system import LabelSystem
+from fedicd.icd.pcs import Procedures
 
-SYSTEMS: list[type[LabelSystem]] = [Diagnoses, Classes]
+SYSTEMS: list[type[LabelSystem]] = [Diagnoses, Classes, Procedures]
 HEAD_VERSION: Final = 2
 
 
@@ -32,7 +33,10 @@ class LabelSet:
     """Under differential privacy nothing is counted, and noise takes the place of the floor."""
     head_version: Literal[1, 2] = 1
     """A model, or an unfinished job, goes on with the head that it began with. At 1 the `mention`
-    head learns no weights for phrases, and does not read a note's layout."""
+    head learns no weights for phrases, and does not read a note's layout, and no model learns a
+    principal diagnosis."""
+    procedures: "LabelSet | None" = None
+    """Those of a second head, if the model has one."""
 
     def __post_init__(self) -> None:
         if self.private and self.patients:
@@ -44,6 +48,12 @@ class LabelSet:
             raise ValueError("counts patients for a code that it does not list")
         if not any(all(map(system.is_label, self.codes)) for system in SYSTEMS):
             raise ValueError("lists something that is not a code")
+        if (second := self.procedures) and (
+            second.procedures
+            or (second.level, second.floor, second.private) != ("full", self.floor, self.private)
+            or not all(map(Procedures.is_label, second.codes))
+        ):
+            raise ValueError("has procedures that do not go with it")
 
     @property
     def supported(self) -> list[str]:

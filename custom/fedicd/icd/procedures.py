@@ -2,12 +2,11 @@
 
 import re
 
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.icd.spellings import CellCodes, is_empty
 
 NOT_PCS = "entries for procedures that are not ICD-10-PCS codes"
 
-# A section, and then characters among which I and O never stand. Corpora have partial codes too.
-_CODE = re.compile(r"[0-9BCDFGHX][0-9A-HJ-NP-Z]{2,6}")
 # Those of ICD-9, CPT and HCPCS, and 0016070 once a spreadsheet has taken its zeros off.
 _OTHER_NUMBER = re.compile(r"[1-9]\d{2,5}|\w\d{4}|\d{4}[FTU]")
 _ENTRY_END, _TOKEN = (
@@ -17,8 +16,8 @@ _ENTRY_END, _TOKEN = (
 
 
 def parse_procedure(spelling: str) -> str | None:
-    code = spelling.strip().upper()
-    if not (spelling.isascii() and _CODE.fullmatch(code)) or _OTHER_NUMBER.fullmatch(code):
+    code = PROCEDURES.parse(spelling)
+    if code is None or _OTHER_NUMBER.fullmatch(code):
         return None
     # The few codes without a digit end in Z, as words seldom do.
     return None if code.isalpha() and not code.endswith("Z") else code

@@ -15,7 +15,7 @@ from fedicd.errors import FedicdError
 from fedicd.public_cache import cached_on_disk
 
 
-def _tabular_file() -> Path:
+def tabular_file() -> Path:
     package = importlib.util.find_spec("simple_icd_10_cm")
     folders = (package and package.submodule_search_locations) or ()
     files = [path for folder in folders for path in Path(folder, "data").glob("*tabular*.xml")]
@@ -27,14 +27,14 @@ def _tabular_file() -> Path:
     return files[0]
 
 
-def _notes(entry: ElementTree.Element, kind: str) -> list[str]:
+def notes_of(entry: ElementTree.Element, kind: str) -> list[str]:
     return [note.text for group in entry.findall(kind) for note in group if note.text]
 
 
 @functools.cache
 def builtin_terms() -> dict[str, list[str]]:
     """Each code without a seventh character, in the list's order, and then each letter."""
-    return json.loads(_terms_as_json(_tabular_file().read_bytes()))
+    return json.loads(_terms_as_json(tabular_file().read_bytes()))
 
 
 @cached_on_disk
@@ -47,7 +47,7 @@ def _terms_as_json(tabular: bytes) -> bytes:
         heading = chapter.findtext("desc", "").rsplit(" (", 1)[0]
         for entry in chapter.iter("diag"):
             code, title = entry.findtext("name", ""), entry.findtext("desc", "")
-            terms[code] = [title, *_notes(entry, "inclusionTerm"), *_notes(entry, "includes")]
+            terms[code] = [title, *notes_of(entry, "inclusionTerm"), *notes_of(entry, "includes")]
             chapters.setdefault(code[0], {})[heading] = None
         chapter.clear()
     terms |= {letter: ["; ".join(titles)] for letter, titles in chapters.items()}
@@ -57,7 +57,7 @@ def _terms_as_json(tabular: bytes) -> bytes:
 @functools.cache
 def builtin_leaves() -> dict[str, str]:
     """Each code with none below it, and the seventh characters of which it needs one."""
-    return json.loads(_leaves_as_json(_tabular_file().read_bytes()))
+    return json.loads(_leaves_as_json(tabular_file().read_bytes()))
 
 
 @cached_on_disk

@@ -1,6 +1,8 @@
 """A language's rules. They hold no regular expression, because a bundle brings them to a site."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -66,7 +68,7 @@ class Language(Document):
     abbreviations: dict[Text, Text] = Field(default_factory=dict)
 
 
-def _lines(path: Path) -> list[str]:
+def data_lines(path: Path) -> list[str]:
     lines = path.read_text("utf-8").splitlines() if path.is_file() else []
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -78,13 +80,23 @@ def builtin_rules(name: str) -> dict[str, Any]:
     # Every value is text, so that Spanish "no" is not read as false.
     rules = yaml.load((folder / "rules.yaml").read_text("utf-8"), yaml.BaseLoader)
     return rules | {
-        "synonyms": _lines(folder / "synonyms.txt"),
-        "abbreviations": dict(line.split("\t") for line in _lines(folder / "abbreviations.tsv")),
+        "synonyms": data_lines(folder / "synonyms.txt"),
+        "abbreviations": dict(
+            line.split("\t") for line in data_lines(folder / "abbreviations.tsv")
+        ),
     }
 
 
 @functools.cache
-def builtin_wordings(name: str) -> dict[str, list[str]]:
-    """How notes in the language word the codes of ICD-10-CM."""
-    rows = (line.split("\t") for line in _lines(_FOLDER / name / "terms.tsv"))
+def builtin_wordings(name: str, table: str = "terms") -> dict[str, list[str]]:
+    """How notes in the language word the codes of ICD-10-CM, or the keys of another table."""
+    rows = (line.split("\t") for line in data_lines(_FOLDER / name / f"{table}.tsv"))
     return {code: terms.split("; ") for code, terms in rows}
+
+
+def builtin_procedure_wordings(languages: Sequence[str]) -> dict[str, list[str]]:
+    wordings: dict[str, list[str]] = {}
+    for name, table in itertools.product(languages, ("procedures", "axes")):
+        for key, own in builtin_wordings(name, table).items():
+            wordings[key] = [*wordings.get(key, ()), *own]
+    return wordings

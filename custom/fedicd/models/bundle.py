@@ -4,7 +4,7 @@ import itertools
 import json
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,10 +16,11 @@ from fedicd.digest import digest
 from fedicd.documents import Document, validate
 from fedicd.dp.guarantee import Guarantee
 from fedicd.errors import InputError
-from fedicd.evaluation.ranking import Decision
+from fedicd.evaluation.ranking import UNTUNED_FOR_PROCEDURES, Decision
 from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.encoders.cache import Arrays
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.settings import Settings
@@ -31,6 +32,16 @@ MANIFEST, TENSORS, CATALOGUE, ENCODER = (
     "encoder",
 )
 _REMEDY = "Copy or download the `model` folder of the run again."
+_LATER_DEFAULTS: list[tuple[str, object]] = [
+    ("head_version", 1),
+    ("edition", None),
+    ("procedures", None),
+    ("procedures", True),
+    ("procedures", UNTUNED_FOR_PROCEDURES),
+    ("procedure_descriptions", None),
+    ("procedure_titles", {}),
+    ("procedure_wordings", {}),
+]
 
 
 Threshold = Annotated[float, Field(gt=0, lt=1)]
@@ -46,6 +57,7 @@ class _Manifest(Document):
     privacy: Guarantee
     labels: LabelSet
     own: bool = False
+    procedure_threshold: Threshold = UNTUNED_FOR_PROCEDURES
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +91,7 @@ class Bundle:
             privacy=self.guarantee,
             labels=self.labels,
             own=self.own,
+            procedure_threshold=self.decision.procedures,
         )
         return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
 
@@ -91,15 +104,21 @@ class Bundle:
                     raise InputError(f"{source}/{name} is damaged. {_REMEDY}")
             catalogue = Catalogue(**json.loads(files[CATALOGUE]))
             words = (catalogue.terms, catalogue.titles, catalogue.synonyms, catalogue.wordings)
-            labels = itertools.chain(manifest.labels.codes, *words)
+            labels = itertools.chain(manifest.labels.codes, catalogue.edition or (), *words)
             if not all(map(manifest.settings.labels.label_system.is_label, labels)):
                 raise ValueError("lists something that is not one of its labels")
+            # A dot stands for any value of an axis.
+            keys = (key.replace(".", "0") for key in catalogue.procedure_wordings)
+            if not all(map(PROCEDURES.is_label, [*catalogue.procedure_titles, *keys])) or (
+                manifest.labels.procedures and not manifest.settings.learns_procedures
+            ):
+                raise ValueError("lists something that is not one of its procedures")
             return cls(
                 manifest.settings,
                 manifest.labels,
                 catalogue,
                 load(files[TENSORS]),
-                Decision(manifest.threshold, manifest.thresholds),
+                Decision(manifest.threshold, manifest.thresholds, manifest.procedure_threshold),
                 manifest.encoder_digest,
                 manifest.privacy,
                 manifest.own,
@@ -113,9 +132,13 @@ class Bundle:
 
     def shared_digest(self) -> bytes:
         """The same for every site's own copy. It covers the order of keys, which settles ties."""
-        described = [self.settings.model_dump(mode="json"), vars(self.labels), vars(self.catalogue)]
-        described.append(self.guarantee.model_dump())
-        return self._trained_digest(json.dumps([*described, vars(self.decision)]))
+        settings = self.settings.model_dump(mode="json")
+        settings["labels"] = _as_first_released(settings["labels"])
+        labels, catalogue, decision = map(
+            _as_first_released, (asdict(self.labels), vars(self.catalogue), vars(self.decision))
+        )
+        described = [settings, labels, catalogue, self.guarantee.model_dump(), decision]
+        return self._trained_digest(json.dumps(described))
 
     @property
     def id(self) -> str:
@@ -159,6 +182,11 @@ class Bundle:
         if encoder_files.digest != self.encoder_digest:
             raise InputError(f"{encoder_files.folder} is not this model's encoder. {_REMEDY}")
         return encoder_files
+
+
+def _as_first_released(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A site's checkpoint of a job that continues a model is named by that model's digest."""
+    return {name: value for name, value in fields.items() if (name, value) not in _LATER_DEFAULTS}
 
 
 def is_derived(tensor: str) -> bool:

@@ -1,36 +1,41 @@
-"""A head with all that it is built from, on its way to or from a bundle."""
+"""All that a job trains, on its way to or from a bundle."""
 
-import pkgutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from fedicd.corpus.notes import Note
 from fedicd.dp.guarantee import Guarantee
 from fedicd.errors import InputError
-from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.evaluation.ranking import Decision
-from fedicd.evaluation.scorecard import Scorecard, View
+from fedicd.filing.drafter import Drafter
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle, is_derived
-from fedicd.models.encoders.cache import StateCache
+from fedicd.models.encoders.cache import Arrays, StateCache
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
-from fedicd.models.hardware import Hardware, needing_memory, one_thread
-from fedicd.models.heads.head import Ancestor, Example, Head
-from fedicd.models.heads.hierarchy import HierarchicalHead
+from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.heads.head import Head
+from fedicd.models.principal import PrincipalWeights
+from fedicd.models.scorer import Scorer
 from fedicd.settings import Settings
 
+Continuable = Head | PrincipalWeights
+
+_PROCEDURES, _PRINCIPAL = "procedures.", "principal."
 _PARTS = ("keys", "counts")
 _MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
 
 
-class Model:
+class Model(Scorer):
+    """It scores the job's own labels itself."""
+
     @needing_memory("while the model was built")
     def __init__(
         self,
@@ -43,36 +48,64 @@ class Model:
         *,
         trained: bool = False,
     ) -> None:
-        self.settings = settings
-        self.labels = labels
-        self.catalogue = catalogue
-        self.hardware = hardware
-        self.system = settings.labels.label_system
         encoder = (
             Encoder.of(settings, encoder_files, hardware, cache, trained=trained)
             if encoder_files
             else None
         )
-        self.encoder = encoder
         if encoder and settings.tune != "none":
             encoder.tune(settings)
-        self.transformer = encoder.tuned if encoder else None
-        build = pkgutil.resolve_name(settings.head_spec.builder)
-        self.own_head: Head = build(labels, catalogue, encoder, settings)
-        """The one that the job names. Under `hierarchy`, `head` wraps it."""
-        self.head = self.own_head
-        if settings.hierarchy != "none":
-            fuzzy = settings.hierarchy == "fuzzy"
-            self.head = HierarchicalHead(self.head, self.system, labels.level, fuzzy=fuzzy)
-        self.head.to(hardware.device)
-        self.light = self.head.light and not self.transformer
+        super().__init__(settings, labels, catalogue, encoder, hardware)
+        self.procedures: Scorer | None = None
+        if labels.procedures:
+            words = PROCEDURES.catalogue(
+                settings.labels.system,
+                catalogue.procedure_titles,
+                catalogue.procedure_wordings,
+                catalogue.note_languages,
+            )
+            self.procedures = Scorer(
+                settings.for_procedures(),
+                labels.procedures,
+                replace(words, languages=catalogue.languages),
+                # Where it is optional it adds too little to be run twice.
+                encoder if settings.head_spec.needs_encoder else None,
+                hardware,
+            )
+        self.principal: PrincipalWeights | None = None
+        if self.system is DIAGNOSES and labels.head_version > 1:
+            self.principal = PrincipalWeights(labels).to(hardware.device)
+
+    @functools.cached_property
+    def drafter(self) -> Drafter:
+        return Drafter(self.catalogue, self.settings.labels.system)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
         tuned = self.transformer.trainable() if self.transformer else {}
-        return dict(self.head.named_parameters()) | {f"encoder.{n}": p for n, p in tuned.items()}
+        parts = {
+            "": self.head.named_parameters(),
+            "encoder.": tuned.items(),
+            _PROCEDURES: self.procedures.head.named_parameters() if self.procedures else (),
+            _PRINCIPAL: self.principal.named_parameters() if self.principal else (),
+        }
+        return {prefix + name: p for prefix, named in parts.items() for name, p in named}
+
+    @property
+    def scorers(self) -> dict[str, Scorer]:
+        """By what the names of their tensors start with."""
+        return {"": self} | ({_PROCEDURES: self.procedures} if self.procedures else {})
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        return {**dict(self.head.named_buffers()), **self.parameters()}
+        buffers = {
+            prefix + name: buffer
+            for prefix, scorer in self.scorers.items()
+            for name, buffer in scorer.head.named_buffers()
+        }
+        return {**buffers, **self.parameters()}
+
+    def embed_titles(self) -> None:
+        for scorer in self.scorers.values():
+            scorer.head.embed_titles(scorer.catalogue)
 
     @classmethod
     def from_bundle(
@@ -96,48 +129,47 @@ class Model:
         )
         if derive:
             # As in training, before the encoder has its tuned weights.
-            model.head.embed_titles(bundle.catalogue)
+            model.embed_titles()
         try:
-            for statistic in bundle.settings.head_spec.statistics:
-                table = {part: bundle.tensors[f"{statistic.name}.{part}"] for part in _PARTS}
-                model.own_head.use(statistic.name, table)
+            for prefix, scorer in model.scorers.items():
+                for name in (statistic.name for statistic in bundle.settings.head_spec.statistics):
+                    table = {part: bundle.tensors[f"{prefix}{name}.{part}"] for part in _PARTS}
+                    scorer.own_head.use(name, table)
         except (KeyError, ValueError):
             raise InputError(_MISFIT) from None
         for name, tensor in model._tensors().items():
             if not (derive and is_derived(name)):
-                tensor.detach().copy_(_stored(bundle, name, tensor.shape))
+                tensor.detach().copy_(_stored(bundle.tensors, name, tensor.shape))
         return model
 
     def continue_from(self, bundle: Bundle) -> None:
         """Start at the bundle's weights. A new code starts afresh, and a retired one is dropped."""
-        rows = self.head.rows_by_code(self.labels)
-        earlier = self.head.rows_by_code(bundle.labels)
-        try:
-            taken = self.head.continue_from(bundle.labels, bundle.tensors)
-        except (KeyError, ValueError):
-            raise InputError(_MISFIT) from None
         for name, parameter in self.parameters().items():
-            if name in taken:
-                continue
-            if name not in rows:
-                target = parameter.detach()
-                if bundle.labels.head_version < self.labels.head_version and name in bundle.tensors:
-                    # The inputs that the head has gained since come last, and start afresh.
-                    target = target[..., : np.atleast_1d(bundle.tensors[name]).shape[-1]]
-                target.copy_(_stored(bundle, name, target.shape))
-                continue
-            if not earlier[name]:
-                continue
-            old = _stored(bundle, name, (len(earlier[name]), *parameter.shape[1:]))
-            places = {code: row for row, code in enumerate(earlier[name])}
-            kept = [row for row, code in enumerate(rows[name]) if code in places]
-            parameter.detach()[kept] = old[[places[rows[name][row]] for row in kept]].to(parameter)
+            if name.startswith("encoder."):
+                parameter.detach().copy_(_stored(bundle.tensors, name, parameter.shape))
+        parts: list[tuple[str, Continuable | None, LabelSet, LabelSet | None]] = [
+            ("", self.head, self.labels, bundle.labels)
+        ]
+        if self.procedures:
+            own = self.procedures
+            parts.append((_PROCEDURES, own.head, own.labels, bundle.labels.procedures))
+        if bundle.labels.head_version > 1:
+            parts.append((_PRINCIPAL, self.principal, self.labels, bundle.labels))
+        for prefix, part, labels, earlier in parts:
+            tensors = {
+                name.removeprefix(prefix): tensor
+                for name, tensor in bundle.tensors.items()
+                if name.startswith(prefix)
+            }
+            if part is not None and earlier:
+                _continue(part, labels, earlier, tensors)
 
     def to_bundle(self, decision: Decision, guarantee: Guarantee) -> Bundle:
         tensors = {name: t.detach().cpu().numpy() for name, t in self._tensors().items()}
-        for statistic in self.settings.head_spec.statistics:
-            table = self.own_head.statistic(statistic.name)
-            tensors |= {f"{statistic.name}.{part}": table[part].copy() for part in _PARTS}
+        for prefix, scorer in self.scorers.items():
+            for name in (statistic.name for statistic in self.settings.head_spec.statistics):
+                table = scorer.own_head.statistic(name)
+                tensors |= {f"{prefix}{name}.{part}": table[part].copy() for part in _PARTS}
         encoder_digest = self.encoder.encoder_files.digest if self.encoder else None
         return Bundle(
             self.settings,
@@ -149,57 +181,31 @@ class Model:
             guarantee,
         )
 
-    def gold(self, note: Note) -> frozenset[str]:
-        return self.system.all_at_level(note.codes or (), self.labels.level)
 
-    @torch.no_grad()
-    def logits(self, example: Example) -> NDArray[np.float32]:
-        """One note at a time, so that a note's scores do not depend on the notes beside it."""
-        if self.encoder and not self.transformer and self.head.reads_words:
-            # Encoded now, with every thread, and remembered for the head.
-            self.encoder.states(example.text)
-        with one_thread(self.light):
-            logits = self.head([example])[0]
-        # Failing here would let a crafted model ask one site whether some note holds some word.
-        logits = logits.nan_to_num(nan=-1e4)
-        return (_softmax_logits(logits) if self.system.single else logits).cpu().numpy()
-
-    @torch.no_grad()
-    def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
-        """With the threads of `logits`, so that no rounding puts a parent under its child."""
-        with one_thread(self.light):
-            return self.head.ancestors(example, chosen)
-
-    def score(
-        self, notes: Iterable[Note], example_of: Callable[[Note], Example] | None = None
-    ) -> Iterator[ScoredNote]:
-        for note in notes:
-            example = example_of(note) if example_of else self.head.example(note.text)
-            codes = [self.head.codes[position] for position in example.candidates.tolist()]
-            logits = self.logits(example)
-            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
-            yield replace(scored, about=About.of(note))
-
-    def scorecard(
-        self,
-        scored: Iterable[ScoredNote],
-        decision: Decision,
-        training: Collection[bytes] = (),
-        groups: Collection[View] | None = None,
-    ) -> Scorecard:
-        decided = [note.decided(decision) for note in scored]
-        labels = self.labels
-        return Scorecard.of(decided, labels.codes, self.system, labels.level, training, groups)
+def _continue(part: Continuable, labels: LabelSet, earlier: LabelSet, tensors: Arrays) -> None:
+    rows, old_rows = part.rows_by_code(labels), part.rows_by_code(earlier)
+    try:
+        taken = part.continue_from(earlier, tensors) if isinstance(part, Head) else set()
+    except (KeyError, ValueError):
+        raise InputError(_MISFIT) from None
+    for name, parameter in part.named_parameters():
+        if name in taken:
+            continue
+        if name not in rows:
+            target = parameter.detach()
+            if earlier.head_version < labels.head_version and name in tensors:
+                # The inputs that the head has gained since come last, and start afresh.
+                target = target[..., : np.atleast_1d(tensors[name]).shape[-1]]
+            target.copy_(_stored(tensors, name, target.shape))
+        elif old_rows[name]:
+            old = _stored(tensors, name, (len(old_rows[name]), *parameter.shape[1:]))
+            places = {code: row for row, code in enumerate(old_rows[name])}
+            kept = [row for row, code in enumerate(rows[name]) if code in places]
+            parameter.detach()[kept] = old[[places[rows[name][row]] for row in kept]].to(parameter)
 
 
-def _softmax_logits(logits: torch.Tensor) -> torch.Tensor:
-    """Whose sigmoids are the softmax, so that a class is ranked and scored as a code is."""
-    shares = logits.double().clamp(-1e4, 1e4).softmax(dim=0)
-    return shares.logit(eps=1e-15).float()
-
-
-def _stored(bundle: Bundle, name: str, shape: Iterable[int]) -> torch.Tensor:
-    array = bundle.tensors.get(name)
+def _stored(tensors: Arrays, name: str, shape: Iterable[int]) -> torch.Tensor:
+    array = tensors.get(name)
     if array is None or (array.shape, array.dtype.name) != (tuple(shape), "float32"):
         raise InputError(_MISFIT)
     if not np.isfinite(array).all():

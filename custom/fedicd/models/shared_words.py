@@ -20,8 +20,8 @@ from fedicd.corpus.language import WORD, capitalised_places, fold
 from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
-from fedicd.models.heads.mention.words import Reader, Words
 from fedicd.public_cache import cached_on_disk
+from fedicd.text.words import Reader, Words
 
 # Telephone and record numbers, and years.
 _NUMBER = re.compile(r"\d{3}")

@@ -4,17 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fedicd.corpus.notes import Note
+from fedicd.filing.sheet import Assertion, Sheet
+from fedicd.filing.sheet import Evidence as Evidence
 from fedicd.icd.diagnoses import DIAGNOSES
+from fedicd.languages.rules import SectionKind
 
 _LONGEST_QUOTE = 200
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Characters of the text as given: `text[start:end]`."""
-
-    start: int
-    end: int
 
 
 @dataclass(frozen=True)
@@ -37,17 +32,28 @@ class Suggestion:
     """Strongest first."""
     parents: list[Parent] = field(default_factory=list)
     """Nearest first, from a model that was trained with a `hierarchy`."""
-
-    def quotes(self, text: str) -> str:
-        """The evidence's words, on one line."""
-        quotes = (" ".join(text[span.start : span.end].split()) for span in self.evidence)
-        return " | ".join(
-            quote if len(quote) <= _LONGEST_QUOTE else f"{quote[:_LONGEST_QUOTE]}…"
-            for quote in quotes
-        )
+    assertion: Assertion = "affirmed"
+    billable: bool = False
+    section: SectionKind | None = None
 
 
-Predictions = Iterable[tuple[Note, Sequence[Suggestion]]]
+@dataclass(frozen=True)
+class Prediction:
+    codes: list[Suggestion]
+    procedures: list[Suggestion] = field(default_factory=list)
+    sheet: Sheet | None = None
+    """None from a model of classes."""
+
+
+Predictions = Iterable[tuple[Note, Prediction]]
+
+
+def quotes(evidence: Iterable[Evidence], text: str) -> str:
+    """Its words, on one line."""
+    found = (" ".join(text[span.start : span.end].split()) for span in evidence)
+    return " | ".join(
+        quote if len(quote) <= _LONGEST_QUOTE else f"{quote[:_LONGEST_QUOTE]}…" for quote in found
+    )
 
 
 def displaced(suggestions: Sequence[Suggestion]) -> dict[str, str]:

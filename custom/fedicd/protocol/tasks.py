@@ -47,6 +47,8 @@ class Start(Request):
     label_list: list[str] | None
     titles: dict[str, str]
     synonyms: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    edition: list[str] | None = Field(None, min_length=1)
+    procedure_titles: dict[str, str] = Field(default_factory=dict)
     attempt: int = Field(1, ge=1)
     step: Step | None = None
     """Where a resumed job goes on. A `Regroup` follows."""

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from fedicd.dp.guarantee import Guarantee, Unit
+from fedicd.evaluation.filing import FilingCounts, filing_parts
 from fedicd.evaluation.gain import Gain
 from fedicd.evaluation.scorecard import REST, Duplicates, Part, sections
 from fedicd.evaluation.scores import MERGED, CodeRow, Scores
@@ -119,6 +120,9 @@ class JobReport(_Section):
     periods: dict[str, PartScores] = {}
     services: dict[str, PartScores] = {}
     alone: PartScores = {}
+    sheet: PartScores = {}
+    principal: PartScores = {}
+    procedures: PartScores = {}
     classes: list[str] = []
     thresholds: dict[str, float] = {}
     codes: list[CodeEntry] = []
@@ -128,6 +132,8 @@ class JobReport(_Section):
     date: str = ""
     own: PartScores = {}
     """Of the site's own model. All other scores are the shared model's."""
+    own_filing: dict[str, PartScores] = {}
+    """Its `sheet`, `principal` and `procedures`."""
     own_split: Literal["validation", "test"] | None = None
     own_codes: list[CodeEntry] = []
     gain: Gain | None = None
@@ -187,6 +193,9 @@ class JobReport(_Section):
     def add_own(self, overall: Part, rows: Sequence[CodeRow]) -> None:
         self.own = {"notes": overall.notes, "patients": overall.patients, **overall.scores}
         self.own_split, self.own_codes = self.final_split, self._entries(rows)
+
+    def add_own_filing(self, counts: FilingCounts) -> None:
+        self.own_filing = dict(sections(filing_parts(counts.table), None))
 
     def _entries(self, rows: Sequence[CodeRow]) -> list[CodeEntry]:
         system = self.label_system

@@ -6,6 +6,7 @@ from fedicd.evaluation.frequency import f1_by_frequency
 from fedicd.evaluation.scores import CodeRow
 from fedicd.files import write_file
 from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.edition import BUILT_IN_EDITION
 from fedicd.models.bundle import ENCODER, Bundle
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.origin import Origin
@@ -47,7 +48,14 @@ def write_model(
     *,
     share_disk: bool = False,
 ) -> None:
-    card = render(__package__, "model-card.md", m=report, bundle=bundle, origin=origin)
+    card = render(
+        __package__,
+        "model-card.md",
+        m=report,
+        bundle=bundle,
+        origin=origin,
+        edition=_edition(bundle),
+    )
     bundle.write(folder / "model", card)
     if encoder_files is not None:
         encoder_files.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
@@ -60,7 +68,23 @@ def write_own_model(
     report: JobReport,
     parent: str | None,
 ) -> None:
-    card = render(__package__, "own-model-card.md", m=report, bundle=bundle, parent=parent)
+    card = render(
+        __package__,
+        "own-model-card.md",
+        m=report,
+        bundle=bundle,
+        parent=parent,
+        edition=_edition(bundle),
+    )
     bundle.write(folder, card)
     if encoder_files is not None:
         encoder_files.copy_to(folder / ENCODER, share_disk=True)
+
+
+def _edition(bundle: Bundle) -> str:
+    system, table = bundle.settings.labels.system, bundle.catalogue.edition
+    if table:
+        return f"The job's own table of `{system}`, with {len(table):,} codes. Sheets keep to it"
+    if system != "icd10cm":
+        return f"`{system}`, as the job's table of titles has it"
+    return f"{BUILT_IN_EDITION}. It has codes that CIE-10-ES lacks: `labels.edition` keeps them off"

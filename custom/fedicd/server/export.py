@@ -15,8 +15,6 @@ from fedicd.reports.results import write_model
 from fedicd.server.checkpoint import JobCheckpoint
 from fedicd.settings import Settings
 
-_UNTUNED_THRESHOLD = 0.5
-
 
 def export_model(
     job: Job,
@@ -35,7 +33,7 @@ def export_model(
     parent = job.earlier_model()
     coding.start(parent)
     shift(coding.parameters(), checkpoint.model(stage.best.round))
-    decision = Decision(stage.best.scores.get("threshold", _UNTUNED_THRESHOLD), report.thresholds)
+    decision = Decision.of(stage.best.scores, report.thresholds)
     bundle = coding.model.to_bundle(decision, stage.guarantee)
     origin = Origin.now(bundle, job_id, checkpoint.progress.run, parent)
     write_model(result, bundle, assembly.encoder_files, report, origin)

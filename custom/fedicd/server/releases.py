@@ -85,6 +85,8 @@ class Releases:
         extent = f"{len(labels.codes)} {system.plural}" if labels.codes else "the whole catalogue"
         level = f" at the {labels.level} level" if len(system.levels) > 1 else ""
         self._watch.announce(f"Label set: {extent}{level}")
+        if labels.procedures:
+            self._watch.announce(f"Procedures: {len(labels.procedures.codes) or 'the whole table'}")
 
     def _final(self, final: FinalScores) -> None:
         self._report.add_final(final)

@@ -18,6 +18,7 @@ from fedicd.evaluation.scores import code_rows
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware
+from fedicd.models.prediction import filing_counts
 from fedicd.models.training.assembly import Assembly
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.results import write_own_model, write_report
@@ -70,6 +71,9 @@ def train_alone(
         report = JobReport.own_to("", settings, [], {str(s): len(own) for s, own in notes.items()})
         report.rounds, report.best_round = trained.rounds, trained.best_round
         report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
+        report.add_own_filing(
+            filing_counts(trained.model, trained.decision, notes[split], alone.pulse)
+        )
         report.own_split = split
         bundle = replace(trained.model.to_bundle(trained.decision, UNBOUNDED), own=True)
         parent = job.earlier_model()

@@ -18,7 +18,8 @@ from fedicd.documents import validate
 from fedicd.dp.guarantee import Guarantee, Unit
 from fedicd.errors import InputError
 from fedicd.icd.diagnoses import DIAGNOSES
-from fedicd.job import unpack_files
+from fedicd.icd.pcs import PROCEDURES
+from fedicd.job import filing_tables, unpack_files
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.protocol.refusals import Refused
@@ -49,7 +50,7 @@ class Proposal:
 
     @property
     def carries_files(self) -> bool:
-        words = self.start.titles or self.start.synonyms
+        words = self.start.titles or self.start.synonyms or filing_tables(self.start)
         return self.start.label_list is not None or bool(words) or self.carries_model
 
 
@@ -157,8 +158,9 @@ def examine(start: Start, site_state: SiteState, policy: Policy) -> Proposal:
     with refusing("bad_settings"):
         whole = validate(Settings, start.settings, "the job")
         stages = whole.stages()
-        listed = [*(start.label_list or ()), *start.titles, *start.synonyms]
-        if not all(map(DIAGNOSES.is_label, listed)):
+        listed = [*(start.label_list or ()), *start.titles, *start.synonyms, *(start.edition or ())]
+        procedures = all(map(PROCEDURES.is_label, start.procedure_titles))
+        if not (procedures and all(map(DIAGNOSES.is_label, listed))):
             raise InputError("the job lists something that is not a code")
     # Policy is checked for both stages of a pipeline now, and not after days of the first.
     settings, last = stages[0], stages[-1]
@@ -244,9 +246,8 @@ def admit(
         held_out = any(coded.values()) if needed else any(subjects.values())
         raise Refused("no_training" if held_out else "no_notes")
     encoder_digest = encoder_files.digest if encoder_files else ""
-    asked = json.dumps(
-        [start.run, whole.identity(), start.label_list, start.titles, start.synonyms]
-    )
+    tables = [start.label_list, start.titles, start.synonyms, *filing_tables(start)]
+    asked = json.dumps([start.run, whole.identity(), *tables])
     terms = digest(asked, encoder_digest, bundle.shared_digest() if bundle else b"")
     job = Admitted(
         start=start,

@@ -18,6 +18,7 @@ from fedicd.evaluation.validation import (
     code_thresholds,
     count_by_code,
     is_best,
+    procedure_scores,
     steadied_threshold,
     validation_counts,
     validation_scores,
@@ -81,12 +82,17 @@ class Alone:
         few = len({note.subject for note in validation}) < _FEWEST_TO_CHOOSE_A_ROUND
         rounds, best = self._walk(coding, settings, keeps_last=few and settings.select_by is None)
         assert best.validation is not None
-        decision = self.decide(coding, validation, Decision(best.validation["threshold"]))
+        decision = self.decide(coding, validation, Decision.of(best.validation, {}))
         return Trained(coding.model, decision, rounds, best.round)
 
     def decide(self, coding: Coding, validation: Sequence[Note], otherwise: Decision) -> Decision:
         """The thresholds that one site's validation notes give, if they have any code."""
         settings, labels = coding.model.settings, coding.model.labels
+        if labels.procedures:
+            found = procedure_scores(coding.procedure_counts(validation, self.pulse), labels.floor)
+            otherwise = replace(
+                otherwise, procedures=found.get("procedure_threshold", otherwise.procedures)
+            )
         scored = list(coding.score(validation, "validation", self.pulse))
         if not (gold := sum(len(note.gold) for note in scored)):
             return otherwise
@@ -98,7 +104,9 @@ class Alone:
         if settings.thresholds == "per_code":
             by_code = count_by_code(scored, labels.codes)
             own = code_thresholds(by_code, labels.codes, threshold, labels.floor)
-        return Decision(threshold, {entry.code: entry.threshold for entry in own})
+        return Decision(
+            threshold, {entry.code: entry.threshold for entry in own}, otherwise.procedures
+        )
 
     def pretrain(
         self, settings: Settings, notes: Mapping[SplitName, Iterable[Note]], folder: Path

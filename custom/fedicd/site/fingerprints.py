@@ -13,7 +13,9 @@ from fedicd.snapshot import Arrays
 def fingerprint(split: SplitName, note: Note, *, coded: bool) -> int:
     """Of all that training takes from it. Pretraining takes no codes, so coding it is no change."""
     evidence = sorted((mention.code, mention.spans) for mention in note.evidence)
-    answers = json.dumps([sorted(note.codes or ()), evidence]) if coded else ""
+    procedures = None if note.procedures is None else sorted(note.procedures)
+    labels = [sorted(note.codes or ()), evidence, note.principal, procedures]
+    answers = json.dumps(labels) if coded else ""
     return int.from_bytes(digest(split, note.subject, note.id, note.text, answers)[:8], "big")
 
 

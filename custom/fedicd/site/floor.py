@@ -54,7 +54,8 @@ def respects_floor(reply: Message, floor: int) -> bool:
         case Census():
             patients = reply.patients.values()
         case LabelList():
-            patients = reply.labels.patients.values()
+            sets = filter(None, (reply.labels, reply.labels.procedures))
+            patients = [count for labels in sets for count in labels.patients.values()]
         case CountTable():
             patients = np.unique(join(reply.arrays, np.uint64)[1::2]).tolist()
         case FinalScores():

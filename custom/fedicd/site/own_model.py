@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedicd.corpus.notes import Note
+from fedicd.corpus.notes import Note, labelled
+from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle
 from fedicd.models.heads.head import Table
 from fedicd.models.model import Model
@@ -28,11 +30,19 @@ def train_own_model(
 ) -> Trained:
     """`shared` has counted `train`, and `bundle` was made from it."""
     settings = bundle.settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0})
-    labels = _with_own_codes(shared, train)
+    labels = _with_own_codes(shared.labels, train, shared.system)
+    with_procedures = list(labelled(train, PROCEDURES))
+    if settings.learns_procedures:
+        blank = LabelSet("full", [], {}, 1, closed=False, head_version=labels.head_version)
+        own = _with_own_codes(shared.labels.procedures or blank, with_procedures, PROCEDURES)
+        labels = replace(labels, procedures=own if own.codes or shared.procedures else None)
     coding = alone.assembly.coding(settings, labels, bundle.catalogue)
-    for name in (statistic.name for statistic in settings.statistics):
-        others = shared.own_head.of_other_sites(name, labels)
-        coding.use(name, _added(coding.count(name, train), others))
+    for prefix, scorer in coding.model.scorers.items():
+        for name in (statistic.name for statistic in settings.statistics):
+            tables = [scorer.own_head.count(name, with_procedures if prefix else train)]
+            if earlier := shared.scorers.get(prefix):
+                tables.append(earlier.own_head.of_other_sites(name, scorer.labels))
+            scorer.own_head.use(name, _added(tables))
     coding.load([("train", note) for note in train], len(train), Path(), alone.pulse)
     coding.adapt(bundle)
     briefly = _briefly(bundle.settings, coding.model)
@@ -41,20 +51,23 @@ def train_own_model(
     return Trained(coding.model, alone.decide(coding, validation, bundle.decision), [], None)
 
 
-def _with_own_codes(shared: Model, train: Sequence[Note]) -> LabelSet:
-    labels = shared.labels
-    holders = {(code, note.subject) for note in train for code in shared.gold(note)}
+def _with_own_codes(labels: LabelSet, train: Sequence[Note], system: LabelSystem) -> LabelSet:
+    holders = {
+        (code, note.subject)
+        for note in train
+        for code in system.all_at_level(note.codes or (), labels.level)
+    }
     own = Counter(code for code, _ in holders)
     codes = labels.codes if labels.closed else sorted({*labels.codes, *own})
     # Under differential privacy a listed code has weights, and no count.
     patients = {**dict.fromkeys(labels.supported, 1), **own, **labels.patients}
     counted = {code: patients[code] for code in codes if code in patients}
-    return replace(labels, codes=codes, patients=counted, floor=1, private=False)
+    return replace(labels, codes=codes, patients=counted, floor=1, private=False, procedures=None)
 
 
-def _added(own: Table, others: Table) -> Table:
-    keys, places = np.unique(np.concatenate([own["keys"], others["keys"]]), return_inverse=True)
-    counts = np.bincount(places, np.concatenate([own["counts"], others["counts"]]))
+def _added(tables: Sequence[Table]) -> Table:
+    keys, places = np.unique(np.concatenate([own["keys"] for own in tables]), return_inverse=True)
+    counts = np.bincount(places, np.concatenate([own["counts"] for own in tables]))
     return {"keys": keys, "counts": counts.astype(np.int64)}
 
 

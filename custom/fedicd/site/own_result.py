@@ -10,12 +10,14 @@ from pathlib import Path
 
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.filing import filing_parts
 from fedicd.evaluation.gain import Gain, counts_by_patient, paired_gain
 from fedicd.evaluation.scorecard import PER_ROW, Tally
 from fedicd.evaluation.scores import code_rows
 from fedicd.files import atomic_folder
 from fedicd.job import Job
 from fedicd.models.bundle import Bundle
+from fedicd.models.prediction import filing_counts
 from fedicd.protocol.replies import FinalScores
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.results import write_own_model, write_report
@@ -38,7 +40,7 @@ def keep_own_report(
     with _logging_failure(state, "The site's own report could not be written."):
         report = own_report(state.job, state.name)
         report.pooled, report.seconds = pooled.scores, {"masking": round(state.masking_seconds, 3)}
-        report.add_final(_shared_models_scores(pooled, final))
+        report.add_final(_shared_models_scores(state, pooled, final))
         if not state.evaluates:
             report.warn(_NO_OWN_MODEL)
         write_report(folder, report, final.model.catalogue)
@@ -57,6 +59,8 @@ def add_own_model(folder: Path, state: StageState, shared: Bundle, report: JobRe
         if scored := _decided(state, own):
             tally = Tally.of(scored, own.model.labels.codes)
             report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
+            notes = coded[state.population.final_split]
+            report.add_own_filing(filing_counts(own.model, own.decision, notes, state.pulse))
         # Staff may have removed the result meanwhile.
         if not folder.exists():
             return
@@ -81,7 +85,7 @@ def _logging_failure(state: StageState, what: str) -> Iterator[None]:
 
 def _gain(state: StageState, alone: Alone, scored: Sequence[ScoredNote]) -> Gain:
     start, train = state.job.start, state.job.coded["train"]
-    job = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
+    job = Job.with_tables_of(start, state.settings)
     other = alone.train_head(job, own_labels(job, train), train, state.job.coded["validation"])
     counts = counts_by_patient(_decided(state, other))
     return paired_gain(counts_by_patient(scored), counts, len(scored))
@@ -95,13 +99,13 @@ def _decided(state: StageState, trained: Trained) -> Sequence[ScoredNote]:
     return scored
 
 
-def _shared_models_scores(pooled: FinalScores, final: FinalSums) -> FinalScores:
+def _shared_models_scores(state: StageState, pooled: FinalScores, final: FinalSums) -> FinalScores:
     card = final.own_card()
     return FinalScores(
         split=pooled.split,
         scores=card.scores(final.decision.threshold),
         rows=[row for row in card.rows() if row.patients],
-        parts=card.parts(),
+        parts=[*card.parts(), *filing_parts(final.own_filing(state))],
         duplicates=card.duplicates,
         classes=pooled.classes,
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 
 from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
@@ -102,7 +103,7 @@ class StageState:
         catalogue = catalogue_for(self.settings, self.job.start)
         self.model.objective = self.assembly.coding(self.settings, labels, catalogue)
         self.labels, self.statistics = labels, {}
-        self.labels_digest = digest(json.dumps([vars(labels), vars(catalogue)]))
+        self.labels_digest = digest(json.dumps([asdict(labels), vars(catalogue)]))
 
     def use_words(self, shared: SharedWords) -> None:
         self.model.objective.keep_to(shared)

@@ -131,4 +131,4 @@ def without_model(job: Job) -> Job:
     bare = type(settings)(
         encoder=NO_ENCODER, preflight=True, labels=settings.labels, dp=settings.dp
     )
-    return Job(bare, job.label_list, job.titles, synonyms=job.synonyms)
+    return Job.with_tables_of(job, bare)

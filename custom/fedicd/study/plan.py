@@ -13,7 +13,7 @@ from fedicd.deploy.jobs import find_job
 from fedicd.documents import Document, Whole, read_document, validate
 from fedicd.errors import InputError
 from fedicd.job import Job
-from fedicd.settings import DpSettings, SplitShares, job_settings, with_overrides
+from fedicd.settings import LABEL_FILES, DpSettings, SplitShares, job_settings, with_overrides
 from fedicd.simulation.local_job import LocalJob
 from fedicd.site.policy import find_policy
 
@@ -103,7 +103,7 @@ def _located(base: Path, key: str, value: Value) -> Value:
     elif key == "encoder":
         is_path = path.is_dir() or value.startswith(".")
     else:
-        is_path = key in ("labels.list", "labels.descriptions", "labels.synonyms", "init_from")
+        is_path = key in ("init_from", *(f"labels.{name}" for name in LABEL_FILES))
     if not is_path:
         return value
     # The dot tells a folder from a name.

@@ -11,7 +11,7 @@ from fedicd.languages.rules import Language
 from fedicd.models.heads.mention.features import WIDTHS, Featuriser
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.resemblance import Resemblance
-from fedicd.models.heads.mention.words import Reader
+from fedicd.text.words import Reader
 from tests.scenes import READERS, small_catalogue, small_terms
 
 NO_TABLE = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))

@@ -15,7 +15,7 @@ from fedicd.models.heads.mention.family import Families
 from fedicd.models.heads.mention.features import Featuriser, shared_featuriser
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
-from fedicd.models.heads.mention.words import Reader
+from fedicd.text.words import Reader
 from tests.scenes import small_terms
 
 NO_TABLE = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))

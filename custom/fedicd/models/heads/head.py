@@ -94,6 +94,13 @@ class Head(torch.nn.Module, ABC):
         """What was pooled, less this site's part, keyed for a head with these labels."""
         raise NotImplementedError
 
+    def joined(self, statistic: str, own: Table, second: Table) -> Table:
+        """Its table and that of a second head of its kind, on the same notes, as one."""
+        raise NotImplementedError
+
+    def parted(self, statistic: str, joined: Table) -> tuple[Table, Table]:
+        raise NotImplementedError
+
     def lessons(self, notes: Sequence[Note]) -> Lessons | None:
         """For the training notes, which it has counted."""
         return None

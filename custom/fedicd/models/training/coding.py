@@ -9,20 +9,24 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedicd.corpus.notes import Note, SplitName
+from fedicd.corpus.notes import Note, SplitName, labelled
 from fedicd.evaluation import private
-from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.counts import GRID_SIZE, ScoredNote, count_grid
 from fedicd.evaluation.ranking import DECIDED
 from fedicd.evaluation.scores import Scores
-from fedicd.evaluation.validation import validation_counts, validation_scores
+from fedicd.evaluation.validation import procedure_scores, validation_counts, validation_scores
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle
-from fedicd.models.hardware import one_thread
-from fedicd.models.heads.head import Example, Lessons, Table
+from fedicd.models.heads.head import Table
 from fedicd.models.model import Model
+from fedicd.models.prediction import principal_choice, with_procedures
+from fedicd.models.principal import Choice, under_floor
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
+from fedicd.models.training.course import Course, Taught
 from fedicd.models.training.loop import Counts, GradientSource, Items, Objective, Placed, Pulse
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
@@ -33,10 +37,13 @@ _TUNED_MICRO_BATCH = 2
 _ADAPTING_RATE_SHARE = 0.6
 
 
-@dataclass(frozen=True, repr=False)
-class _Labelled:
-    example: Example
-    targets: NDArray[np.bool_]
+@dataclass(repr=False)
+class _Item:
+    """What each part of the model learns from one note."""
+
+    codes: Taught | None = None
+    procedures: Taught | None = None
+    principal: Choice | None = None
 
 
 class Coding(Objective):
@@ -44,22 +51,19 @@ class Coding(Objective):
         self.model = model
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
-        self.clips_at_once = model.head.clips_at_once and not (
-            model.transformer or model.system.single
-        )
         self._class_weights = (
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
-        self._training: list[_Labelled] = []
-        self._held: list[_Labelled] = []
-        self._lessons: Lessons | None = None
+        self._codes = Course(model)
+        self._procedures = Course(model.procedures) if model.procedures else None
+        self._courses = [course for course in (self._codes, self._procedures) if course]
+        self._training: list[_Item] = []
         self._rate_share = 1.0
         self._validation: list[Note] = []
         self._items: dict[str, list[int]] = defaultdict(list)
-        self._examples: dict[str, Example] = {}
 
     def start(self, earlier: Bundle | None) -> None:
-        self.model.head.embed_titles(self.model.catalogue)
+        self.model.embed_titles()
         if earlier:
             self.model.continue_from(earlier)
 
@@ -67,13 +71,24 @@ class Coding(Objective):
         return self.model.own_head.words(text)
 
     def keep_to(self, shared: SharedWords) -> None:
-        self.model.own_head.shared_words = shared
+        for course in self._courses:
+            course.scorer.own_head.shared_words = shared
 
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
-        return self.model.own_head.count(statistic, notes)
+        head, second = self.model.own_head, self.model.procedures
+        own = head.count(statistic, notes)
+        if second is None:
+            return own
+        # Of all notes, or two counts of a phrase would differ by the few that lack procedures.
+        coded = list(labelled(notes, PROCEDURES))
+        return head.joined(statistic, own, second.own_head.count(statistic, coded))
 
     def use(self, statistic: str, pooled: Table) -> None:
-        self.model.own_head.use(statistic, pooled)
+        head, second = self.model.own_head, self.model.procedures
+        if second:
+            pooled, of_second = head.parted(statistic, pooled)
+            second.own_head.use(statistic, of_second)
+        head.use(statistic, pooled)
 
     def load(self, notes: Placed, total: int, scratch: Path, pulse: Pulse) -> None:
         placed = list(notes)
@@ -81,48 +96,68 @@ class Coding(Objective):
         self.read([note for split, note in placed if split == "train"], pulse)
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
-        self._lessons = self.model.own_head.lessons(notes)
-        notes = self._lessons.notes if self._lessons else notes
-        self._training, self._items = self._labelled(notes, pulse), defaultdict(list)
-        self._held = self._labelled(self._lessons.held_notes if self._lessons else [], pulse)
-        for item, note in enumerate(notes):
-            self._items[note.subject].append(item)
+        items: dict[tuple[str, str], _Item] = defaultdict(_Item)
+        self._training, self._items = [], defaultdict(list)
+        read = self._codes.read(notes, pulse)
+        for (note, example), choice in zip(read, self._choices(read, pulse), strict=True):
+            items[note.subject, note.id] = self._add(note, _Item(example, principal=choice))
+        for note, example in (
+            self._procedures.read(with_procedures(notes), pulse) if self._procedures else ()
+        ):
+            (items.get((note.subject, note.id)) or self._add(note, _Item())).procedures = example
+        # Either way each patient's whole gradient is clipped as one.
+        self.clips_at_once = self.model.head.clips_at_once and not (
+            self.transformer
+            or self.model.system.single
+            or any(item.procedures or item.principal for item in self._training)
+        )
 
-    def _labelled(self, notes: Sequence[Note], pulse: Pulse) -> list[_Labelled]:
-        head, encoder, labelled = self.model.head, self.model.encoder, []
-        for done, note in enumerate(notes):
-            pulse("reading notes", done, len(notes))
-            example = head.training_example(note)
-            labelled.append(_Labelled(example, head.targets(example, self.model.gold(note))))
-            if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
-                encoder.states(example.text)
-        return labelled
+    def _add(self, note: Note, item: _Item) -> _Item:
+        self._items[note.subject].append(len(self._training))
+        self._training.append(item)
+        return item
+
+    def _choices(self, read: Sequence[tuple[Note, Taught]], pulse: Pulse) -> list[Choice | None]:
+        model, found = self.model, {}
+        for place, (note, _) in enumerate(read):
+            if (
+                model.principal
+                and note.principal in (note.codes or ())
+                and len(note.codes or ()) > 1
+            ):
+                pulse("reading principal diagnoses", place, len(read))
+                found[place] = principal_choice(model, note)
+        floor = 1 if model.labels.private else model.labels.floor
+        floored = dict(zip(found, under_floor(list(found.values()), floor), strict=True))
+        return [floored.get(place) for place in range(len(read))]
 
     def train(
         self, settings: Settings, number: int, pulse: Pulse, private: GradientSource | None = None
     ) -> None:
         super().train(settings, number, pulse, private)
-        if self._lessons:
-            examples = [(note.example, note.targets) for note in self._held]
-            with one_thread(self.light):
-                self._lessons.give(examples, settings, number, pulse)
+        for course in self._courses:
+            course.give_lessons(settings, number, pulse)
 
     def adapt(self, shared: Bundle) -> None:
         """Starts at the shared model, of which a site's own is to forget little."""
         self.start(shared)
         self._rate_share = _ADAPTING_RATE_SHARE
-        if self._lessons:
-            self._lessons.stay_near()
+        for course in self._courses if shared.labels.procedures else [self._codes]:
+            if course.lessons:
+                course.lessons.stay_near()
 
     def parameters(self) -> Parameters:
         return self.model.parameters()
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        settings, head = self.model.settings, self.model.head
-        groups = head.parameter_groups(settings.learning_rate or head.default_learning_rate)
+        settings, groups = self.model.settings, []
+        for head in (course.scorer.head for course in self._courses):
+            groups += head.parameter_groups(settings.learning_rate or head.default_learning_rate)
         if self.transformer:
             rate = settings.encoder_learning_rate or settings.learning_rate
             groups += self.transformer.parameter_groups(rate or _ENCODER_RATES[settings.tune])
+        if self.model.principal:
+            groups += self.model.principal.parameter_groups()
         return [group | {"lr": group["lr"] * self._rate_share} for group in groups]
 
     def lengths(self) -> NDArray[np.integer]:
@@ -132,18 +167,18 @@ class Coding(Objective):
     def patients(self) -> list[Items]:
         return [np.array(items) for items in self._items.values()]
 
-    def collate(self, items: Items, random: np.random.RandomState) -> tuple[list[_Labelled], float]:
+    def collate(self, items: Items, random: np.random.RandomState) -> tuple[list[_Item], float]:
         return [self._training[item] for item in items], self.model.settings.batch_size
 
     def collate_patient(
         self, items: Items, random: np.random.RandomState
-    ) -> tuple[list[_Labelled], float]:
+    ) -> tuple[list[_Item], float]:
         return self.collate(items, random)[0], len(items)
 
     @torch.no_grad()
     def clipped_sum(self, patients: Sequence[Items], clip: float) -> Gradients:
         head = self.model.head
-        notes = [self._training[item] for items in patients for item in items]
+        notes = [own for items in patients for item in items if (own := self._training[item].codes)]
         sizes = np.array([len(items) for items in patients])
         return head.clipped_sum(
             [note.example for note in notes],
@@ -152,7 +187,20 @@ class Coding(Objective):
             clip,
         )
 
-    def summed_loss(self, batch: list[_Labelled], random: np.random.RandomState) -> torch.Tensor:
+    def summed_loss(self, batch: list[_Item], random: np.random.RandomState) -> torch.Tensor:
+        model, losses = self.model, []
+        if of_codes := [item.codes for item in batch if item.codes]:
+            losses.append(self._loss_on_codes(of_codes, random))
+        if model.procedures and (notes := [item.procedures for item in batch if item.procedures]):
+            head = model.procedures.head
+            logits = torch.cat(head.training_logits([note.example for note in notes], random))
+            targets = head.tensor(np.concatenate([note.targets for note in notes]))
+            losses.append(binary_cross_entropy_with_logits(logits, targets, reduction="sum"))
+        if model.principal:
+            losses += [model.principal.loss(item.principal) for item in batch if item.principal]
+        return torch.stack(losses).sum()
+
+    def _loss_on_codes(self, batch: list[Taught], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head
         by_note = head.training_logits([note.example for note in batch], random)
         if self.model.system.single:
@@ -170,11 +218,9 @@ class Coding(Objective):
                 for note in batch
             ]
             return weighted_loss(logits, targets, head.tensor(np.concatenate(weights)))
-        return torch.nn.functional.binary_cross_entropy_with_logits(
-            logits, targets, reduction="sum"
-        )
+        return binary_cross_entropy_with_logits(logits, targets, reduction="sum")
 
-    def _cross_entropy(self, batch: list[_Labelled], logits: list[torch.Tensor]) -> torch.Tensor:
+    def _cross_entropy(self, batch: list[Taught], logits: list[torch.Tensor]) -> torch.Tensor:
         """A note whose class the head does not score has no target, and adds nothing."""
         targets = np.concatenate([note.targets for note in batch]).astype(np.float32)
         if self._class_weights is not None:
@@ -184,10 +230,22 @@ class Coding(Objective):
 
     def validation_counts(self, number: int, pulse: Pulse) -> Counts:
         scored = list(self.score(self._validation, "validation", pulse))
-        return validation_counts(scored, self.model.labels.codes, self.model.settings.selection)
+        counts = validation_counts(scored, self.model.labels.codes, self.model.settings.selection)
+        if self._procedures is None:
+            return counts
+        return np.concatenate([counts, self.procedure_counts(self._validation, pulse)])
+
+    def procedure_counts(self, validation: Sequence[Note], pulse: Pulse) -> Counts:
+        assert self._procedures is not None
+        scored = self._procedures.score(with_procedures(validation), "validation", pulse)
+        return count_grid(scored, ()).vector
 
     def validation_scores(self, totals: Counts) -> Scores:
-        return validation_scores(totals, self.model.labels.codes, self.model.settings.selection)
+        labels, procedures = self.model.labels, {}
+        if self._procedures:
+            totals, grid = np.split(totals, [-GRID_SIZE])
+            procedures = procedure_scores(grid, labels.floor)
+        return validation_scores(totals, labels.codes, self.model.settings.selection) | procedures
 
     @property
     def _coarse_thresholds(self) -> Sequence[float]:
@@ -201,12 +259,4 @@ class Coding(Objective):
         return private.coding_scores(totals, self._coarse_thresholds, patients, noise)
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
-        def example_of(note: Note) -> Example:
-            example = self._examples.get(note.id) or self.model.head.example(note.text)
-            if split == "validation":
-                self._examples[note.id] = example
-            return example
-
-        for done, scored in enumerate(self.model.score(notes, example_of)):
-            pulse(f"scoring {split} notes", done, len(notes))
-            yield scored
+        return self._codes.score(notes, split, pulse)

@@ -2,24 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from typing import IO
+from typing import IO, Any
 
-from fedicd.models.suggestion import Predictions
+from fedicd.models.suggestion import Predictions, Suggestion
 
 # JSON allows these unescaped, but some readers end a line at them and terminals obey them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_LINE = 1 << 26
 
 
+def _listed(suggestions: Iterable[Suggestion]) -> list[dict[str, Any]]:
+    return [
+        {name: value for name, value in asdict(each).items() if value or name != "parents"}
+        for each in suggestions
+    ]
+
+
 def render(predictions: Predictions) -> Iterator[str]:
-    for note, suggestions in predictions:
-        codes = [
-            {name: value for name, value in asdict(each).items() if value or name != "parents"}
-            for each in suggestions
-        ]
-        row = {"id": note.id, "codes": codes}
+    for note, prediction in predictions:
+        row: dict[str, object] = {"id": note.id, "codes": _listed(prediction.codes)}
+        if prediction.sheet:
+            row |= {"procedures": _listed(prediction.procedures), "sheet": asdict(prediction.sheet)}
         line = json.dumps(row, ensure_ascii=False)
         yield _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
 
@@ -29,7 +34,7 @@ def recognises(file: IO[bytes]) -> bool:
     try:
         while line := file.readline(_LONGEST_LINE):
             row = json.loads(line)
-            if row.keys() != {"id", "codes"}:
+            if row.keys() not in ({"id", "codes"}, {"id", "codes", "procedures", "sheet"}):
                 return False
             if row["codes"]:
                 return all({"score", "suggested"} <= code.keys() for code in row["codes"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from fedicd.digest import digest
+from fedicd.job import filing_tables
 from fedicd.settings import Settings
 from fedicd.site.admission import Proposal
 
@@ -19,6 +20,7 @@ class Content:
     label_list: list[str] | None
     titles: dict[str, str]
     synonyms: dict[str, list[str]]
+    filing_tables: list[object]
     model: bytes
     """The digest of the model that the job evaluates or continues, if any."""
     encoder: str
@@ -32,6 +34,7 @@ class Content:
             start.label_list,
             start.titles,
             start.synonyms,
+            filing_tables(start),
             bundle.shared_digest() if bundle else b"",
             encoder_files.digest if encoder_files else "",
         )
@@ -39,7 +42,9 @@ class Content:
     @functools.cached_property
     def digest(self) -> str:
         settings = self.settings.model_dump(mode="json", exclude=_FREE)
-        asked = json.dumps([settings, self.label_list, self.titles, self.synonyms])
+        asked = json.dumps(
+            [settings, self.label_list, self.titles, self.synonyms, *self.filing_tables]
+        )
         return digest("fedicd approval", asked, self.model, self.encoder).hex()
 
     def second_stage(self, encoder: str) -> Self:

@@ -58,6 +58,7 @@ HARMLESS = {
         lambda value, shipped: value <= (shipped["dp.epsilon"] or 0),
     ),
     "dp.only_with_budget": Harmless("it only leaves out patients whose budget is spent"),
+    "labels.procedures": Harmless("without them, less leaves", lambda value, _: not value),
     "preflight": Harmless("the job ends once it has counted the patients"),
     "task_deadline_minutes": _AT_THE_SERVER,
     "site_wait_minutes": _AT_THE_SERVER,

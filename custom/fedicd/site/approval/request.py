@@ -76,7 +76,8 @@ def _was_shaped_by_its_job(model: Bundle) -> bool:
     That job may have run under DP, or on an approval that has ended.
     """
     words = model.catalogue
-    return bool(words.titles or words.synonyms or model.labels.closed or model.settings.init_from)
+    tables = words.titles or words.synonyms or words.edition or words.procedure_titles
+    return bool(tables or model.labels.closed or model.settings.init_from)
 
 
 def describe(
@@ -125,10 +126,16 @@ def _carried(proposal: Proposal) -> Iterator[tuple[str, str, list[str]]]:
         yield "titles.txt", f"titles of codes. {lookup}. Lines: {len(lines):,}", lines
     if lines := _lines(start.synonyms):
         yield "synonyms.txt", f"synonyms of codes. {lookup}. Lines: {len(lines):,}", lines
+    if lines := _lines({code: [title] for code, title in start.procedure_titles.items()}):
+        yield "procedures.txt", f"titles of procedures. {lookup}. Lines: {len(lines):,}", lines
+    if edition := start.edition or (bundle.catalogue.edition if bundle else None):
+        holds = "the only codes that a sheet may have. A short list can single out a rare diagnosis"
+        yield "edition.txt", f"{holds}. Codes: {len(edition):,}", list(map(printable, edition))
     if bundle and (proposal.carries_model or _was_shaped_by_its_job(bundle)):
         words = bundle.catalogue
         lines = _lines({code: [title] for code, title in words.titles.items()})
         lines += _lines(words.synonyms)
+        lines += _lines({code: [title] for code, title in words.procedure_titles.items()})
         holds = (
             f"a trained model, `{bundle.settings.name}`. Nobody can read its weights, and they "
             f"could be made to test for one patient. Its titles and synonyms: {len(lines):,}"

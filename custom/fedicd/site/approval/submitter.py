@@ -54,8 +54,8 @@ def submitter_of(proposal: Proposal, signed: SignedJob | None, *, second: bool) 
 
 def _covers_files(signed: SignedJob, proposal: Proposal) -> bool:
     start, labels = proposal.start, signed.settings.labels
-    if not (proposal.carries_files or labels.list or labels.descriptions or labels.synonyms):
+    if not (proposal.carries_files or labels.names_files):
         return True
     model = carried_model(start, signed.settings)
-    job = Job(signed.settings, start.label_list, start.titles, model, synonyms=start.synonyms)
+    job = replace(Job.with_tables_of(start, signed.settings), model_files=model)
     return job.digest().hex() == signed.digest

@@ -65,7 +65,7 @@ class ExactFinalScores(BlindSum):
             split=state.population.final_split,
             scores=card.scores(final.decision.threshold),
             rows=merge_rare_rows(card.rows(), state.population.floor),
-            parts=card.parts(),
+            parts=[*card.parts(), *final.filing],
             duplicates=card.duplicates,
             thresholds=final.thresholds,
             classes=state.job.labels.classes,
@@ -81,7 +81,7 @@ class ExactFinalScores(BlindSum):
         tell from the scores which site has it.
         """
         state, start, coded = self.state, self.state.job.start, self.state.job.coded
-        own = Job(state.settings, start.label_list, start.titles, synonyms=start.synonyms)
+        own = Job.with_tables_of(start, state.settings)
         trained = Alone(state.assembly, state.pulse).train_head(
             own, state.coding.model.labels, coded["train"], coded["validation"]
         )
@@ -118,9 +118,9 @@ def _scored(state: StageState, split: SplitName) -> Sequence[ScoredNote]:
 def _scored_for(state: StageState, task: Contribute) -> FinalSums:
     if state.evaluates and state.job.bundle:
         decision = state.job.bundle.decision
-    elif task.scores and 0 < task.scores.get("threshold", 0) < 1:
-        decision = Decision(task.scores["threshold"])
     else:
+        decision = Decision.of({"threshold": 0} | (task.scores or {}), {})
+    if not (0 < decision.threshold < 1 and 0 < decision.procedures < 1):
         raise Refused("bad_task", "the final model has no threshold")
     return FinalSums(
         state.coding.model,

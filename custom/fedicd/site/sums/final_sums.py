@@ -7,17 +7,19 @@ no view that may not be released.
 
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
 from fedicd.evaluation.counts import GRID_SIZE, GridCounts, ScoredNote
+from fedicd.evaluation.filing import filing_parts, patients_by_kind
 from fedicd.evaluation.ranking import Decision
 from fedicd.evaluation.scorecard import (
     ALONE,
     GROUP_KINDS,
     PER_TEXT,
     Duplicates,
+    Part,
     Scorecard,
     Tally,
     View,
@@ -32,6 +34,7 @@ from fedicd.evaluation.validation import (
 )
 from fedicd.icd.label_system import NUMBER_BITS, LabelSystem
 from fedicd.models.model import Model
+from fedicd.models.prediction import filing_counts
 from fedicd.secagg import sparse
 from fedicd.site.stage_state import StageState
 from fedicd.site.sums.common_items import FEWEST_SITES
@@ -56,6 +59,16 @@ class FinalSums:
     alone: Sequence[ScoredNote] | None = None
     """The same notes, as this site's own model decided them."""
     thresholds: list[CodeThreshold] = field(default_factory=list)
+    filing: list[Part] = field(default_factory=list)
+    """The pooled scores of the sheet, the principal and the procedures, once the sums are done."""
+    _own_filing: Totals | None = None
+
+    def own_filing(self, state: StageState) -> Totals:
+        """At the final thresholds."""
+        if self._own_filing is None:
+            notes = state.job.coded[state.population.final_split]
+            self._own_filing = filing_counts(self.model, self.decision, notes, state.pulse).table
+        return self._own_filing
 
     def sums(self, state: StageState, *, by_code: bool) -> Generator[Totals, Totals, Scorecard]:
         """Yields this site's part of each sum, is sent its total, and returns the pooled card.
@@ -70,14 +83,18 @@ class FinalSums:
         by_text = patients_by_text(self.scored)
         too_few = any(0 < count < floor for count in by_text)
         sizes = [self._most_keys(), *by_text, too_few, not by_code, bool(large)]
-        totals = yield np.concatenate([sizes, votes, *validated])
+        filers = patients_by_kind(state.job.coded[state.population.final_split])
+        totals = yield np.concatenate([sizes, votes, filers, *validated])
 
-        pooled, voted, counted = np.split(totals, np.cumsum([len(sizes), _VOTES]))
+        pooled, voted, filers, counted = np.split(
+            totals, np.cumsum([len(sizes), _VOTES, len(filers)])
+        )
         capacity, with_distinct, with_repeated, too_few_at_a_site, vetoes, naming = pooled.tolist()
         if self.validation is not None:
             threshold = self.decision.threshold
             self.thresholds = code_thresholds(counted, codes, threshold, floor)
-            self.decision = Decision(threshold, {t.code: t.threshold for t in self.thresholds})
+            own = {entry.code: entry.threshold for entry in self.thresholds}
+            self.decision = replace(self.decision, by_code=own)
         # With no floor the notes are public, and a site's own scores are no secret.
         fewest_sites = int(np.flatnonzero(voted).max()) if floor > 1 else 1
         named: Sequence[View] = []
@@ -92,7 +109,10 @@ class FinalSums:
         uncounted = {*GROUP_KINDS, *(["per_text"] if too_few_at_a_site else [])}
         if vetoes:
             uncounted = {kind for kind, _ in card.tallies}
-        return (yield from _pool(card, self.model.system, capacity, uncounted))
+        filing = self.own_filing(state) * (filers >= floor)[:, None]
+        card, filing = yield from _pool(card, filing, self.model.system, capacity, uncounted)
+        self.filing = list(filing_parts(filing))
+        return card
 
     def _most_keys(self) -> int:
         """Whichever thresholds are agreed on."""
@@ -115,8 +135,8 @@ class FinalSums:
 
 
 def _pool(
-    card: Scorecard, system: LabelSystem, capacity: int, uncounted: Collection[str]
-) -> Generator[Totals, Totals, Scorecard]:
+    card: Scorecard, filing: Totals, system: LabelSystem, capacity: int, uncounted: Collection[str]
+) -> Generator[Totals, Totals, tuple[Scorecard, Totals]]:
     """Views of the kinds in `uncounted` are summed without their counts by code."""
     has_codes = [kind not in uncounted for kind, _ in card.tallies]
     by_code = {
@@ -128,9 +148,12 @@ def _pool(
     keys, counts = np.array(list(by_code), np.uint64), np.array(list(by_code.values()), np.int64)
     own = sparse.pack(keys, counts, capacity)
     own_grids = (tally.grid.vector for tally in card.tallies.values())
-    totals = yield np.concatenate([own.reshape(-1), *own_grids, astuple(card.duplicates)])
+    totals = yield np.concatenate(
+        [own.reshape(-1), *own_grids, filing.ravel(), astuple(card.duplicates)]
+    )
 
-    table, grids, duplicates = np.split(totals, np.cumsum([own.size, len(has_codes) * GRID_SIZE]))
+    sizes = [own.size, len(has_codes) * GRID_SIZE, filing.size]
+    table, grids, filing, duplicates = np.split(totals, np.cumsum(sizes))
     tallies = [
         Tally(GridCounts(grid), Counter(), counted)
         for grid, counted in zip(grids.reshape(-1, GRID_SIZE), has_codes, strict=True)
@@ -140,4 +163,4 @@ def _pool(
         code, kind = divmod(key % (1 << _VIEW_SHIFT), 4)
         tallies[key >> _VIEW_SHIFT].codes[system.from_number(code), kind] = count
     by_view = dict(zip(card.tallies, tallies, strict=True))
-    return Scorecard(by_view, Duplicates(*duplicates.tolist()))
+    return Scorecard(by_view, Duplicates(*duplicates.tolist())), filing

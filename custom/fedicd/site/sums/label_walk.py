@@ -8,14 +8,16 @@ With a public list there is one sum, over the list.
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.notes import Note
+from fedicd.corpus.notes import Note, labelled
 from fedicd.icd.labels import HEAD_VERSION, LabelSet
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.job import Job
-from fedicd.settings import LabelSettings, Settings
+from fedicd.settings import LabelSettings, ProcedureLabels, Settings
 
 # Ends a whole code, to tell "E11 itself" from "any code that starts with E11".
 _END = "$"
@@ -64,9 +66,13 @@ class LabelWalk:
     def finished(self) -> bool:
         return not self._frontier
 
+    @property
+    def rows(self) -> int:
+        """The server sees the vector's length, so that says little of how many nodes survived."""
+        return 1 << max(12, len(self._frontier).bit_length())
+
     def counts(self) -> NDArray[np.int64]:
-        # The server sees the vector's length, so that says little about how many nodes survived.
-        counts = np.zeros((1 << max(12, len(self._frontier).bit_length()), 3), np.int64)
+        counts = np.zeros((self.rows, 3), np.int64)
         for row, node in zip(counts, self._frontier, strict=False):
             row[_PATIENTS] = len(self._patients.get(node, ()))
             if self._settings.min_share:
@@ -101,10 +107,37 @@ class LabelWalk:
         )
 
 
+class JobWalk:
+    """The walk over a job's own labels and, in the same sums, that over its procedures."""
+
+    def __init__(self, job: Job, notes: Sequence[Note], floor: int, pooled_notes: int) -> None:
+        settings = job.settings
+        self._walks = [LabelWalk(notes, settings.labels, job.label_list, floor, pooled_notes)]
+        if settings.learns_procedures:
+            coded = list(labelled(notes, PROCEDURES))
+            self._walks.append(LabelWalk(coded, ProcedureLabels(), None, floor, pooled_notes))
+
+    @property
+    def finished(self) -> bool:
+        return all(walk.finished for walk in self._walks)
+
+    def counts(self) -> NDArray[np.int64]:
+        return np.concatenate([walk.counts() for walk in self._walks if not walk.finished])
+
+    def advance(self, totals: NDArray[np.int64]) -> None:
+        for walk in [walk for walk in self._walks if not walk.finished]:
+            own, totals = np.split(totals, [walk.rows])
+            walk.advance(own)
+
+    def label_set(self) -> LabelSet:
+        labels, *others = (walk.label_set() for walk in self._walks)
+        return replace(labels, procedures=next((own for own in others if own.patients), None))
+
+
 def walk_together(job: Job, sites: Sequence[Sequence[Note]], floor: int) -> LabelSet:
     """For one user who holds every site's notes, and so needs no blind sum."""
     pooled = sum(map(len, sites))
-    walks = [LabelWalk(own, job.settings.labels, job.label_list, floor, pooled) for own in sites]
+    walks = [JobWalk(job, own, floor, pooled) for own in sites]
     while not walks[0].finished:
         totals = np.sum([walk.counts() for walk in walks], axis=0)
         for walk in walks:

@@ -1,10 +1,13 @@
 """The label set: counted from the sites' patients or, under DP, taken from the job."""
 
+from dataclasses import replace
+
 from fedicd.icd.labels import HEAD_VERSION, LabelSet
+from fedicd.job import Job
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, LabelList
 from fedicd.protocol.tasks import Contribute
-from fedicd.site.sums.label_walk import LabelWalk, can_learn
+from fedicd.site.sums.label_walk import JobWalk, can_learn
 from fedicd.site.sums.sum import BlindSum, EmptySum, Protection, Totals
 
 
@@ -14,10 +17,9 @@ class CountedLabels(BlindSum):
     def contribute(self, task: Contribute) -> Totals:
         state = self.state
         if task.round == 0:
-            self._walk = LabelWalk(
+            self._walk = JobWalk(
+                Job.with_tables_of(state.job.start, state.settings),
                 state.job.coded["train"],
-                state.settings.labels,
-                state.job.start.label_list,
                 state.population.floor,
                 state.population.notes["train"],
             )
@@ -48,5 +50,13 @@ class ListedLabels(EmptySum):
         labels = LabelSet(
             level, codes, {}, floor, closed=bool(codes), private=True, head_version=HEAD_VERSION
         )
+        # Nobody may count whether the notes have procedures, so a table of them stands for that.
+        if (
+            state.job.start.procedure_titles
+            and settings.learns_procedures
+            and settings.head_spec.knows_catalogue
+        ):
+            procedures = replace(labels, level="full", codes=[], closed=False)
+            labels = replace(labels, procedures=procedures)
         state.use_labels(labels)
         return LabelList(labels=labels)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedicd.languages.rules import CUE_KINDS, SECTION_KINDS
 from fedicd.models.heads.mention.counts import CountMatch
 from fedicd.models.heads.mention.phrases import RELATIONS
-from fedicd.models.heads.mention.words import Words
+from fedicd.text.words import Words
 
 CUE_FEATURES = 2 * len(CUE_KINDS)
 WORD_FEATURES = 2 + len(RELATIONS)

@@ -14,7 +14,7 @@ from fedicd.models.heads.mention.phrases import (
     PhraseTable,
     find_phrases,
 )
-from fedicd.models.heads.mention.words import Words
+from fedicd.text.words import Words
 
 FEATURES = 10
 SCORE = 0

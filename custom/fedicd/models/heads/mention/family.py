@@ -23,10 +23,8 @@ _TITLE_WORDS = [
         r"left(?<!\wleft)|right(?<!\wright)|bilateral\b",
     )
 ]
-# Symptoms, injuries, external causes, contacts with health services, pregnancy and birth, tumours.
-_KINDS_OF_CHAPTER = ("R", "ST", "VWXY", "Z", "OP", "C")
 
-FEATURES = 5 + len(_TITLE_WORDS) + len(_KINDS_OF_CHAPTER)
+FEATURES = 5 + len(_TITLE_WORDS) + len(LabelSystem.kinds)
 FREQUENCY_FEATURES = 4
 
 
@@ -101,7 +99,7 @@ class Families:
             lasts == "0",
             [size.bit_length() / 6 for size in sizes.tolist()],
             *[list(map(bool, map(word.search, titles))) for word in _TITLE_WORDS],
-            *[np.isin(firsts, list(letters)) for letters in _KINDS_OF_CHAPTER],
+            *[np.isin(firsts, list(letters)) for letters in self._system.kinds],
         ]
         return np.column_stack(facts).astype(np.float16)
 

@@ -19,8 +19,8 @@ from fedicd.models.heads.mention.phrases import NO_KEYS, RELATIONS, PhraseTable
 from fedicd.models.heads.mention.resemblance import Resemblance
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
-from fedicd.models.heads.mention.words import Words, shared_readers
 from fedicd.secagg.sparse import Keys
+from fedicd.text.words import Words, shared_readers
 
 _TITLE_SOURCES = 3
 # The columns of a candidate's features, in order.

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.models.heads.mention.phrases import PhraseTable, find_headings
-from fedicd.models.heads.mention.words import Words
 from fedicd.secagg.sparse import Keys
+from fedicd.text.words import Words
 
 # A feature holds a heading's number, and float16 counts exactly to 2,048.
 _MOST = 2000

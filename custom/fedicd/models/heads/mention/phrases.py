@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.digest import digest
-from fedicd.models.heads.mention.words import Words
 from fedicd.secagg.sparse import Keys, mix
+from fedicd.text.words import Words
 
 CODE_MASK = np.uint64((1 << 20) - 1)
 # The lower bits of a heading's key.
@@ -99,6 +99,25 @@ class PhraseTable:
 
     def without_headings(self) -> "PhraseTable":
         return PhraseTable(self.keys[~self.is_heading], self.counts[~self.is_heading])
+
+    def joined(self, second: "PhraseTable", codes: int) -> "PhraseTable":
+        """The second's codes follow this one's. Both count a phrase alone alike, so that is once."""
+        moved = second.keys + second._has_code * np.uint64(codes * len(RELATIONS))
+        keys, first = np.unique(np.concatenate([self.keys, moved]), return_index=True)
+        return PhraseTable(keys, np.concatenate([self.counts, second.counts])[first])
+
+    def parted(self, codes: int) -> tuple["PhraseTable", "PhraseTable"]:
+        last = np.uint64(codes * len(RELATIONS))
+        of_second = self._has_code & (self.keys & CODE_MASK > last)
+        kept = of_second | ~self._has_code
+        return (
+            PhraseTable(self.keys[~of_second], self.counts[~of_second]),
+            PhraseTable((self.keys - of_second * last)[kept], self.counts[kept]),
+        )
+
+    @property
+    def _has_code(self) -> NDArray[np.bool_]:
+        return np.not_equal(self.keys & CODE_MASK, 0) & ~self.is_heading
 
     def lookup(self, keys: Keys) -> Integers:
         if not len(self.keys):

@@ -117,6 +117,13 @@ class MentionHead(Head):
         counts = (self.phrases.counts - own)[kept]
         return {"keys": keys[counts > 0], "counts": counts[counts > 0]}
 
+    def joined(self, statistic: str, own: Table, second: Table) -> Table:
+        return vars(PhraseTable(**own).joined(PhraseTable(**second), len(self._labels.supported)))
+
+    def parted(self, statistic: str, joined: Table) -> tuple[Table, Table]:
+        own, second = PhraseTable(**joined).parted(len(self._labels.supported))
+        return vars(own), vars(second)
+
     def lessons(self, notes: Sequence[Note]) -> Lessons | None:
         if self.learned is None or self._site_phrases is None:
             return None

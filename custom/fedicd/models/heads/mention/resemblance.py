@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from fedicd.models.heads.mention.words import Words
+from fedicd.text.words import Words
 
 _SYNONYM = 0.95
 # Or a job's titles could exhaust a site's memory only if its notes have some chosen word.

@@ -23,9 +23,9 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
     suffix,
 )
-from fedicd.models.heads.mention.words import Words
 from fedicd.models.shared_words import SharedWords
 from fedicd.secagg.sparse import Keys
+from fedicd.text.words import Words
 
 # Weak pairs add up in the learned weights. Those of a few patients are chance, and run to millions.
 _WEAKEST_PAIR, _FEWEST_IN_A_WEAK_PAIR = 0.002, 5

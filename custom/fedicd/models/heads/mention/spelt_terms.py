@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from fedicd.icd.catalogue import Catalogue
-from fedicd.models.heads.mention.words import shared_readers
 from fedicd.public_cache import cached_on_disk
+from fedicd.text.words import shared_readers
 
 Places = NDArray[np.intp]
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fedicd.models.heads.mention.resemblance import Likeness, rows_to_matrix
 from fedicd.models.heads.mention.spelt_terms import members
-from fedicd.models.heads.mention.words import Words
+from fedicd.text.words import Words
 
 FEATURES = 17
 SCORE = 0

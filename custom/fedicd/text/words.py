@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, language_of
 from fedicd.corpus.stop_words import is_stop_word
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
-from fedicd.models.heads.mention.cues import CueFinder
-from fedicd.models.heads.mention.layout import NO_SECTION, SectionFinder, Sections, unwrapped
+from fedicd.text.cues import CueFinder
+from fedicd.text.layout import NO_SECTION, SectionFinder, Sections, unwrapped
 
 _TOKEN = re.compile(rf"{WORD.pattern}|[,.;:!?](?!\w)|\n")
 _DOUBLED = re.compile(r"(.)\1")

@@ -1,0 +1,141 @@
+"""From any code to a billable one, by the words near its mention."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fedicd.filing.titles import Need, Title, parse_title
+from fedicd.filing.vocabulary import Vocabulary
+from fedicd.icd.edition import Edition, with_seventh
+from fedicd.icd.instructions import seventh_titles
+from fedicd.languages.filing import Side
+
+_SAID, _UNSAID, _LOST, _OTHER, _AGREES, _KEPT, _VAGUE = 1.0, 1.3, 1.5, 0.6, 0.3, 0.2, 0.1
+_SAME_ROOT = 6
+_NEGATING = "non"
+
+
+@dataclass(frozen=True)
+class Context:
+    said: frozenset[str] = frozenset()
+    denied: frozenset[str] = frozenset()
+    side: Side | None = None
+
+    def says(self, need: Need) -> bool:
+        return any(
+            word in self.said
+            or (word.startswith(_NEGATING) and word[len(_NEGATING) :] in self.denied)
+            for word in need
+        )
+
+
+@dataclass(frozen=True)
+class Completed:
+    codes: list[str]
+    """Two if the note says both sides and no one code does. None if the note does not settle it."""
+    options: list[str]
+    """For the coder to choose from: the code on each side, or all that it could be."""
+
+
+class Completer:
+    def __init__(self, edition: Edition, of_titles: Vocabulary) -> None:
+        self._edition, self._vocabulary = edition, of_titles
+        self._assumed = frozenset(of_titles.spellings(" ".join(of_titles.rules.titles.assumed)))
+        self.title = functools.lru_cache(maxsize=1 << 15)(self._title)
+
+    def _title(self, code: str) -> Title:
+        return parse_title(self._edition.title(self._edition.stem(code)), self._vocabulary)
+
+    def twins(self, code: str) -> dict[Side | None, str]:
+        """The stems that differ from its own only in their side."""
+        own, stem = self.title(code), self._edition.stem(code)
+        found = {
+            title.side: other
+            for other in self._edition.stems(code[:3])
+            if len(other) == len(stem) or other[:-1] in (stem[:-1], stem[:-2], stem)
+            if ((title := self.title(other)).needs, title.lacks, title.is_other)
+            == (own.needs, own.lacks, own.is_other)
+        }
+        return found | {own.side: stem} if found.keys() - {own.side} else {}
+
+    def complete(self, code: str, context: Context, *, trusts_side: bool = True) -> Completed:
+        """`trusts_side` is whether the code's own side stands where the note names none."""
+        stems, start = self._edition.stems(code[:3]), self._edition.stem(code)
+        if not stems:
+            return Completed([], [])
+        below = [stem for stem in stems if stem.startswith(start)]
+        own = self.title(start)
+        side = context.side or (own.side if trusts_side or not self.twins(start) else None)
+        # A code that stands for several is only narrowed down. A whole one may give way to another.
+        choices = below if below and start not in stems else list(stems)
+        merits = {stem: self._merit(stem, start, context, side) for stem in choices}
+        best = max(choices, key=lambda stem: (merits[stem][0], stem.endswith("9")))
+        twins, sides = self.twins(best), [self.title(best).side]
+        if twins and side == "bilateral" and "bilateral" not in twins:
+            sides = ["right", "left"]
+        elif twins:
+            sides = [side]
+        chosen = [twins.get(each) or twins.get(None) for each in sides] if twins else [best]
+        settled = merits[best][1] or self.title(best).is_vague or len(choices) == 1
+        settled = settled and (bool(below) or self._edition.is_clinical_modification)
+
+        def whole(stems: Iterable[str]) -> list[str]:
+            return [self._with_seventh(stem, code, context) for stem in stems]
+
+        sided = whole(stem for each, stem in twins.items() if each)
+        if not settled:
+            return Completed([], whole(below or choices))
+        if None in chosen:
+            return Completed([], sided)
+        return Completed(whole(dict.fromkeys(filter(None, chosen))), [] if side else sided)
+
+    def _merit(
+        self, stem: str, start: str, context: Context, side: Side | None
+    ) -> tuple[float, bool]:
+        """And whether the note says all that the stem adds."""
+        title, own, family = self.title(stem), self.title(start), self.title(stem[:3])
+        roots = {word[:_SAME_ROOT] for word in own.words | family.words}
+        added = [n for n in title.needs if not any(word[:_SAME_ROOT] in roots for word in n)]
+        said, unsaid = self._count(added, context)
+        lost = sum(not need & (title.words | family.words) for need in own.needs)
+        merit = _SAID * said - _UNSAID * unsaid - _LOST * lost
+        merit -= _SAID * bool(title.lacks & (context.said | own.words) - title.words - own.lacks)
+        merit -= _UNSAID * bool(title.words - own.words & context.denied - context.said)
+        merit += _AGREES * bool(title.lacks & context.denied)
+        merit += _VAGUE * title.is_vague + _KEPT * (stem == start)
+        merit -= _OTHER * (title.is_other and not (own.is_other or family.is_other))
+        if title.side != side and not (side == "bilateral" and title.side):
+            merit -= _UNSAID if title.side else _AGREES
+        return merit, not unsaid
+
+    def _count(self, needs: Iterable[Need], context: Context) -> tuple[int, int]:
+        """Those that the note says, and those that it neither says nor leaves to be assumed."""
+        said = unsaid = 0
+        for need in needs:
+            if context.says(need):
+                said += 1
+            elif not need & self._assumed - context.denied:
+                unsaid += 1
+        return said, unsaid
+
+    def _with_seventh(self, stem: str, given: str, context: Context) -> str:
+        sevenths = [
+            seventh
+            for seventh in self._edition.stems(stem[:3])[stem]
+            if self._edition.is_billable(with_seventh(stem, seventh))
+        ]
+        texts, own = seventh_titles(stem), self.title(stem)
+        stated = given[-1] if self._edition.stem(given) != given else ""
+
+        def merit(seventh: str) -> float:
+            title = parse_title(texts.get(seventh, ""), self._vocabulary)
+            needs = [need for need in title.needs if not need & own.words]
+            said, unsaid = self._count(needs, context)
+            # "Nonunion" itself says that the encounter is a later one.
+            return (
+                _SAID * 2 * said
+                - _UNSAID * min(unsaid, 1 + unsaid / 10)
+                + 1.6 * (seventh == stated)
+            )
+
+        return with_seventh(stem, max(sevenths, key=merit, default=""))

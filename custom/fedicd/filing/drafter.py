@@ -1,0 +1,197 @@
+"""Drafting a sheet: the one way in to this package."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+
+from fedicd.filing import guidelines
+from fedicd.filing.completion import Completer
+from fedicd.filing.diagnoses import Diagnoses
+from fedicd.filing.draft import Draft, Fate
+from fedicd.filing.mentions import Mentions
+from fedicd.filing.principal import Standing, standings
+from fedicd.filing.procedures import ProcedureDrafter
+from fedicd.filing.report import Report, vocabulary_of
+from fedicd.filing.sheet import REASONS, Change, Entry, Scored, Sheet
+from fedicd.filing.terms import TermIndex, builtin_index, spelt
+from fedicd.filing.vocabulary import vocabulary
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.codes import System
+from fedicd.icd.edition import Edition
+from fedicd.icd.instructions import instruction_on
+from fedicd.languages.rules import BUILT_IN, ENGLISH
+
+_SAMPLE_TITLES = 50
+_SCORE_SHARE = 0.5
+
+Weigh = Callable[[Sequence[Standing]], Sequence[float]]
+
+
+def by_rule(found: Sequence[Standing]) -> list[float]:
+    return [own.by_rule for own in found]
+
+
+class Drafter:
+    def __init__(self, catalogue: Catalogue, system: System) -> None:
+        self._catalogue = catalogue
+        self.edition = edition = Edition(catalogue, system)
+        sample = " ".join(list(catalogue.titles.values())[:_SAMPLE_TITLES])
+        own = (
+            vocabulary(ENGLISH)
+            if edition.is_clinical_modification
+            else vocabulary_of(sample, BUILT_IN)
+        )
+        self._completer = Completer(edition, own)
+        self._procedures = ProcedureDrafter(catalogue)
+        self._indexes = functools.cache(self._find_indexes)
+
+    def _find_indexes(self, language: str) -> list[TermIndex]:
+        catalogue, built_in = self._catalogue, self.edition.is_clinical_modification
+        # An official table repeats each title for every seventh character.
+        titles = {c: [t] for c, t in catalogue.titles.items() if self.edition.stem(c) == c}
+        own = [*spelt(language, "synonym", catalogue.synonyms), *spelt(language, "title", titles)]
+        if built_in:
+            return [TermIndex(own), builtin_index(language)]
+        return [TermIndex([*own, *spelt(language, "wording", catalogue.wordings)])]
+
+    def read(self, text: str, ranked: Sequence[Scored]) -> Mentions:
+        report = Report(text, self._catalogue.note_languages)
+        indexes = self._indexes(report.vocabulary.name)
+        return Mentions(
+            report, (own for index in indexes for own in index.mentions(report)), ranked
+        )
+
+    def read_procedures(self, mentions: Mentions, ranked: Sequence[Scored]) -> Mentions:
+        return Mentions(mentions.report, (), ranked)
+
+    def standings(
+        self, mentions: Mentions, codes: Sequence[str], allowed: Collection[str] | None
+    ) -> list[Standing]:
+        """Of the codes that a coder filed."""
+        found = {
+            code: [own for own in mentions.in_category(code) if mentions.assertion(own) != "denied"]
+            for code in codes
+        }
+        for code in codes:
+            later = [other for other in codes if self._comes_first(code, other)]
+            found[code] = found[code] or [own for other in later for own in found[other]]
+        return standings(mentions.report, found, allowed)
+
+    def draft(
+        self,
+        mentions: Mentions,
+        ranked: Sequence[Scored],
+        procedures: Sequence[Scored] = (),
+        weigh: Weigh = by_rule,
+        describe_procedure: Callable[[str], str] = str,
+    ) -> Sheet:
+        """`mentions` were read with `ranked`, which is best first."""
+        diagnoses = Diagnoses(mentions, ranked, self.edition, self._completer)
+        draft = diagnoses.draft
+        codes = self._in_order(diagnoses, mentions, weigh)
+        done = self._procedures.draft(self.read_procedures(mentions, procedures), procedures)
+        entries = [
+            *(
+                Entry(c, self.edition.describe(c), mentions.quotes(draft.lines[c].mentions))
+                for c in codes
+            ),
+            *(Entry(c, describe_procedure(c), evidence) for c, evidence in done.filed.items()),
+        ]
+        return Sheet(
+            codes[0] if codes else None,
+            codes,
+            list(done.filed),
+            [*_changes(draft, mentions, ranked, codes), *done.changes],
+            [*diagnoses.questions(), *done.questions],
+            entries,
+        )
+
+    def _comes_first(self, code: str, other: str) -> bool:
+        return (
+            self.edition.is_clinical_modification
+            and code != other
+            and instruction_on(other, "codeFirst", code) is not None
+            and not guidelines.is_never_first(code)
+        )
+
+    def _in_order(self, diagnoses: Diagnoses, mentions: Mentions, weigh: Weigh) -> list[str]:
+        lines = {code: diagnoses.draft.lines[code].mentions for code in diagnoses.draft}
+        if not lines:
+            return []
+        weights = weigh(standings(mentions.report, lines))
+        merits = {
+            code: (
+                not guidelines.is_never_first(code),
+                weight + _SCORE_SHARE * diagnoses.score(code),
+            )
+            for code, weight in zip(lines, weights, strict=True)
+        }
+        waiting, placed = sorted(lines, key=merits.__getitem__, reverse=True), list[str]()
+
+        def place(code: str) -> None:
+            waiting.remove(code)
+            for other in list(waiting):
+                if other in waiting and self._comes_first(other, code):
+                    place(other)
+            placed.append(code)
+
+        while waiting:
+            place(waiting[0])
+        return placed
+
+
+def _changes(
+    draft: Draft, mentions: Mentions, ranked: Sequence[Scored], codes: Sequence[str]
+) -> Iterator[Change]:
+    accounted = set()
+    for scored in (own for own in ranked if own.suggested):
+        accounted.add(scored.code)
+        if scored.code in draft:
+            continue
+        named = mentions.of(scored)
+        fate = (
+            draft.fate(scored.code)
+            if scored.code in draft.gone
+            else _gave_way(draft, mentions, scored)
+        )
+        accounted.add(str(fate.by) if fate.replaced else "")
+        yield Change(
+            scored.code,
+            fate.rule,
+            "replaced" if fate.replaced else "removed",
+            fate.by,
+            REASONS[fate.rule],
+            mentions.quotes(named),
+        )
+    for code in codes:
+        if code not in accounted:
+            line = draft.lines[code]
+            by = line.fate.by if line.fate.by in draft.lines else None
+            yield Change(
+                code,
+                line.fate.rule,
+                "added",
+                by,
+                REASONS[line.fate.rule],
+                mentions.quotes(line.mentions),
+            )
+
+
+def _gave_way(draft: Draft, mentions: Mentions, scored: Scored) -> Fate:
+    """Of a suggestion whose words all went to other codes."""
+    named = mentions.of(scored)
+    assertion, _ = mentions.verdict(named)
+    if assertion in ("denied", "family", "hypothetical"):
+        return Fate(assertion)
+    for rival in (mentions.owners[n] for own in named for n in own.places if n in mentions.owners):
+        fate = (
+            Fate("same_words", rival.code)
+            if rival.code in draft
+            else draft.fate(rival.code)
+            if rival.code in draft.gone
+            else Fate("same_words")
+        )
+        if fate.by and (fate.replaced or fate.rule == "same_words"):
+            return replace(fate, rule="same_words", replaced=fate.by[:3] == scored.code[:3])
+        return fate
+    return Fate("same_words")

@@ -1,0 +1,138 @@
+"""A note as drafting reads it: its words, each with its statement, section and assertion."""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from fedicd.corpus.language import WORD, fold, language_of
+from fedicd.filing.assertions import Asserter
+from fedicd.filing.sheet import Assertion, Evidence
+from fedicd.filing.statements import StatementFinder
+from fedicd.filing.vocabulary import Forms, Vocabulary, plain, vocabulary
+from fedicd.languages.filing import Cue, Section, Sex
+from fedicd.languages.rules import BUILT_IN, NEUTRAL
+
+DIAGNOSIS_SECTIONS: tuple[Section, ...] = ("principal", "diagnosis")
+_SAMPLE_LETTERS = 2000
+_NEAR_THE_AGE = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Word:
+    start: int
+    end: int
+    written: str
+    forms: Forms
+    statement: int
+    token: int
+    """Its place among its statement's tokens."""
+    clause: int
+    section: Section | None
+    cue: Cue | None
+    cue_span: tuple[int, int] | None
+
+    @property
+    def assertion(self) -> Assertion:
+        if self.section == "family" and self.cue != "denied":
+            return "family"
+        return "past" if self.cue == "ended" else self.cue or "affirmed"
+
+
+@dataclass(frozen=True, repr=False)
+class Said:
+    """A statement."""
+
+    tokens: list[str]
+    """Plain, with its stop words and marks."""
+    words: range
+    heading: list[str]
+
+
+class Report:
+    def __init__(self, text: str, languages: Sequence[str]) -> None:
+        self.text = text
+        self.vocabulary = own = vocabulary_of(text, languages)
+        self.words: list[Word] = []
+        self.statements: list[Said] = []
+        finder, asserter = _readers(own)
+        clause = 0
+        for number, statement in enumerate(finder.find(text)):
+            tokens, first = statement.tokens, len(self.words)
+            plains = [plain(token[0]) for token in tokens]
+            for place, verdict in enumerate(asserter.verdicts(plains, statement.section)):
+                token = tokens[place]
+                clause += place == 0 or token[0] in ",:"
+                # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
+                is_link = plains[place] in own.rules.conjunctions and place + 1 < len(tokens)
+                if (
+                    token[0][0].isalnum()
+                    and not is_link
+                    and (forms := own.forms(token[0])).spelling
+                ):
+                    span = verdict and (tokens[verdict.first].start(), tokens[verdict.last].end())
+                    where = number, place, clause, statement.section
+                    self.words.append(
+                        Word(*token.span(), token[0], forms, *where, verdict and verdict.cue, span)
+                    )
+            heading = [plain(token[0]) for token in statement.heading]
+            self.statements.append(Said(plains, range(first, len(self.words)), heading))
+        self.lists_diagnoses = any(word.section in DIAGNOSIS_SECTIONS for word in self.words)
+        self._ends = [word.end for word in self.words]
+
+    def places(self, span: Evidence) -> tuple[int, ...]:
+        """The words in the span, as far as the end of its first statement."""
+        first = bisect.bisect_right(self._ends, span.start)
+        if first == len(self.words):
+            return ()
+        rest = range(first, self.said(first).words.stop)
+        return tuple(place for place in rest if self.words[place].start < span.end)
+
+    def said(self, place: int) -> Said:
+        return self.statements[self.words[place].statement]
+
+    def quote(self, places: Sequence[int]) -> Evidence:
+        """With the words that reverse them: "No DM", and not "DM"."""
+        first, last = self.words[places[0]], self.words[places[-1]]
+        start, end = first.cue_span or (first.start, last.end)
+        return Evidence(min(start, first.start), max(end, last.end))
+
+    @functools.cached_property
+    def patient(self) -> tuple[Sex | None, float | None]:
+        """The sex and the age in years, from the first words such as "Varón de 70 años"."""
+        rules = self.vocabulary.rules
+        sexes = {fold(word): sex for sex, words in rules.sexes.items() for word in words}
+        units = {fold(unit): years for unit, years in rules.ages.items()}
+        for said in self.statements:
+            # Later in a statement, or beside a relative, it may be someone else: "nace un varón".
+            opening = said.tokens[: 2 * _NEAR_THE_AGE]
+            if any(self.words[place].assertion == "family" for place in said.words):
+                continue
+            for place, token in enumerate(opening):
+                near = said.tokens[max(place - _NEAR_THE_AGE, 0) : place + 2 + _NEAR_THE_AGE]
+                ages = [
+                    int(number) * units[unit]
+                    for number, unit in itertools.pairwise(near)
+                    if re.fullmatch("[0-9]{1,3}", number) and unit in units
+                ]
+                if token in sexes and (ages or opening[:place][:1] in (["sexo"], ["sex"])):
+                    return sexes[token], next(iter(ages), None)
+        return None, None
+
+
+@functools.cache
+def _readers(own: Vocabulary) -> tuple[StatementFinder, Asserter]:
+    return StatementFinder(own), Asserter(own)
+
+
+def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
+    choices = [name for name in languages if name in BUILT_IN] or [NEUTRAL]
+    if NEUTRAL in choices and language_of([text]) not in (None, "Spanish", "English"):
+        return vocabulary(NEUTRAL)
+    words = WORD.findall(fold(text[:_SAMPLE_LETTERS]))
+    return max(
+        map(vocabulary, choices),
+        key=lambda own: sum(map(frozenset(own.language.stop_words).__contains__, words)),
+    )

@@ -1,0 +1,206 @@
+"""The catalogue's rules between codes. They are read from its instructions and its titles."""
+
+from collections.abc import Callable, Iterator
+
+from fedicd.filing import guidelines
+from fedicd.filing.completion import Completer, Context
+from fedicd.filing.draft import Draft
+from fedicd.icd.codes import dotted
+from fedicd.icd.edition import Edition
+from fedicd.icd.instructions import Kind, codes_with, instruction_on, instructions
+
+_LINKS: tuple[Kind, ...] = ("useAdditionalCode", "codeFirst", "codeAlso")
+_MOST_PASSES = 10
+
+Strength = Callable[[str], float]
+"""How surely the note means a code of the draft."""
+
+
+def is_linked(code: str, other: str) -> bool:
+    """Whether either asks for the other."""
+    pairs = ((code, other), (other, code))
+    return any(instruction_on(one, kind, two) for kind in _LINKS for one, two in pairs)
+
+
+def exclude_each_other(code: str, other: str) -> bool:
+    return bool(
+        instruction_on(code, "excludes1", other) or instruction_on(other, "excludes1", code)
+    )
+
+
+class Rules:
+    def __init__(self, edition: Edition, completer: Completer) -> None:
+        self._edition, self._completer, self._title = edition, completer, completer.title
+
+    def settle(self, draft: Draft, strength: Strength) -> None:
+        """Until none of them changes anything."""
+        for _ in range(_MOST_PASSES):
+            before = set(draft)
+            if self._edition.is_clinical_modification:
+                self._hypertension(draft)
+                self._combinations(draft)
+            self._siblings(draft)
+            if self._edition.is_clinical_modification:
+                self._excludes(draft, strength)
+                self._unattached(draft)
+            if set(draft) == before:
+                return
+
+    def _hypertension(self, draft: Draft) -> None:
+        """Its combination codes say in "use additional code" which diseases they go with."""
+        categories = [
+            *codes_with("includes", "due to hypertension"),
+            *codes_with("includes", "any condition in I1"),
+        ]
+        filed = [
+            code for code in draft if code == guidelines.HYPERTENSION or code[:3] in categories
+        ]
+        merits = {}
+        for stem in (
+            (stem for own in categories for stem in self._edition.stems(own)) if filed else ()
+        ):
+            asked = [own for own in instructions(stem, "useAdditionalCode") if own.holder == stem]
+            if asked and all(any(map(own.names, draft)) for own in asked):
+                merits[stem] = len(asked)
+        if best := max(merits, key=merits.__getitem__, default=None):
+            for code in filed:
+                if code != best:
+                    draft.replace(code, best, "combination")
+            for code in draft:
+                if any(
+                    own.names(code)
+                    for own in instructions(best, "useAdditionalCode")
+                    if own.holder == best
+                ):
+                    draft.add(best, "combination", draft.lines[code].mentions)
+
+    def _combinations(self, draft: Draft) -> None:
+        """ "With" in a title presumes the link: section I.A.15 of the guidelines."""
+        for code in draft:
+            if not guidelines.is_disease(code) or self._edition.stem(code) != code:
+                continue
+            for other in draft:
+                if other[:3] == code[:3] or not (
+                    guidelines.is_disease(other) or guidelines.is_symptom(other)
+                ):
+                    continue
+                if joint := max(self._joint_codes(code, other), default=None):
+                    draft.add(joint[-1], "combination", draft.lines[code].mentions, other)
+
+    def _joint_codes(self, code: str, other: str) -> Iterator[tuple[int, bool, str]]:
+        own, second = self._title(code), self._title(other)
+        family = self._title(code[:3])
+        roots = {word[:6] for word in own.words | family.words}
+        # A disease with one complication gets a second code for another.
+        kept = own.needs if not own.accompaniments or own.lacks else own.needs - own.accompaniments
+        for stem, sevenths in self._edition.stems(code[:3]).items():
+            title = self._title(stem)
+            added = [n for n in title.needs if not any(word[:6] in roots for word in n)]
+            if (
+                sevenths
+                or not added
+                or title.side != own.side
+                or not all(n & title.words for n in kept)
+            ):
+                continue
+            asks = any(
+                i.holder == stem and i.names(other) for i in instructions(stem, "useAdditionalCode")
+            )
+            named = all(need & second.words for need in added) and not title.is_other
+            if title.accompaniments.issuperset(added) and (
+                named or (asks and not title.is_other and self._is_only_way(stem, other))
+            ):
+                yield len(added), title.is_vague, stem
+
+    def _is_only_way(self, stem: str, other: str) -> bool:
+        """Whether the other code's category names it back, under "code first"."""
+        return any(
+            instruction_on(own, "codeFirst", stem)
+            for own in (other, *self._edition.stems(other[:3]))
+        )
+
+    def _siblings(self, draft: Draft) -> None:
+        for code in draft:
+            for other in draft:
+                if other != code and code in draft and self._says_no_more(code, other):
+                    draft.replace(
+                        code, other, "sibling" if code[:3] == other[:3] else "combination"
+                    )
+
+    def _says_no_more(self, code: str, other: str) -> bool:
+        own, second = self._title(code), self._title(other)
+        if (
+            not own.needs
+            or not own.is_implied_by(second)
+            or (own.is_other and own.needs != second.needs)
+        ):
+            return False
+        if code[:3] == other[:3]:
+            if second.is_implied_by(own):
+                # The same but for a seventh character, or for being the vague one.
+                same = self._edition.stem(code) == self._edition.stem(other)
+                return other > code if same else own.is_vague and not second.is_vague
+            return (
+                own.is_vague
+                or bool(own.lacks or second.accompaniments)
+                or own.needs == second.needs
+                or not own.words - self._title(code[:3]).words
+            )
+        return (
+            self._edition.is_clinical_modification
+            and guidelines.is_disease(other)
+            and code[0] not in "CSTVWXYZ"
+            and (
+                own.is_vague
+                or guidelines.is_symptom(code)
+                or bool(own.words & set().union(*second.accompaniments))
+            )
+            and not second.is_implied_by(own)
+            and not is_linked(code, other)
+        )
+
+    def _excludes(self, draft: Draft, strength: Strength) -> None:
+        for code in draft:
+            for other in draft:
+                if other == code or code not in draft:
+                    continue
+                if note := instruction_on(code, "excludes1", other):
+                    # The note sends the coder to the other code, unless that is the vague one.
+                    vague = "NOS" in note.text or instruction_on(other, "excludes1", code)
+                    merits = {
+                        own: (
+                            guidelines.is_disease(own),
+                            own == other and not vague,
+                            strength(own),
+                            own == code,
+                        )
+                        for own in (code, other)
+                    }
+                    loser, winner = sorted(merits, key=merits.__getitem__)
+                    mentions = draft.lines[loser].mentions
+                    draft.remove(loser, "excludes1", winner)
+                    if guidelines.is_disease(loser):
+                        draft.add(winner, "stated", mentions)
+
+    def _unattached(self, draft: Draft) -> None:
+        for code in draft:
+            if code[0] == "B" and guidelines.is_organism(code):
+                if not any(instruction_on(own, "useAdditionalCode", code) for own in draft):
+                    draft.remove(code, "unattached")
+
+    def lacking_underlying(self, draft: Draft) -> Iterator[str]:
+        """The manifestations whose disease is not on the sheet."""
+        for code in draft if self._edition.is_clinical_modification else ():
+            notes, title = instructions(code, "codeFirst"), self._edition.title(code)
+            required = "classified elsewhere" in title or code.startswith(guidelines.SEVERE_SEPSIS)
+            if required and notes and not any(own.names(other) for own in notes for other in draft):
+                yield code
+
+    def add_underlying(self, draft: Draft) -> None:
+        """Where "code first" names one for a note that says no more."""
+        for code in self.lacking_underlying(draft):
+            notes = (own for own in instructions(code, "codeFirst") if "NOS" in own.text)
+            for default in [low for own in notes for low, _ in own.ranges][:1]:
+                for own in self._completer.complete(dotted(default), Context()).codes:
+                    if not any(other[:2] == own[:2] for other in draft):
+                        draft.add(own, "code_first", draft.lines[code].mentions, code)

@@ -1,0 +1,170 @@
+"""The words for codes, and where a note has all the words of one close together.
+
+The head scores what this consortium's coders would assign, which may be nothing for a code that
+they never met. A sheet must also have what a report plainly states.
+"""
+
+import functools
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fedicd.corpus.language import WORD
+from fedicd.filing.report import Report
+from fedicd.filing.vocabulary import Vocabulary, vocabulary
+from fedicd.icd.tabular import builtin_terms
+from fedicd.languages.rules import ENGLISH, builtin_wordings
+from fedicd.public_cache import cached_on_disk
+
+Source = Literal["filing", "drug", "synonym", "wording", "title", "english", "model"]
+Term = tuple[str, Source, bool, tuple[str, ...]]
+"""Its code and source, whether it is an abbreviation alone, and its spellings."""
+
+# Between two that cover the same words. A word is worth 1.
+_TRUST: dict[Source, float] = {
+    "filing": 0.4,
+    "drug": 0.4,
+    "synonym": 0.45,
+    "wording": 0.2,
+    "title": 0.1,
+    "english": -0.1,
+}
+_SYNONYM, _GAP, _COMMA, _MOST_GAPS = 0.7, 0.25, 0.6, 3
+_LONGEST_TERM = 8
+# Or a job's titles could exhaust a site only if its notes have some chosen word.
+_MOST_WITH_A_WORD = 500
+_WITHOUT = re.compile(r",? (?:without|not) .*")
+
+
+@dataclass(frozen=True)
+class Mention:
+    code: str
+    places: tuple[int, ...]
+    """Of its words in the report, in order. Empty if the model gave none."""
+    quality: float
+    source: Source
+
+
+def _spelt(own: Vocabulary, source: Source, texts: Mapping[str, Sequence[str]]) -> Iterator[Term]:
+    short = own.language.abbreviations
+    for code, wordings in texts.items():
+        for text in wordings if len(code) > 1 else ():
+            expanded = WORD.sub(lambda word: short.get(word[0], word[0]), text)
+            for variant in dict.fromkeys([text, expanded]):
+                if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
+                    yield code, source, variant.isupper() and len(spellings) == 1, spellings
+
+
+@cached_on_disk
+def _spell(given: bytes) -> bytes:
+    language, source, texts = json.loads(given)
+    return json.dumps(list(dict.fromkeys(_spelt(vocabulary(language), source, texts)))).encode()
+
+
+def spelt(language: str, source: Source, texts: Mapping[str, Sequence[str]]) -> list[Term]:
+    rows = json.loads(_spell(json.dumps([language, source, texts]).encode())) if texts else ()
+    return [(code, source, short, tuple(words)) for code, _, short, words in rows]
+
+
+class TermIndex:
+    def __init__(self, terms: Sequence[Term]) -> None:
+        uses = Counter(word for term in terms for word in term[-1])
+        self._by_rarest_word: dict[str, list[Term]] = defaultdict(list)
+        for term in terms:
+            if (
+                len(own := self._by_rarest_word[min(term[-1], key=uses.__getitem__)])
+                < _MOST_WITH_A_WORD
+            ):
+                own.append(term)
+
+    def mentions(self, report: Report) -> Iterator[Mention]:
+        for said in report.statements:
+            places = defaultdict(list)
+            for place in said.words:
+                for meaning in sorted(report.words[place].forms.meanings):
+                    places[meaning].append(place)
+            for meaning, anchors in places.items():
+                for term in self._by_rarest_word.get(meaning, ()):
+                    if all(map(places.__contains__, term[-1])):
+                        found = (_near(report, term, places, anchor) for anchor in anchors)
+                        yield from filter(None, found)
+
+
+def _near(
+    report: Report, term: Term, places: Mapping[str, list[int]], anchor: int
+) -> Mention | None:
+    code, source, is_short, spellings = term
+    chosen, quality = {}, _TRUST[source]
+    for spelling in spellings:
+        place = min(places[spelling], key=lambda other: abs(other - anchor + 0.1))
+        word = chosen[place] = report.words[place]
+        if spelling == word.forms.spelling:
+            quality += max(len(word.forms.expansion), 1)
+        elif spelling in word.forms.expansion:
+            quality += 1
+        elif is_short or source == "drug":
+            return None
+        else:
+            quality += _SYNONYM
+        if is_short and not word.written.isupper():
+            return None
+    order = tuple(sorted(chosen))
+    words = [chosen[place] for place in order]
+    gaps, commas = order[-1] - order[0] + 1 - len(order), words[-1].clause - words[0].clause
+    # "Neumonía sin derrame" is not "neumonía con derrame", and "sin" itself is never denied.
+    negates = any(word.written.lower() in report.vocabulary.rules.simple_denials for word in words)
+    mixed = len({word.cue == "denied" for word in words}) > 1
+    sizes = sum(max(len(word.forms.expansion), 1) + bool(word.forms.expansion) for word in words)
+    if gaps > _MOST_GAPS or commas > 1 or mixed != negates or len(spellings) > sizes:
+        return None
+    return Mention(code, order, quality - _GAP * gaps - _COMMA * commas, source)
+
+
+@functools.cache
+def builtin_index(language: str) -> TermIndex:
+    """Of ICD-10-CM."""
+    english = {
+        code: [_WITHOUT.sub("", text) for text in own] for code, own in builtin_terms().items()
+    }
+    tables: dict[Source, str] = {"filing": "filing-terms", "drug": "drugs", "wording": "terms"}
+    own = [spelt(language, s, builtin_wordings(language, table)) for s, table in tables.items()]
+    titles = spelt(ENGLISH, "title" if language == ENGLISH else "english", english)
+    return TermIndex([term for terms in (*own, titles) for term in terms])
+
+
+def strongest(report: Report, mentions: Iterable[Mention]) -> list[Mention]:
+    """Each word goes to one mention, but for the first of a list: "fractura de radio y cúbito"."""
+    owners: dict[int, Mention] = {}
+    kept = []
+    for mention in sorted(mentions, key=lambda own: (-own.quality, len(own.code), own.code)):
+        shared = [place for place in mention.places if place in owners]
+        fresh = mention.places[len(shared) :]
+        if shared:
+            # A drug that combines two has a code for each.
+            twin = owners[shared[0]]
+            both = mention.source == twin.source == "drug" and mention.places == twin.places
+            if not (both or _continues_a_list(report, shared, fresh, twin)):
+                continue
+        kept.append(mention)
+        owners |= dict.fromkeys(fresh, mention)
+    return sorted(kept, key=lambda own: own.places)
+
+
+def _continues_a_list(
+    report: Report, shared: Sequence[int], fresh: Sequence[int], other: Mention
+) -> bool:
+    if (
+        not fresh
+        or shared[-1] > fresh[0]
+        or other.places[-1] in shared
+        or other.places[-1] > fresh[0]
+    ):
+        return False
+    before = report.said(fresh[0]).tokens[
+        report.words[fresh[0] - 1].token + 1 : report.words[fresh[0]].token
+    ]
+    rules = report.vocabulary.rules
+    return any(token in (",", *rules.conjunctions, *rules.disjunctions) for token in before)

@@ -1,0 +1,71 @@
+"""What a code's title asserts, in words that can be looked for in a note or in another title."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from fedicd.corpus.language import WORD, fold
+from fedicd.filing.vocabulary import Vocabulary
+from fedicd.languages.filing import Side
+
+_NONESSENTIAL = re.compile(r"\([^)]*\)|\[[^]]*\]|not elsewhere classified")
+_PIECE = re.compile(rf"{WORD.pattern}|,")
+
+Need = frozenset[str]
+"""Spellings, of which one must be said."""
+
+
+@dataclass(frozen=True)
+class Title:
+    needs: frozenset[Need]
+    accompaniments: frozenset[Need]
+    """Those of them that follow "with"."""
+    lacks: frozenset[str]
+    """What follows "without"."""
+    side: Side | None
+    is_vague: bool
+    is_other: bool
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset().union(*self.needs)
+
+    def is_implied_by(self, other: "Title") -> bool:
+        return self.side in (None, other.side) and all(need & other.words for need in self.needs)
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def parse_title(text: str, vocabulary: Vocabulary) -> Title:
+    rules, text = vocabulary.rules.titles, fold(_NONESSENTIAL.sub(" ", text))
+    is_vague = any(fold(words) in text for words in rules.vague)
+    for words in rules.vague:
+        text = text.replace(fold(words), " ")
+    empty = vocabulary.spellings(" ".join(rules.empty))
+    needs: list[tuple[set[str], bool]] = []
+    lacks, side, part, previous = set(), None, "", ""
+    for piece in _PIECE.findall(re.sub(r"\bnon-", "non", text)):
+        forms = vocabulary.forms(piece)
+        if piece in rules.with_ and part != "whether":
+            part = "with"
+        elif piece in rules.without:
+            part = piece
+        elif piece == ",":
+            part = part if part == "with" else ""
+        elif forms.side:
+            side = forms.side if side in (None, forms.side) else "bilateral"
+        elif forms.spelling and forms.spelling not in empty and piece not in rules.other:
+            if part in rules.without:
+                lacks.add(forms.spelling)
+            elif previous in rules.or_ and needs:
+                needs[-1][0].add(forms.spelling)
+            else:
+                needs.append(({forms.spelling}, part == "with"))
+        previous = piece
+    return Title(
+        frozenset(frozenset(need) for need, _ in needs),
+        frozenset(frozenset(need) for need, accompanies in needs if accompanies),
+        frozenset(lacks),
+        side,
+        is_vague,
+        any(word in rules.other for word in text.split()),
+    )

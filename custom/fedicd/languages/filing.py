@@ -1,0 +1,69 @@
+"""What drafting a sheet needs to know of a language. It is the installed release's, for any model."""
+
+import functools
+from pathlib import Path
+from typing import Literal, get_args
+
+import yaml
+from pydantic import Field
+
+from fedicd.documents import Document
+from fedicd.languages.rules import Cues, SectionKind, Texts
+
+Section = Literal["principal", "medication", SectionKind]
+SECTIONS: tuple[Section, ...] = get_args(Section)
+Cue = Literal["denied", "uncertain", "family", "hypothetical", "past", "ended"]
+Side = Literal["right", "left", "bilateral"]
+Sex = Literal["male", "female"]
+
+
+class TitleWords(Document):
+    with_: Texts = Field((), alias="with")
+    without: Texts = ()
+    or_: Texts = Field((), alias="or")
+    vague: Texts = ()
+    other: Texts = ()
+    empty: Texts = ()
+    """They tell no code from another."""
+    assumed: Texts = ()
+
+
+class FilingRules(Document):
+    sections: dict[Section, Texts] = Field(default_factory=dict)
+    """How headings start."""
+    cues: dict[Cue, Cues] = Field(default_factory=dict)
+    """`ended` is a past that is surely over."""
+    not_cues: Texts = ()
+    turns: Texts = ()
+    """They end a denial, as well as those that end every cue."""
+    simple_denials: Texts = ()
+    """A conjunction ends these too, while a verb such as "denies" goes on."""
+    conjunctions: Texts = ()
+    disjunctions: Texts = ()
+    companions: Texts = ()
+    """After one of these, a relative is only the patient's company."""
+    years_ago: Texts = ()
+    ago: Texts = ()
+    since: Texts = ()
+    ongoing: Texts = ()
+    """A tumour with one of these is not over, whatever its date."""
+    taken: Texts = ()
+    not_taken: Texts = ()
+    brief: Texts = ()
+    """A drug that is prescribed with one of these is not for the long term."""
+    principal_marks: Texts = ()
+    admission: Texts = ()
+    sides: dict[Side, Texts] = Field(default_factory=dict)
+    sexes: dict[Sex, Texts] = Field(default_factory=dict)
+    ages: dict[str, float] = Field(default_factory=dict)
+    """Each unit, in years."""
+    titles: TitleWords = TitleWords()
+    qualifiers: dict[str, Texts] = Field(default_factory=dict)
+    """As in qualifiers.tsv, for the words of seventh characters."""
+
+
+@functools.cache
+def filing_rules(name: str) -> FilingRules:
+    path = Path(__file__).parent / name / "filing.yaml"
+    content = yaml.load(path.read_text("utf-8"), yaml.BaseLoader) if path.is_file() else {}
+    return FilingRules.model_validate(content)

@@ -1,0 +1,142 @@
+"""All that a model says of one note: its ranked codes and procedures, and the sheet."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fedicd.corpus.language import WORD
+from fedicd.corpus.notes import Note, labelled
+from fedicd.evaluation.filing import FilingCounts
+from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
+from fedicd.filing.drafter import by_rule
+from fedicd.filing.mentions import Mentions
+from fedicd.filing.sheet import Evidence, Scored
+from fedicd.filing.vocabulary import plain
+from fedicd.icd.pcs import PROCEDURES, WHOLE
+from fedicd.models.model import Model
+from fedicd.models.principal import Choice
+from fedicd.models.scorer import Scorer
+from fedicd.models.suggestion import Parent, Prediction, Suggestion
+from fedicd.models.training.loop import Pulse
+
+# The sheet weighs this many, however many the caller wants to see.
+_FOR_THE_SHEET = 60
+
+
+@torch.no_grad()
+def _ranked(scorer: Scorer, decision: Decision, text: str, top: int) -> list[Suggestion]:
+    """Best first: every suggested code, and the best `top` of the others."""
+    head, system = scorer.head, scorer.system
+    example = head.example(text)
+    codes = [head.codes[position] for position in example.candidates.tolist()]
+    ranking, order = Ranking.of(codes, scorer.logits(example), system)
+    suggested = ranking.decided(decision).suggested(DECIDED)
+    rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top)).tolist()
+    chosen = order[rows].tolist()
+    reasons = zip(head.evidence(example, chosen), scorer.ancestors(example, chosen), strict=True)
+    return [
+        Suggestion(
+            system.shown(ranking.codes[row]),
+            round(float(ranking.probabilities[row]), 6),
+            bool(suggested[row]),
+            scorer.catalogue.describe(ranking.codes[row]),
+            [Evidence(*span) for span in spans],
+            [
+                Parent(above.code, round(above.score, 6), above.score >= decision.threshold)
+                for above in ancestors
+            ],
+        )
+        for row, (spans, ancestors) in zip(rows, reasons, strict=True)
+    ]
+
+
+def _first(ranked: list[Suggestion], top: int) -> list[Suggestion]:
+    """Every suggested code, filled up to `top`."""
+    room = top - sum(own.suggested for own in ranked)
+    others = np.cumsum([not own.suggested for own in ranked]).tolist()
+    return [own for own, n in zip(ranked, others, strict=True) if own.suggested or n <= room]
+
+
+def _scored(own: Suggestion) -> Scored:
+    return Scored(own.code, own.score, own.suggested, own.evidence)
+
+
+def _annotated(own: Suggestion, mentions: Mentions, *, billable: bool) -> Suggestion:
+    assertion, section = mentions.verdict(mentions.of(_scored(own)))
+    evidence = list(dict.fromkeys(map(mentions.with_cue, own.evidence)))
+    return replace(own, evidence=evidence, assertion=assertion, billable=billable, section=section)
+
+
+def predict(model: Model, decision: Decision, text: str, top: int) -> Prediction:
+    ranked = _ranked(model, decision, text, max(top, _FOR_THE_SHEET))
+    if not model.system.published:
+        return Prediction(_first(ranked, top))
+    drafter, second, table = model.drafter, model.procedures, model.catalogue.procedure_titles
+    procedures = _ranked(second, Decision(decision.procedures), text, top) if second else []
+    codes = [_scored(own) for own in _first(ranked, _FOR_THE_SHEET) if len(own.code) > 1]
+    done = [_scored(own) for own in procedures]
+    mentions = drafter.read(text, codes)
+    of_procedures = drafter.read_procedures(mentions, done)
+    weigh = model.principal.scores if model.principal else by_rule
+    return Prediction(
+        [
+            _annotated(own, mentions, billable=drafter.edition.is_billable(own.code))
+            for own in _first(ranked, top)
+        ],
+        [
+            _annotated(
+                own,
+                of_procedures,
+                billable=len(own.code) == WHOLE and (not table or own.code in table),
+            )
+            for own in _first(procedures, top)
+        ],
+        drafter.draft(mentions, codes, done, weigh, second.catalogue.describe if second else str),
+    )
+
+
+def filing_counts(
+    model: Model, decision: Decision, notes: Sequence[Note], pulse: Pulse
+) -> FilingCounts:
+    counts = FilingCounts()
+    for done, note in enumerate(notes):
+        pulse("drafting sheets", done, len(notes))
+        count_filing(counts, model, decision, note)
+    return counts
+
+
+def count_filing(counts: FilingCounts, model: Model, decision: Decision, note: Note) -> None:
+    if model.system.published and (sheet := predict(model, decision, note.text, 0).sheet):
+        counts.add_sheet(note, sheet.diagnoses, sheet.principal)
+    if model.procedures:
+        for scored in model.procedures.score(with_procedures([note])):
+            counts.add_procedures(scored.decided(Decision(decision.procedures)))
+
+
+def with_procedures(notes: Iterable[Note]) -> list[Note]:
+    """Those that someone coded for procedures, with those as their codes."""
+    return [note for note in labelled(notes, PROCEDURES) if note.codes is not None]
+
+
+@torch.no_grad()
+def principal_choice(model: Model, note: Note) -> Choice:
+    """Of a training note that names its principal."""
+    codes = sorted(note.codes or (), key=lambda code: (code != note.principal, code))
+    mentions = model.drafter.read(note.text, [])
+    unnamed = [code for code in codes if not mentions.in_category(code)]
+    # Only this head knows a code's words before it has trained.
+    if unnamed and model.settings.head_spec.reads_language:
+        head = model.own_head
+        example = head.example(note.text)
+        rows = {head.codes[n]: row for row, n in enumerate(example.candidates.tolist())}
+        known = [code for code in unnamed if code in rows]
+        spans = head.evidence(example, [rows[code] for code in known])
+        ranked = [
+            Scored(code, 1.0, True, [Evidence(*span) for span in own])
+            for code, own in zip(known, spans, strict=True)
+        ]
+        mentions = model.drafter.read(note.text, ranked)
+    allowed = set(map(plain, WORD.findall(model.own_head.trainable(note.text))))
+    return Choice(note.subject, model.drafter.standings(mentions, codes, allowed))

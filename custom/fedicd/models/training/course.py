@@ -1,0 +1,64 @@
+"""The notes on which one head trains and is validated."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note, SplitName
+from fedicd.evaluation.counts import ScoredNote
+from fedicd.models.hardware import one_thread
+from fedicd.models.heads.head import Example, Lessons
+from fedicd.models.scorer import Scorer
+from fedicd.models.training.loop import Pulse
+from fedicd.settings import Settings
+
+
+@dataclass(frozen=True, repr=False)
+class Taught:
+    example: Example
+    targets: NDArray[np.bool_]
+
+
+class Course:
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self.lessons: Lessons | None = None
+        self._held: list[Taught] = []
+        self._examples: dict[str, Example] = {}
+
+    def read(self, notes: Sequence[Note], pulse: Pulse) -> list[tuple[Note, Taught]]:
+        """Those that the common loop is to train on."""
+        self.lessons = self.scorer.own_head.lessons(notes) if notes else None
+        notes = self.lessons.notes if self.lessons else notes
+        examples = self._taught(notes, pulse)
+        self._held = self._taught(self.lessons.held_notes if self.lessons else [], pulse)
+        return list(zip(notes, examples, strict=True))
+
+    def _taught(self, notes: Sequence[Note], pulse: Pulse) -> list[Taught]:
+        head, encoder, taught = self.scorer.head, self.scorer.encoder, []
+        for done, note in enumerate(notes):
+            pulse("reading notes", done, len(notes))
+            example = head.training_example(note)
+            taught.append(Taught(example, head.targets(example, self.scorer.gold(note))))
+            if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
+                encoder.states(example.text)
+        return taught
+
+    def give_lessons(self, settings: Settings, number: int, pulse: Pulse) -> None:
+        if self.lessons:
+            examples = [(note.example, note.targets) for note in self._held]
+            with one_thread(self.scorer.light):
+                self.lessons.give(examples, settings, number, pulse)
+
+    def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
+        def example_of(note: Note) -> Example:
+            example = self._examples.get(note.id) or self.scorer.head.example(note.text)
+            if split == "validation":
+                self._examples[note.id] = example
+            return example
+
+        for done, scored in enumerate(self.scorer.score(notes, example_of)):
+            pulse(f"scoring {split} notes", done, len(notes))
+            yield scored

@@ -1,0 +1,1 @@
+"""Reading a note: its words, the cues that qualify them, and its layout."""
