@@ -61,7 +61,9 @@ def scored(scorer: Path, gold: Path, lines: str, out: Path, *flags: str) -> dict
 def sheets(corpora: Path, out: Path, reports: list[Path]) -> bool:
     sites = {name: rows_of(corpora / "codiesp" / "sites" / f"{name}.jsonl") for name in SITES}
     model, met = trained(out / "sheets", sites, "standard", []) / "model", True
-    print("| Reports | Precision | Recall | Micro-F1 | Principal | Not billable | Excludes1 | Denied |")
+    print(
+        "| File | Precision | Recall | Micro-F1 | Principal | Not billable | Excludes1 | Denied |"
+    )
     for path in reports:
         lines = predicted(model, rows_of(path))
         found = scored(corpora / "discharge" / "score.py", path, lines, out / "sheets.jsonl")

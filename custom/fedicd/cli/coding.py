@@ -3,7 +3,6 @@
 import gc
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +20,7 @@ from fedicd.errors import InputError
 
 if TYPE_CHECKING:
     from fedicd.models.coder import Coder
-    from fedicd.models.suggestion import Suggestion
+    from fedicd.models.suggestion import Prediction
     from fedicd.reports.suggestions.destination import Destination
 
 ModelFolder = Annotated[Path, typer.Argument(help="A run's `model` folder.")]
@@ -61,7 +60,7 @@ def predict(
     ] = False,
     device: Device = "auto",
 ) -> None:
-    """Suggest codes for notes, with the words that led to each."""
+    """Draft each note's coding sheet, and suggest codes with the words that led to each."""
     from fedicd.reports.suggestions.destination import Destination
 
     if notes is None and sys.stdin is not None and sys.stdin.isatty():
@@ -106,7 +105,7 @@ def _predict_file(
     with destination.writing() as write:
         coder = _load(model, device)
         notes = with_progress(read_texts(source), total)
-        write(((note, coder.predict([note.text], top)[0]) for note in notes), coder.threshold)
+        write(((note, coder.predictions([note.text], top)[0]) for note in notes), coder.threshold)
     say(f"Wrote suggestions for {total:,} note{'s' * (total != 1)} to {destination.path}")
 
 
@@ -114,31 +113,48 @@ def _predict_one(
     model: Path, device: str, note: Note, destination: "Destination | None", top: int
 ) -> None:
     coder = _load(model, device)
-    (suggestions,) = coder.predict([note.text], top)
-    show_suggestions(note.text, suggestions)
+    (prediction,) = coder.predictions([note.text], top)
+    show_prediction(note.text, prediction)
     if destination is not None:
         with destination.writing() as write:
-            write([(note, suggestions)], coder.threshold)
+            write([(note, prediction)], coder.threshold)
         say(f"Wrote the suggestions to {destination.path}")
 
 
-def show_suggestions(text: str, suggestions: Sequence["Suggestion"]) -> None:
-    from fedicd.models.suggestion import displaced
+def show_prediction(text: str, prediction: "Prediction") -> None:
+    from fedicd.models.suggestion import displaced, quotes
+    from fedicd.reports.suggestions.rows import rows_of
 
-    verdicts = {code: f"see {instead}" for code, instead in displaced(suggestions).items()}
+    listed = list(rows_of(prediction))
+    if filed := [row for row in listed if row.role not in ("", "question")]:
+        rows = [
+            [r.role, r.code, " ".join(r.description.split()), quotes(r.evidence[:1], text)]
+            for r in filed
+        ]
+        table(["Sheet", "Code", "Title", "Evidence"], rows)
+    elif prediction.sheet:
+        say("There is no code to file for this note.")
+    for row in listed:
+        if row.role == "question" or (
+            not row.role and row.ranked and row.ranked.suggested and row.remark
+        ):
+            say(f"{'Question on' if row.role else 'Not on the sheet:'} {row.code}. {row.remark}")
+    if prediction.sheet:
+        say("")
+    verdicts = {code: f"see {instead}" for code, instead in displaced(prediction.codes).items()}
     rows = [
         [
             each.code,
             f"{each.score:.2f}",
             "yes" if each.suggested else verdicts.get(each.code, "no"),
             " ".join(each.description.split()),
-            each.quotes(text),
+            quotes(each.evidence, text),
         ]
-        for each in suggestions
+        for each in prediction.codes
     ]
     if rows:
         table(["Code", "Score", "Suggested", "Title", "Evidence"], rows)
-    if not any(each.suggested for each in suggestions):
+    if not any(each.suggested for each in prediction.codes):
         say("The model suggests no code for this note.")
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedicd.cli.coding import show_suggestions
+from fedicd.cli.coding import show_prediction
 from fedicd.cli.monitoring import keep_serving
 from fedicd.cli.source_flags import CodeFiles, OneNoteEach, named_sources, one_note_flag
 from fedicd.cli.terminal import (
@@ -164,4 +164,4 @@ def _demo(
     from fedicd.models.coder import Coder
 
     say(f"\n{EXAMPLE_NOTE}\n")
-    show_suggestions(EXAMPLE_NOTE, Coder.load(out / "model").predict([EXAMPLE_NOTE], top=0)[0])
+    show_prediction(EXAMPLE_NOTE, Coder.load(out / "model").predictions([EXAMPLE_NOTE], top=0)[0])

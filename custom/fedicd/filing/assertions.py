@@ -1,7 +1,7 @@
 """What a statement says of each of its words: affirmed, denied, a relative's, and so on.
 
-The head's own cues only weigh a mention, and stay as they were in training. A sheet needs a verdict,
-and the words that gave it.
+The head's own cues only weigh a mention, and stay as they were in training. A sheet needs a
+verdict, and the words that gave it.
 """
 
 import itertools
@@ -95,6 +95,8 @@ class Asserter:
 
     def _leads(self, words: Sequence[str], end: int, opens: bool, closes: bool) -> bool:
         joins = self._rules.conjunctions + self._rules.turns + self._rules.since
+        if words[end - 1] in self._rules.simple_denials:
+            return not closes
         return not closes and (opens or not (words[end] in joins or words[end] in ("en", "in")))
 
     def _answers(self, words: Sequence[str]) -> Iterator[tuple[Verdict, range]]:

@@ -11,7 +11,8 @@ from fedicd.icd.instructions import seventh_titles
 from fedicd.languages.filing import Side
 
 _SAID, _UNSAID, _LOST, _OTHER, _AGREES, _KEPT, _VAGUE = 1.0, 1.3, 1.5, 0.6, 0.3, 0.2, 0.1
-_SAME_ROOT = 6
+# More than any that goes unsaid, and less than one that is said.
+_STATED_SEVENTH = 1.9
 _NEGATING = "non"
 
 
@@ -69,6 +70,8 @@ class Completer:
         # A code that stands for several is only narrowed down. A whole one may give way to another.
         choices = below if below and start not in stems else list(stems)
         merits = {stem: self._merit(stem, start, context, side) for stem in choices}
+        if start in stems:
+            choices = [stem for stem in choices if merits[stem][1] or stem == start]
         best = max(choices, key=lambda stem: (merits[stem][0], stem.endswith("9")))
         twins, sides = self.twins(best), [self.title(best).side]
         if twins and side == "bilateral" and "bilateral" not in twins:
@@ -94,13 +97,13 @@ class Completer:
     ) -> tuple[float, bool]:
         """And whether the note says all that the stem adds."""
         title, own, family = self.title(stem), self.title(start), self.title(stem[:3])
-        roots = {word[:_SAME_ROOT] for word in own.words | family.words}
-        added = [n for n in title.needs if not any(word[:_SAME_ROOT] in roots for word in n)]
+        added = title.beyond(own.words)
         said, unsaid = self._count(added, context)
-        lost = sum(not need & (title.words | family.words) for need in own.needs)
+        denied = context.denied - context.said
+        lost = sum(not need & (title.words | family.words | denied) for need in own.needs)
         merit = _SAID * said - _UNSAID * unsaid - _LOST * lost
         merit -= _SAID * bool(title.lacks & (context.said | own.words) - title.words - own.lacks)
-        merit -= _UNSAID * bool(title.words - own.words & context.denied - context.said)
+        merit -= _UNSAID * bool(title.words - family.words & denied)
         merit += _AGREES * bool(title.lacks & context.denied)
         merit += _VAGUE * title.is_vague + _KEPT * (stem == start)
         merit -= _OTHER * (title.is_other and not (own.is_other or family.is_other))
@@ -132,10 +135,7 @@ class Completer:
             needs = [need for need in title.needs if not need & own.words]
             said, unsaid = self._count(needs, context)
             # "Nonunion" itself says that the encounter is a later one.
-            return (
-                _SAID * 2 * said
-                - _UNSAID * min(unsaid, 1 + unsaid / 10)
-                + 1.6 * (seventh == stated)
-            )
+            doubt = _UNSAID * min(unsaid, 1 + unsaid / 10) + 2 * _SAID * title.is_other
+            return 2 * _SAID * said - doubt + _STATED_SEVENTH * (seventh == stated)
 
         return with_seventh(stem, max(sevenths, key=merit, default=""))

@@ -1,4 +1,4 @@
-"""Which of a note's mentions go on the sheet, and as which codes."""
+"""From a note's mentions to the diagnoses on its sheet."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,24 +6,18 @@ from dataclasses import replace
 from fedicd.filing import guidelines
 from fedicd.filing.completion import Completer, Context
 from fedicd.filing.draft import Draft, Fate
+from fedicd.filing.eligibility import Eligibility
 from fedicd.filing.mentions import Mentions
-from fedicd.filing.report import DIAGNOSIS_SECTIONS
-from fedicd.filing.rules import Rules
-from fedicd.filing.sheet import Question, Scored
+from fedicd.filing.report import BACKGROUND_SECTIONS, DIAGNOSIS_SECTIONS
+from fedicd.filing.rules import Rules, asked_by, exclude_each_other
+from fedicd.filing.sheet import MOST_OPTIONS, Question, Scored
 from fedicd.filing.terms import Mention
 from fedicd.filing.titles import parse_title
-from fedicd.filing.vocabulary import has_any, vocabulary
+from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.codes import dotted
 from fedicd.icd.edition import Edition
-from fedicd.icd.instructions import instructions
+from fedicd.icd.instructions import instruction_on, instructions
 from fedicd.languages.rules import ENGLISH
-
-_BACKGROUND = ("history", "medication")
-# From this score, a suggestion stands although the note words it as something else or unlisted.
-_SURE = 0.9
-# Where a note lists no diagnoses, the model must give a term's code at least this.
-_PLAUSIBLE = 0.05
-_MOST_OPTIONS = 40
 
 
 class Diagnoses:
@@ -33,179 +27,160 @@ class Diagnoses:
         self, mentions: Mentions, ranked: Sequence[Scored], edition: Edition, completer: Completer
     ) -> None:
         self._mentions, self._report = mentions, mentions.report
-        self._edition, self._completer = edition, completer
+        self._edition, self._completer, self._title = edition, completer, completer.title
+        self.eligibility = Eligibility(mentions, ranked, edition)
         self._rules = Rules(edition, completer)
-        self._scores: dict[str, float] = {}
-        for own in reversed(ranked):
-            self._scores |= dict.fromkeys([own.code, own.code[:3] + "*"], own.score)
-        self._suggested = {own.code for own in ranked if own.suggested}
         self.draft = Draft()
         self._open: dict[str, tuple[list[str], list[Mention]]] = {}
         """Codes that the note does not settle, with their options."""
         self._sides: dict[str, list[str]] = {}
 
         waiting = [own for own in mentions.all if not self._take(own)]
-        for mention in mentions.rivalled:
-            self._give_way(mention)
+        for mention in sorted(mentions.rivalled, key=lambda own: -own.quality):
+            self._take_if_wanted(mention)
         self._add_causes(waiting)
         self._add_what_is_asked_for()
         self._rules.add_underlying(self.draft)
         self._drop_misfits()
-        self._rules.settle(self.draft, self.strength)
+        self._rules.settle(self.draft, self._strength)
         self._drop_symptoms()
-        self._rules.settle(self.draft, self.strength)
+        self._rules.settle(self.draft, self._strength)
 
-    def score(self, code: str) -> float:
-        """The best in its category."""
-        return self._scores.get(code[:3] + "*", 0.0)
-
-    def strength(self, code: str) -> float:
+    def _strength(self, code: str) -> float:
         sections = set(map(self._mentions.section, self.draft.lines[code].mentions))
-        return 2 * ("principal" in sections) + 2 * ("diagnosis" in sections) + self.score(code)
+        return 2 * len(sections & {*DIAGNOSIS_SECTIONS}) + self.eligibility.score(code)
 
     def _take(self, mention: Mention) -> bool:
         """Whether it was filed, as itself or as a history."""
-        code, assertion = mention.code, self._mentions.assertion(mention)
-        if assertion == "family" and code[:3] not in ("Z80", "Z81", "Z82", "Z83", "Z84", "Z77"):
+        code, eligibility = mention.code, self.eligibility
+        if self._mentions.assertion(mention) == "family" and not guidelines.is_family_history(code):
             return self._as_history(mention, "family", guidelines.histories(code).family)
-        if rule := self._objection(mention):
+        if rule := eligibility.objection(mention):
             self._leave_off(code, rule)
             return False
-        if self._is_over(mention):
-            return self._as_history(mention, "past", guidelines.histories(code).personal)
+        if eligibility.is_over(mention):
+            history = None if eligibility.is_current(code) else guidelines.histories(code).personal
+            return self._as_history(mention, "past", history)
         self._file(mention, "long_term_drug" if mention.source == "drug" else "stated")
         return True
+
+    def _take_if_wanted(self, mention: Mention) -> None:
+        """One whose words went to another code, which asks for it or is of another chapter."""
+        code, owners = mention.code, self._mentions.owners
+        rivals = [owners[place].code for place in mention.places if place in owners]
+        if mention.source == "model":
+            wanted = self.eligibility.is_sure(code) and all(own[0] != code[0] for own in rivals)
+        else:
+            # As "DM2 con ERC estadio 4" gives a code that asks for the stage.
+            wanted = self._edition.is_clinical_modification and any(
+                note.names(code) and not any(map(note.names, self.draft))
+                for own in rivals
+                if own in self.draft
+                for note in asked_by(own)
+            )
+        if wanted:
+            self._take(mention)
 
     def _leave_off(self, code: str, rule: str) -> None:
         """Of several reasons, that of an affirmed mention is the one that decided."""
         if code not in self.draft.gone or rule == "not_stated":
             self.draft.gone[code] = Fate(rule)
 
-    def _objection(self, mention: Mention) -> str | None:
-        code, assertion = mention.code, self._mentions.assertion(mention)
-        section, lists = self._mentions.section(mention), self._report.lists_diagnoses
-        if assertion in ("denied", "hypothetical"):
-            return assertion
-        if assertion == "uncertain" and (
-            code.startswith(guidelines.NEVER_IF_UNCERTAIN)
-            or (section not in DIAGNOSIS_SECTIONS and (lists or self._mentions.is_refuted(mention)))
-        ):
-            return "uncertain"
-        if mention.source == "drug":
-            return None if self._is_long_term(mention) else "not_stated"
-        if section in (*DIAGNOSIS_SECTIONS, "history", "family"):
-            return None
-        if code in self._suggested and self._scores[code] >= _SURE and not mention.places:
-            return None
-        if lists or section == "plan":
-            return "not_stated"
-        by_a_term = mention.source in ("filing", "synonym", "wording")
-        plausible = self.score(code) >= _PLAUSIBLE or mention.source == "filing"
-        return None if code in self._suggested or (by_a_term and plausible) else "not_stated"
-
-    def _is_long_term(self, mention: Mention) -> bool:
-        rules, section = self._report.vocabulary.rules, self._mentions.section(mention)
-        tokens = self._report.said(mention.places[0]).tokens
-        place = self._report.words[mention.places[0]].token
-        commas = [n for n, token in enumerate(tokens) if token == ","]
-        end = min((n for n in commas if n > place), default=len(tokens))
-        if has_any(tokens[:end], rules.not_taken):
-            return False
-        if section == "plan":
-            return not has_any(tokens[place:end], rules.brief)
-        return section in (*_BACKGROUND, *DIAGNOSIS_SECTIONS) or has_any(
-            tokens[:place], rules.taken
-        )
-
-    def _is_over(self, mention: Mention) -> bool:
-        code, section = mention.code, self._mentions.section(mention)
-        if code[0] == "Z" or not mention.places:
-            return False
-        word = self._report.words[mention.places[0]]
-        past, personal = word.assertion == "past", guidelines.histories(code).personal
-        if section in DIAGNOSIS_SECTIONS:
-            # There, "operated on" and "resolved" tell of this stay.
-            own = self._report.text[slice(*word.cue_span or (0, 0))].lower()
-            return past and word.cue == "past" and bool(personal) and not own.startswith("res")
-        if code[0] == "C" or code.startswith("D0"):
-            ongoing = has_any(
-                self._report.said(mention.places[0]).tokens, self._report.vocabulary.rules.ongoing
-            )
-            return past and not ongoing
-        acute = code[0] in "OPSTVWXY" or "acute" in self._edition.title(code).lower().split()
-        return word.cue == "ended" or ((past or section == "history") and bool(personal or acute))
-
     def _as_history(self, mention: Mention, rule: str, history: str | None) -> bool:
-        code, section = mention.code, self._mentions.section(mention)
-        is_current = rule == "past" and any(
-            own.code[:3] == code[:3]
-            and self._mentions.section(own) in DIAGNOSIS_SECTIONS
-            and not self._is_over(own)
-            for own in self._mentions.all
-        )
-        believed = mention.source not in ("model", "english") or self._scores.get(code, 0) >= _SURE
-        stated = section not in ("tests", "plan", "examination")
         if (
             history
-            and believed
-            and stated
-            and not is_current
-            and self._edition.is_clinical_modification
             and self._edition.is_billable(history)
+            and self.eligibility.may_become_history(mention)
         ):
             self.draft.add(history, rule, [mention])
-            self.draft.gone[code] = Fate(rule, history, replaced=True)
+            self.draft.gone[mention.code] = Fate(rule, history, replaced=True)
             return True
-        self._leave_off(code, rule)
+        self._leave_off(mention.code, rule)
         return False
 
     def _file(self, mention: Mention, rule: str) -> None:
-        code, context = mention.code, self._mentions.context(mention)
-        if context.side is None:
-            # The side may stand at another mention of the same thing.
-            others = (
-                own
-                for own in self._mentions.in_category(code)
-                if self._mentions.assertion(own) == "affirmed"
-            )
-            sides = {self._mentions.context(own).side for own in others} - {None}
-            context = replace(context, side=sides.pop() if len(sides) == 1 else None)
-        sex = self._report.patient[0]
-        if sex:
-            other = "female" if sex == "male" else "male"
-            spell = vocabulary(ENGLISH).spellings
-            context = replace(
-                context, said=context.said | {*spell(sex)}, denied=context.denied | {*spell(other)}
-            )
-        done = self._completer.complete(code, context, trusts_side=mention.source != "model")
+        code = mention.code
+        start, context = self._with_other_mentions(mention)
+        done = self._completer.complete(
+            self._of_the_stated_type(start, context), context, trusts_side=mention.source != "model"
+        )
         for own in done.codes:
             self.draft.add(own, rule, [mention])
             if done.options:
                 self._sides[own] = done.options
         if not done.codes:
-            known = self._edition.stems(code[:3])
-            self.draft.gone[code] = Fate("not_billable" if known else "edition")
+            self.draft.gone[code] = Fate(
+                "not_billable" if self._edition.stems(code[:3]) else "edition"
+            )
             self._open.setdefault(code, (done.options, []))[1].append(mention)
         elif code not in done.codes:
-            title = self._completer.title
-            rule = (
-                "side" if title(code).side not in (None, title(done.codes[0]).side) else "complete"
+            turned = self._title(code).side not in (None, self._title(done.codes[0]).side)
+            self.draft.gone[code] = Fate(
+                "side" if turned else "complete", done.codes[0], replaced=True
             )
-            self.draft.gone[code] = Fate(rule, done.codes[0], replaced=True)
 
-    def _give_way(self, mention: Mention) -> None:
-        """A suggestion whose words went to another code."""
-        rivals = [self._mentions.owners[n] for n in mention.places if n in self._mentions.owners]
-        unrelated = all(own.code[0] != mention.code[0] for own in rivals)
-        if unrelated and self._scores[mention.code] >= _SURE:
-            self._take(mention)
+    def _with_other_mentions(self, mention: Mention) -> tuple[str, Context]:
+        """A list of diagnoses is brief. The side or the site may stand in the report's prose."""
+        mentions, code, own = self._mentions, mention.code, self._mentions.context(mention)
+        bare = replace(self._title(code), side=None)
+        others = [
+            (other, mentions.context(other))
+            for other in mentions.in_category(code, narrowly=False)
+            if other != mention
+            and other.source != "model"
+            and mentions.assertion(other) == "affirmed"
+            and not self.eligibility.is_over(other)
+            and bare.is_implied_by(self._title(other.code))
+            and (own.side is None or mentions.context(other).side in (None, own.side))
+        ]
+        sides = {context.side for _, context in others} - {None}
+        if len(sides) > 1:
+            others, sides = [], set()
+        said = own.said.union(*(context.said - own.denied for _, context in others))
+        denied = own.denied
+        if sex := self._report.patient[0]:
+            spell = vocabulary(ENGLISH).spellings
+            said, denied = (
+                said.union(spell(sex)),
+                denied.union({*spell("male female")} - {*spell(sex)}),
+            )
+        fuller = [
+            other.code
+            for other, _ in others
+            if bare.is_vague or not self._edition.is_billable(code)
+        ]
+        start = max([code, *fuller], key=lambda each: len(self._title(each).needs))
+        return start, Context(said, denied, own.side or next(iter(sides), None))
+
+    def _of_the_stated_type(self, code: str, context: Context) -> str:
+        """A term such as "cetoacidosis diabética" assumes type 2, unless the note states type 1."""
+        mentions, family = self._mentions, self._title(code[:3])
+        for other in mentions.all if self._edition.is_clinical_modification else ():
+            twin, stated = other.code[:3] + code[3:], self._title(other.code[:3])
+            if (
+                twin != code
+                and twin[:2] == code[:2]
+                and family.needs & stated.needs
+                and self._title(twin).needs - stated.needs == self._title(code).needs - family.needs
+                and mentions.assertion(other) in ("affirmed", "past")
+                and exclude_each_other(code, other.code)
+                and not any(map(context.says, family.needs - stated.needs))
+                and stated.needs - family.needs
+                and all(map(mentions.context(other).says, stated.needs - family.needs))
+            ):
+                return twin
+        return code
 
     def _add_causes(self, waiting: Sequence[Mention]) -> None:
         """An injury's cause and an infection's organism are seldom listed among the diagnoses."""
-        injured = any(code[0] in "ST" for code in self.draft)
+        filed = list(self.draft) if self._edition.is_clinical_modification else []
         for mention in waiting:
-            wanted = guidelines.is_organism(mention.code) or (
-                injured and guidelines.is_external_cause(mention.code)
+            code = mention.code
+            wanted = (
+                guidelines.is_external_cause(code) and any(own[0] in "ST" for own in filed)
+            ) or (
+                guidelines.is_organism(code)
+                and any(instruction_on(own, "useAdditionalCode", code) for own in filed)
             )
             if (
                 wanted
@@ -216,36 +191,29 @@ class Diagnoses:
 
     def _add_what_is_asked_for(self) -> None:
         """Such as "dementia without behavioral disturbance (F02.80)" under Alzheimer's disease."""
-        draft, title = self.draft, self._completer.title
+        draft, title = self.draft, self._title
         for code in draft if self._edition.is_clinical_modification else ():
             for note in instructions(code, "useAdditionalCode"):
                 asked = parse_title(note.words, vocabulary(ENGLISH))
                 if (
-                    not (note.ranges and asked.needs)
+                    code not in draft
+                    or not (note.ranges and asked.needs)
                     or any(map(note.names, draft))
-                    or code not in draft
                 ):
                     continue
-                own = draft.lines[code].mentions
-                same = [
-                    other for other in draft if other != code and title(other).needs == asked.needs
-                ]
+                same = [own for own in draft if own != code and title(own).needs == asked.needs]
                 said = [
-                    m
-                    for m in own
-                    if all(map(self._mentions.context(m).says, asked.needs))
+                    mention
+                    for mention in draft.lines[code].mentions
+                    if all(map(self._mentions.context(mention).says, asked.needs))
                     and not asked.is_implied_by(title(code))
                 ]
-                found = (
-                    self._completer.complete(dotted(note.ranges[0][0]), Context()).codes
-                    if same or said
-                    else []
-                )
-                for added in found:
+                if not (same or said):
+                    continue
+                for added in self._completer.complete(dotted(note.ranges[0][0]), Context()).codes:
                     draft.add(added, "use_additional", said, code)
-                    for other in same:
-                        if other in draft and other != added:
-                            draft.replace(other, added, "use_additional")
+                    for other in set(same) & set(draft) - {added}:
+                        draft.replace(other, added, "use_additional")
 
     def _drop_misfits(self) -> None:
         for code in self.draft:
@@ -253,60 +221,49 @@ class Diagnoses:
                 self.draft.remove(code, "sex_or_age")
 
     def _drop_symptoms(self) -> None:
-        draft, section = self.draft, self._mentions.section
-        current = [
-            code
-            for code in draft
-            if not all(
-                section(own) in _BACKGROUND or self._mentions.assertion(own) == "past"
+        draft, mentions = self.draft, self._mentions
+
+        def is_background(mention: Mention) -> bool:
+            return (
+                mentions.section(mention) in BACKGROUND_SECTIONS
+                or mentions.assertion(mention) == "past"
+            )
+
+        def listed_in(code: str) -> set[int]:
+            listed = (
+                own
                 for own in draft.lines[code].mentions
+                if mentions.section(own) in DIAGNOSIS_SECTIONS
             )
+            return {self._report.words[own.places[0]].statement for own in listed}
+
+        current = [
+            code for code in draft if not all(map(is_background, draft.lines[code].mentions))
         ]
-        for code in filter(guidelines.is_symptom, draft):
-            line = draft.lines[code]
-            listed = [own for own in line.mentions if section(own) in DIAGNOSIS_SECTIONS]
+        diseases = [code for code in current if guidelines.is_disease(code)]
+        for code in filter(guidelines.is_symptom, current):
             # One that is listed as a diagnosis of its own is more than part of another.
-            statements = {self._report.words[own.places[0]].statement for own in listed}
-            beside = (
-                [
-                    other
-                    for other in current
-                    if not listed
-                    or statements
-                    <= {
-                        self._report.words[own.places[0]].statement
-                        for own in draft.lines[other].mentions
-                        if own.places
-                    }
-                    if other in draft
-                ]
-                if code in current
-                else []
-            )
-            cause = next((other for other in beside if guidelines.explains(other, code)), None)
+            causes = [
+                own
+                for own in diseases
+                if guidelines.explains(own, code) and listed_in(code) <= listed_in(own)
+            ]
             asked = self._edition.is_clinical_modification and any(
-                note.names(code)
-                for other in draft
-                for note in instructions(other, "useAdditionalCode")
+                instruction_on(own, "useAdditionalCode", code) for own in draft
             )
-            if cause and not asked:
-                draft.remove(code, "symptom", cause)
+            if causes and not asked:
+                draft.remove(code, "symptom", max(causes, key=self._strength))
 
     def questions(self) -> Iterator[Question]:
         draft, quotes = self.draft, self._mentions.quotes
-        for code in draft:
-            if code in self._sides:
-                yield Question(
-                    code,
-                    "side",
-                    "Which side?",
-                    self._sides[code],
-                    quotes(draft.lines[code].mentions),
-                )
+        for code in filter(self._sides.__contains__, draft):
+            yield Question(
+                code, "side", "Which side?", self._sides[code], quotes(draft.lines[code].mentions)
+            )
         for code, (options, mentions) in self._open.items():
             if not any(other[:3] == code[:3] for other in draft):
                 asked = "Which code is it?" if options else "Which code of this edition is it?"
-                yield Question(code, "code", asked, options[:_MOST_OPTIONS], quotes(mentions))
+                yield Question(code, "code", asked, options[:MOST_OPTIONS], quotes(mentions))
         for code in self._rules.lacking_underlying(draft):
             asked = "Which disease underlies it? That is coded first."
             yield Question(code, "code_first", asked, [], quotes(draft.lines[code].mentions))

@@ -42,7 +42,7 @@ class Drafter:
             else vocabulary_of(sample, BUILT_IN)
         )
         self._completer = Completer(edition, own)
-        self._procedures = ProcedureDrafter(catalogue)
+        self.procedures = ProcedureDrafter(catalogue)
         self._indexes = functools.cache(self._find_indexes)
 
     def _find_indexes(self, language: str) -> list[TermIndex]:
@@ -89,7 +89,7 @@ class Drafter:
         diagnoses = Diagnoses(mentions, ranked, self.edition, self._completer)
         draft = diagnoses.draft
         codes = self._in_order(diagnoses, mentions, weigh)
-        done = self._procedures.draft(self.read_procedures(mentions, procedures), procedures)
+        done = self.procedures.draft(self.read_procedures(mentions, procedures), procedures)
         entries = [
             *(
                 Entry(c, self.edition.describe(c), mentions.quotes(draft.lines[c].mentions))
@@ -102,7 +102,13 @@ class Drafter:
             codes,
             list(done.filed),
             [*_changes(draft, mentions, ranked, codes), *done.changes],
-            [*diagnoses.questions(), *done.questions],
+            [
+                *(
+                    replace(own, description=self.edition.describe(own.code))
+                    for own in diagnoses.questions()
+                ),
+                *(replace(own, description=describe_procedure(own.code)) for own in done.questions),
+            ],
             entries,
         )
 
@@ -122,7 +128,7 @@ class Drafter:
         merits = {
             code: (
                 not guidelines.is_never_first(code),
-                weight + _SCORE_SHARE * diagnoses.score(code),
+                weight + _SCORE_SHARE * diagnoses.eligibility.score(code),
             )
             for code, weight in zip(lines, weights, strict=True)
         }

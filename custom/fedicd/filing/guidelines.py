@@ -1,6 +1,7 @@
 """What the official guidelines for ICD-10-CM say, and the tabular list's data does not."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ HYPERTENSION = "I10"
 """Section I.C.9.a: heart failure and chronic kidney disease are presumed to be due to it."""
 SEVERE_SEPSIS = "R65.2"
 NEVER_IF_UNCERTAIN = ("B20", "Z21", "U07", "A92.5", "J09", "J10")
-"""The exceptions to section II.H, which codes an uncertain diagnosis at discharge as established."""
+"""The exceptions to section II.H, by which a suspicion at discharge is coded as established."""
 
 _OLDEST_INFANT, _CHILDBEARING = 2, (9, 64)
 # The diseases that explain each block of symptoms. Any disease explains a general one.
@@ -30,8 +31,8 @@ def _within(code: str, first: str, last: str) -> bool:
 
 
 def is_symptom(code: str) -> bool:
-    """Severe sepsis stands among them, and is a diagnosis."""
-    return code[0] == "R" and not code.startswith("R65")
+    """Severe sepsis stands among them and is none. Some kinds of pain stand elsewhere."""
+    return code.startswith(("R", "M25.5", "M79.6", "N23")) and not code.startswith("R65")
 
 
 def is_external_cause(code: str) -> bool:
@@ -44,6 +45,10 @@ def is_organism(code: str) -> bool:
 
 def is_status(code: str) -> bool:
     return _within(code, "Z66", "Z99") or code.startswith(("Z17", "Z28", "Z37", "Z3A"))
+
+
+def is_family_history(code: str) -> bool:
+    return _within(code, "Z80", "Z84")
 
 
 def is_disease(code: str) -> bool:
@@ -62,13 +67,14 @@ def explains(disease: str, symptom: str) -> bool:
 
 def fits(code: str, title: str, sex: str | None, age: float | None) -> bool:
     words = f"{title} {block_title(code)}".lower().replace(",", " ").split()
-    female = code[0] == "O" or ("female" in words and "male" not in words)
+    pregnant = code.startswith(("O", "Z33", "Z34", "Z37", "Z3A"))
+    female = pregnant or ("female" in words and "male" not in words)
     male = "male" in words and "female" not in words
     if (female and sex == "male") or (male and sex == "female"):
         return False
     if age is None:
         return True
-    youngest, oldest = {"O": _CHILDBEARING, "P": (0, _OLDEST_INFANT)}.get(code[0], (0, age))
+    youngest, oldest = _CHILDBEARING if pregnant else (0, _OLDEST_INFANT if code[0] == "P" else age)
     return youngest <= age <= oldest
 
 
@@ -93,4 +99,6 @@ def _history_rows() -> list[tuple[str, str, Histories]]:
 @functools.lru_cache(maxsize=1 << 12)
 def histories(code: str) -> Histories:
     found = (own for first, last, own in _history_rows() if _within(code, first, last))
-    return next(found, Histories())
+    # A relative's "cáncer de colon intervenido" is worded as the patient's own history would be.
+    same = (Histories(own.family) for *_, own in _history_rows() if own.personal == code)
+    return next(itertools.chain(found, same), Histories())

@@ -1,5 +1,6 @@
 """Where a note mentions each code, and what it says of it there."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from fedicd.filing.completion import Context
 from fedicd.filing.report import DIAGNOSIS_SECTIONS, Report
 from fedicd.filing.sheet import Assertion, Evidence, Scored
 from fedicd.filing.terms import Mention, strongest
-from fedicd.filing.vocabulary import has_any
+from fedicd.filing.vocabulary import has_any, plain
 from fedicd.languages.filing import Section, Side
 from fedicd.languages.rules import SectionKind
 
@@ -40,8 +41,11 @@ class Mentions:
             for mention in self._of_the_model(own)
         ]
         self.all = strongest(report, found)
-        self.rivalled = [own for own in found if own.source == "model" and own not in self.all]
+        kept = set(self.all)
+        self.rivalled = [own for own in found if own not in kept]
+        """Those whose words went to another."""
         self.owners = {place: own for own in self.all for place in own.places}
+        self.context = functools.cache(self._context)
         self._by_category = defaultdict(list)
         for mention in self.all:
             self._by_category[mention.code[:3]].append(mention)
@@ -53,6 +57,11 @@ class Mentions:
         quality = 1 + _MODEL_WORD * min(len(places) - 1, 2) + _MODEL_SCORE_SHARE * scored.score
         if not places:
             return [Mention(scored.code, (), 0, "model")]
+        if (
+            len(places) == 1
+            and plain(report.words[places[0]].written) in report.vocabulary.never_alone
+        ):
+            return [Mention(scored.code, places, 0, "model")]
         wanted = [report.words[place].forms.spelling for place in places]
         runs = (
             tuple(range(first, first + len(wanted)))
@@ -78,9 +87,10 @@ class Mentions:
         at_evidence = {place for own in evidence for place in own.places}
         return same or [own for own in related if at_evidence & set(own.places)] or evidence
 
-    def in_category(self, code: str) -> list[Mention]:
+    def in_category(self, code: str, *, narrowly: bool = True) -> list[Mention]:
+        """Narrowly, only those of its subcategory, if there are any."""
         own = self._by_category[code[:3]]
-        return [mention for mention in own if mention.code[:5] == code[:5]] or own
+        return [mention for mention in own if narrowly and mention.code[:5] == code[:5]] or own
 
     def assertion(self, mention: Mention) -> Assertion:
         return self.report.words[mention.places[0]].assertion if mention.places else "affirmed"
@@ -94,7 +104,7 @@ class Mentions:
             return "affirmed", None
         # A list of diagnoses has the last word, and a later denial settles a suspicion.
         listed = [own for own in mentions if self.section(own) in DIAGNOSIS_SECTIONS]
-        deciding = listed or [own for own in mentions if not self.is_refuted(own)]
+        deciding = listed or [own for own in mentions if not self.is_refuted(own)] or mentions
         best = min(deciding, key=lambda own: _ASSERTIONS.index(self.assertion(own)))
         section = self.section(best)
         return self.assertion(best), _AS_SHOWN.get(section, section)  # type: ignore[arg-type]
@@ -128,7 +138,7 @@ class Mentions:
         quote = self.report.quote(places)
         return Evidence(min(span.start, quote.start), max(span.end, quote.end))
 
-    def context(self, mention: Mention) -> Context:
+    def _context(self, mention: Mention) -> Context:
         """Its own words and those around them, up to the next thing that the note names."""
         if not mention.places:
             return Context()
@@ -144,10 +154,20 @@ class Mentions:
         own_cue = words[mention.places[0]].cue
         denied = [n for n in near if words[n].cue == "denied" != own_cue]
         said = [n for n in near if n not in denied]
+        # Past the next thing that is named, a side is that thing's.
+        twins = [self.owners[n] for n in mention.places if n in self.owners]
+        others = (
+            n
+            for n in near
+            if n > mention.places[-1] and self.owners.get(n, mention) not in (mention, *twins)
+        )
+        beyond = next(others, len(words))
         return Context(
             frozenset().union(*(words[n].forms.in_titles for n in said)),
             frozenset().union(*(words[n].forms.in_titles for n in denied)),
-            self._side([n for n in said if n in mention.places or n not in self.owners]),
+            self._side(
+                [n for n in said if n < beyond and self.owners.get(n, mention) in (mention, *twins)]
+            ),
         )
 
     def _around(self, mention: Mention) -> list[int]:
@@ -156,18 +176,14 @@ class Mentions:
         found = []
         for place in range(last + 1, min(last + 1 + _NEAR, said.words.stop)):
             between = said.tokens[words[place - 1].token + 1 : words[place].token]
-            # What follows "with" or "without" is about this mention, even if it has a code itself.
+            # What follows "with" or "due to" is about this mention, even if it has a code itself.
             accompanies = has_any(
                 said.tokens[words[last].token : words[place].token],
-                (*rules.titles.with_, *rules.titles.without),
+                (*rules.turns, *rules.titles.without),
             )
             if place in self.owners and not accompanies:
                 break
-            if "," in between and any(
-                words[n].clause == words[place].clause
-                for n in range(place, said.words.stop)
-                if n in self.owners
-            ):
+            if "," in between and place in self.owners:
                 break
             found.append(place)
         for place in range(first - 1, max(first - 4, said.words.start - 1), -1):

@@ -1,4 +1,4 @@
-"""How each code stands in its note, and the rule of sections that makes one of them the principal."""
+"""How each code stands in its note, and the rule of sections that makes one the principal."""
 
 import math
 import string

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedicd.filing.mentions import Mentions
-from fedicd.filing.sheet import REASONS, Change, Evidence, Question, Scored
+from fedicd.filing.sheet import MOST_OPTIONS, REASONS, Change, Evidence, Question, Scored
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.pcs import WHOLE, Axes
 from fedicd.languages.filing import Side
 
-_MOST_OPTIONS = 40
 _NOT_THIS_STAY = {"history": "past", "medication": "past", "plan": "hypothetical"}
 
 
@@ -25,6 +24,9 @@ class ProcedureDrafter:
     def __init__(self, catalogue: Catalogue) -> None:
         self._table: Mapping[str, str] = catalogue.procedure_titles
         self._axes = Axes(catalogue.procedure_wordings)
+
+    def is_billable(self, code: str) -> bool:
+        return len(code) == WHOLE and (code in self._table or not self._table)
 
     def draft(self, mentions: Mentions, ranked: Sequence[Scored]) -> Procedures:
         """`mentions` are those of procedures alone."""
@@ -45,7 +47,7 @@ class ProcedureDrafter:
                 continue
             sides = {mentions.context(own).side for own in done} - {None}
             whole = self._on_side(code, sides.pop()) if len(sides) == 1 else code  # type: ignore[arg-type]
-            if whole and len(whole) == WHOLE and (whole in self._table or not self._table):
+            if whole and self.is_billable(whole):
                 found.filed.setdefault(whole, evidence)
                 if whole != code:
                     found.changes.append(
@@ -58,7 +60,7 @@ class ProcedureDrafter:
             if all(own.code != (whole or code) for own in found.questions):
                 asked = "Which whole code is it?"
                 found.questions.append(
-                    Question(whole or code, "procedure", asked, options[:_MOST_OPTIONS], evidence)
+                    Question(whole or code, "procedure", asked, options[:MOST_OPTIONS], evidence)
                 )
         found.questions = [
             own

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fedicd.corpus.language import WORD, fold, language_of
@@ -16,8 +16,9 @@ from fedicd.languages.filing import Cue, Section, Sex
 from fedicd.languages.rules import BUILT_IN, NEUTRAL
 
 DIAGNOSIS_SECTIONS: tuple[Section, ...] = ("principal", "diagnosis")
+BACKGROUND_SECTIONS: tuple[Section, ...] = ("history", "medication")
 _SAMPLE_LETTERS = 2000
-_NEAR_THE_AGE = 3
+_NEAR_THE_AGE, _LATEST_PERSON = 3, 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,10 +73,21 @@ class Report:
                     and not is_link
                     and (forms := own.forms(token[0])).spelling
                 ):
-                    span = verdict and (tokens[verdict.first].start(), tokens[verdict.last].end())
-                    where = number, place, clause, statement.section
                     self.words.append(
-                        Word(*token.span(), token[0], forms, *where, verdict and verdict.cue, span)
+                        Word(
+                            token.start(),
+                            token.end(),
+                            token[0],
+                            forms,
+                            number,
+                            place,
+                            clause,
+                            statement.section,
+                            verdict.cue if verdict else None,
+                            (tokens[verdict.first].start(), tokens[verdict.last].end())
+                            if verdict
+                            else None,
+                        )
                     )
             heading = [plain(token[0]) for token in statement.heading]
             self.statements.append(Said(plains, range(first, len(self.words)), heading))
@@ -96,30 +108,39 @@ class Report:
     def quote(self, places: Sequence[int]) -> Evidence:
         """With the words that reverse them: "No DM", and not "DM"."""
         first, last = self.words[places[0]], self.words[places[-1]]
-        start, end = first.cue_span or (first.start, last.end)
+        start, end = (first.cue_span if first.cue != "past" else None) or (first.start, last.end)
         return Evidence(min(start, first.start), max(end, last.end))
 
     @functools.cached_property
     def patient(self) -> tuple[Sex | None, float | None]:
         """The sex and the age in years, from the first words such as "Varón de 70 años"."""
+        described = list(self._descriptions())
+        sex = next((sex for sex, _ in described if sex), None)
+        return sex, next((age for _, age in described if age is not None), None)
+
+    def _descriptions(self) -> Iterator[tuple[Sex | None, float | None]]:
         rules = self.vocabulary.rules
-        sexes = {fold(word): sex for sex, words in rules.sexes.items() for word in words}
+        people: dict[str, Sex | None] = dict.fromkeys(map(fold, rules.patients))
+        people |= {fold(word): sex for sex, words in rules.sexes.items() for word in words}
         units = {fold(unit): years for unit, years in rules.ages.items()}
         for said in self.statements:
             # Later in a statement, or beside a relative, it may be someone else: "nace un varón".
-            opening = said.tokens[: 2 * _NEAR_THE_AGE]
-            if any(self.words[place].assertion == "family" for place in said.words):
+            opening = said.tokens[:_LATEST_PERSON]
+            if any(
+                self.words[place].assertion == "family" for place in said.words[:_LATEST_PERSON]
+            ):
                 continue
             for place, token in enumerate(opening):
-                near = said.tokens[max(place - _NEAR_THE_AGE, 0) : place + 2 + _NEAR_THE_AGE]
+                if token not in people:
+                    continue
+                near = said.tokens[max(place - _NEAR_THE_AGE, 0) : place + 1 + _NEAR_THE_AGE]
                 ages = [
                     int(number) * units[unit]
                     for number, unit in itertools.pairwise(near)
                     if re.fullmatch("[0-9]{1,3}", number) and unit in units
                 ]
-                if token in sexes and (ages or opening[:place][:1] in (["sexo"], ["sex"])):
-                    return sexes[token], next(iter(ages), None)
-        return None, None
+                if ages or opening[0] in ("sexo", "sex"):
+                    yield people[token], next(iter(ages), None)
 
 
 @functools.cache

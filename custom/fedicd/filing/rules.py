@@ -1,5 +1,6 @@
 """The catalogue's rules between codes. They are read from its instructions and its titles."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 from fedicd.filing import guidelines
@@ -7,7 +8,7 @@ from fedicd.filing.completion import Completer, Context
 from fedicd.filing.draft import Draft
 from fedicd.icd.codes import dotted
 from fedicd.icd.edition import Edition
-from fedicd.icd.instructions import Kind, codes_with, instruction_on, instructions
+from fedicd.icd.instructions import Instruction, Kind, codes_with, instruction_on, instructions
 
 _LINKS: tuple[Kind, ...] = ("useAdditionalCode", "codeFirst", "codeAlso")
 _MOST_PASSES = 10
@@ -28,6 +29,20 @@ def exclude_each_other(code: str, other: str) -> bool:
     )
 
 
+def asked_by(code: str) -> list[Instruction]:
+    """The "use additional code" notes that stand under the code itself."""
+    return [own for own in instructions(code, "useAdditionalCode") if own.holder == code]
+
+
+def _hypertensive_categories() -> list[str]:
+    """They include "any condition in" other categories that is due to it, or in each other."""
+    return [
+        code
+        for code in codes_with("includes", "any condition in")
+        if code[:2] == guidelines.HYPERTENSION[:2]
+    ]
+
+
 class Rules:
     def __init__(self, edition: Edition, completer: Completer) -> None:
         self._edition, self._completer, self._title = edition, completer, completer.title
@@ -42,74 +57,55 @@ class Rules:
             self._siblings(draft)
             if self._edition.is_clinical_modification:
                 self._excludes(draft, strength)
-                self._unattached(draft)
             if set(draft) == before:
                 return
 
     def _hypertension(self, draft: Draft) -> None:
         """Its combination codes say in "use additional code" which diseases they go with."""
-        categories = [
-            *codes_with("includes", "due to hypertension"),
-            *codes_with("includes", "any condition in I1"),
-        ]
+        categories = _hypertensive_categories()
         filed = [
             code for code in draft if code == guidelines.HYPERTENSION or code[:3] in categories
         ]
-        merits = {}
-        for stem in (
-            (stem for own in categories for stem in self._edition.stems(own)) if filed else ()
-        ):
-            asked = [own for own in instructions(stem, "useAdditionalCode") if own.holder == stem]
-            if asked and all(any(map(own.names, draft)) for own in asked):
-                merits[stem] = len(asked)
-        if best := max(merits, key=merits.__getitem__, default=None):
-            for code in filed:
-                if code != best:
-                    draft.replace(code, best, "combination")
+        stems = [stem for own in categories for stem in self._edition.stems(own)] if filed else []
+        fitting = [
+            stem
+            for stem in stems
+            if asked_by(stem) and all(any(map(own.names, draft)) for own in asked_by(stem))
+        ]
+        if best := max(fitting, key=lambda stem: len(asked_by(stem)), default=None):
+            for code in set(filed) - {best}:
+                draft.replace(code, best, "combination")
             for code in draft:
-                if any(
-                    own.names(code)
-                    for own in instructions(best, "useAdditionalCode")
-                    if own.holder == best
-                ):
+                if any(own.names(code) for own in asked_by(best)):
                     draft.add(best, "combination", draft.lines[code].mentions)
 
     def _combinations(self, draft: Draft) -> None:
-        """ "With" in a title presumes the link: section I.A.15 of the guidelines."""
-        for code in draft:
-            if not guidelines.is_disease(code) or self._edition.stem(code) != code:
-                continue
-            for other in draft:
-                if other[:3] == code[:3] or not (
-                    guidelines.is_disease(other) or guidelines.is_symptom(other)
-                ):
-                    continue
-                if joint := max(self._joint_codes(code, other), default=None):
-                    draft.add(joint[-1], "combination", draft.lines[code].mentions, other)
+        """A title's "with" presumes the link: section I.A.15 of the guidelines."""
+        conditions = [c for c in draft if guidelines.is_disease(c) or guidelines.is_symptom(c)]
+        for code, other in itertools.permutations(conditions, 2):
+            may_join = guidelines.is_disease(code) and code[:3] not in (
+                other[:3],
+                *_hypertensive_categories(),
+            )
+            if may_join and (joint := max(self._joint_codes(code, other), default=None)):
+                draft.add(joint[-1], "combination", draft.lines[code].mentions, other)
 
     def _joint_codes(self, code: str, other: str) -> Iterator[tuple[int, bool, str]]:
-        own, second = self._title(code), self._title(other)
-        family = self._title(code[:3])
-        roots = {word[:6] for word in own.words | family.words}
+        """Those of its category that are it with the other, after how much they add."""
+        own, second = self._title(code), self._title(other).words | self._title(other[:3]).words
         # A disease with one complication gets a second code for another.
-        kept = own.needs if not own.accompaniments or own.lacks else own.needs - own.accompaniments
+        kept = own.needs if own.lacks else own.needs - own.accompaniments
         for stem, sevenths in self._edition.stems(code[:3]).items():
             title = self._title(stem)
-            added = [n for n in title.needs if not any(word[:6] in roots for word in n)]
-            if (
-                sevenths
-                or not added
-                or title.side != own.side
-                or not all(n & title.words for n in kept)
+            if sevenths or title.is_other or not title.accompaniments or title.side != own.side:
+                continue
+            added = title.beyond(own.words)
+            if not (added and title.accompaniments.issuperset(added)) or not all(
+                n & title.words for n in kept
             ):
                 continue
-            asks = any(
-                i.holder == stem and i.names(other) for i in instructions(stem, "useAdditionalCode")
-            )
-            named = all(need & second.words for need in added) and not title.is_other
-            if title.accompaniments.issuperset(added) and (
-                named or (asks and not title.is_other and self._is_only_way(stem, other))
-            ):
+            asks = any(note.names(other) for note in asked_by(stem))
+            if all(need & second for need in added) or (asks and self._is_only_way(stem, other)):
                 yield len(added), title.is_vague, stem
 
     def _is_only_way(self, stem: str, other: str) -> bool:
@@ -129,6 +125,15 @@ class Rules:
 
     def _says_no_more(self, code: str, other: str) -> bool:
         own, second = self._title(code), self._title(other)
+        family = self._title(code[:3])
+        if (
+            code[:3] == other[:3]
+            and own.is_vague
+            and own.needs == family.needs
+            and not own.side
+            and not second.is_vague
+        ):
+            return code[0] != "Z"
         if (
             not own.needs
             or not own.is_implied_by(second)
@@ -144,7 +149,7 @@ class Rules:
                 own.is_vague
                 or bool(own.lacks or second.accompaniments)
                 or own.needs == second.needs
-                or not own.words - self._title(code[:3]).words
+                or not own.words - family.words
             )
         return (
             self._edition.is_clinical_modification
@@ -182,18 +187,17 @@ class Rules:
                     if guidelines.is_disease(loser):
                         draft.add(winner, "stated", mentions)
 
-    def _unattached(self, draft: Draft) -> None:
-        for code in draft:
-            if code[0] == "B" and guidelines.is_organism(code):
-                if not any(instruction_on(own, "useAdditionalCode", code) for own in draft):
-                    draft.remove(code, "unattached")
-
     def lacking_underlying(self, draft: Draft) -> Iterator[str]:
         """The manifestations whose disease is not on the sheet."""
         for code in draft if self._edition.is_clinical_modification else ():
             notes, title = instructions(code, "codeFirst"), self._edition.title(code)
             required = "classified elsewhere" in title or code.startswith(guidelines.SEVERE_SEPSIS)
-            if required and notes and not any(own.names(other) for own in notes for other in draft):
+            # The notes give examples, so another code of an example's category will do.
+            named = {low[:3] for own in notes for low, _ in own.ranges} - {code[:3]}
+            has_it = any(
+                other[:3] in named or instruction_on(code, "codeFirst", other) for other in draft
+            )
+            if required and notes and not has_it:
                 yield code
 
     def add_underlying(self, draft: Draft) -> None:

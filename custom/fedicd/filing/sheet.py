@@ -5,6 +5,7 @@ from typing import Literal
 
 Assertion = Literal["affirmed", "uncertain", "past", "family", "hypothetical", "denied"]
 
+MOST_OPTIONS = 40
 REASONS = {
     "denied": "The note denies it.",
     "family": "It is a relative's.",
@@ -26,7 +27,6 @@ REASONS = {
     "symptom": "It is a symptom that a diagnosis explains.",
     "use_additional": "Another code asks for it: “use additional code”.",
     "code_first": "Another code asks for it: “code first”.",
-    "unattached": "It only adds to another code, and none here asks for it.",
     "partial": "It is not a whole procedure code.",
 }
 
@@ -67,6 +67,7 @@ class Question:
     options: list[str]
     """Whole codes that would answer it, if they are known."""
     evidence: list[Evidence]
+    description: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """A note cut into statements, each in its section."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.vocabulary import Phrases, Vocabulary, plain
@@ -36,7 +36,7 @@ class StatementFinder:
         self._vocabulary = vocabulary
         layout = vocabulary.language.layout
         tables = (layout.sections if layout else {}, vocabulary.rules.sections)
-        kinds = {h: cast(Section, kind) for own in tables for kind, hs in own.items() for h in hs}
+        kinds = {h: kind for own in tables for kind, hs in own.items() for h in hs}
         self._headings = Phrases(kinds.items())
 
     def find(self, text: str) -> Iterator[Statement]:
@@ -107,11 +107,20 @@ class StatementFinder:
 
     def _abbreviates(self, word: Token, mark: Token, following: Sequence[Token]) -> bool:
         """As in "E. coli" and "tto. habitual"."""
-        if mark[0] != "." or not following or len(word[0]) > _LONGEST_ABBREVIATION:
+        if mark[0] != "." or not following:
             return False
         after = following[0][0]
         heading = self._headings.at([plain(word[0]), plain(after)], 0)[0] == 2
-        return heading or after in ",)" or (after[0].islower() and word[0].isalpha())
+        known = len(word[0]) == 1 or word[0].lower() in self._vocabulary.language.abbreviations
+        goes_on = after[0].islower() and word[0].isalpha() and (known or _has_capitals(word.string))
+        return heading or after in ",)" or goes_on
+
+
+@functools.lru_cache(maxsize=1)
+def _has_capitals(text: str) -> bool:
+    """Whether most of its sentences start with one."""
+    starts = re.findall(r"\.\s+([^\W\d])", text)
+    return 2 * sum(map(str.isupper, starts)) > len(starts)
 
 
 def _wrapped(text: str, lines: Sequence[Token]) -> list[bool]:

@@ -14,14 +14,14 @@ from typing import Literal
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.report import Report
-from fedicd.filing.vocabulary import Vocabulary, vocabulary
+from fedicd.filing.vocabulary import Vocabulary, plain, vocabulary
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import ENGLISH, builtin_wordings
 from fedicd.public_cache import cached_on_disk
 
 Source = Literal["filing", "drug", "synonym", "wording", "title", "english", "model"]
-Term = tuple[str, Source, bool, tuple[str, ...]]
-"""Its code and source, whether it is an abbreviation alone, and its spellings."""
+Term = tuple[str, Source, str, tuple[str, ...]]
+"""Its code and source, how it is written if it is an abbreviation alone, and its spellings."""
 
 # Between two that cover the same words. A word is worth 1.
 _TRUST: dict[Source, float] = {
@@ -32,7 +32,9 @@ _TRUST: dict[Source, float] = {
     "title": 0.1,
     "english": -0.1,
 }
-_SYNONYM, _GAP, _COMMA, _MOST_GAPS = 0.7, 0.25, 0.6, 3
+_SYNONYM, _GAP, _IN_ORDER, _MOST_GAPS = 0.85, 0.25, 0.1, 3
+# Less than any one word, so that "DM2, ERC" is two things.
+_ACROSS_A_COMMA = 0.5
 _LONGEST_TERM = 8
 # Or a job's titles could exhaust a site only if its notes have some chosen word.
 _MOST_WITH_A_WORD = 500
@@ -55,7 +57,12 @@ def _spelt(own: Vocabulary, source: Source, texts: Mapping[str, Sequence[str]]) 
             expanded = WORD.sub(lambda word: short.get(word[0], word[0]), text)
             for variant in dict.fromkeys([text, expanded]):
                 if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
-                    yield code, source, variant.isupper() and len(spellings) == 1, spellings
+                    yield (
+                        code,
+                        source,
+                        variant if variant.isupper() and variant.isalnum() else "",
+                        spellings,
+                    )
 
 
 @cached_on_disk
@@ -96,7 +103,7 @@ class TermIndex:
 def _near(
     report: Report, term: Term, places: Mapping[str, list[int]], anchor: int
 ) -> Mention | None:
-    code, source, is_short, spellings = term
+    code, source, short, spellings = term
     chosen, quality = {}, _TRUST[source]
     for spelling in spellings:
         place = min(places[spelling], key=lambda other: abs(other - anchor + 0.1))
@@ -104,13 +111,18 @@ def _near(
         if spelling == word.forms.spelling:
             quality += max(len(word.forms.expansion), 1)
         elif spelling in word.forms.expansion:
+            # "ERC" is an "enfermedad renal", and is not the "renal" of "hipertensión renal".
+            if word.forms.expansion[0] not in spellings:
+                return None
             quality += 1
-        elif is_short or source == "drug":
+        elif len(spellings) == 1 or source == "drug" or word.forms.expansion:
             return None
         else:
             quality += _SYNONYM
-        if is_short and not word.written.isupper():
+        if short and word.written != short:
             return None
+    if len(spellings) == 1 and plain(word.written) in report.vocabulary.never_alone:
+        return None
     order = tuple(sorted(chosen))
     words = [chosen[place] for place in order]
     gaps, commas = order[-1] - order[0] + 1 - len(order), words[-1].clause - words[0].clause
@@ -120,7 +132,8 @@ def _near(
     sizes = sum(max(len(word.forms.expansion), 1) + bool(word.forms.expansion) for word in words)
     if gaps > _MOST_GAPS or commas > 1 or mixed != negates or len(spellings) > sizes:
         return None
-    return Mention(code, order, quality - _GAP * gaps - _COMMA * commas, source)
+    quality += _IN_ORDER * (len(order) > 1 and order == tuple(chosen)) - _GAP * gaps
+    return Mention(code, order, _ACROSS_A_COMMA if commas else quality, source)
 
 
 @functools.cache
@@ -132,6 +145,8 @@ def builtin_index(language: str) -> TermIndex:
     tables: dict[Source, str] = {"filing": "filing-terms", "drug": "drugs", "wording": "terms"}
     own = [spelt(language, s, builtin_wordings(language, table)) for s, table in tables.items()]
     titles = spelt(ENGLISH, "title" if language == ENGLISH else "english", english)
+    # One word of another language is too often a false friend.
+    titles = [term for term in titles if language == ENGLISH or len(term[-1]) > 1]
     return TermIndex([term for terms in (*own, titles) for term in terms])
 
 

@@ -8,8 +8,9 @@ from fedicd.corpus.language import WORD, fold
 from fedicd.filing.vocabulary import Vocabulary
 from fedicd.languages.filing import Side
 
-_NONESSENTIAL = re.compile(r"\([^)]*\)|\[[^]]*\]|not elsewhere classified")
+_NONESSENTIAL = re.compile(r"\([^)]*\)|\[[^]]*\]|not elsewhere classified|secondary to")
 _PIECE = re.compile(rf"{WORD.pattern}|,")
+_SAME_ROOT = 6
 
 Need = frozenset[str]
 """Spellings, of which one must be said."""
@@ -29,6 +30,12 @@ class Title:
     @functools.cached_property
     def words(self) -> frozenset[str]:
         return frozenset().union(*self.needs)
+
+    def beyond(self, words: frozenset[str]) -> list[Need]:
+        """Its needs but for those words. "Diabetic" adds nothing to "diabetes"."""
+        roots = {word[:_SAME_ROOT] for word in words}
+        added = [need for need in self.needs if not need & words]
+        return [n for n in added if not any(word[:_SAME_ROOT] in roots for word in n)] or added
 
     def is_implied_by(self, other: "Title") -> bool:
         return self.side in (None, other.side) and all(need & other.words for need in self.needs)

@@ -82,6 +82,7 @@ class Vocabulary:
             for spelling in self.spellings(" ".join(own)):
                 self._qualifiers[spelling].update(english.spellings(word))
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
+        self.never_alone = frozenset(map(plain, rules.never_alone))
         self.forms = functools.lru_cache(maxsize=1 << 16)(self._find_forms)
 
     def spellings(self, text: str) -> tuple[str, ...]:

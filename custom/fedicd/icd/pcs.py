@@ -7,7 +7,6 @@ approach, device and qualifier. So the words for a value serve every code that h
 import functools
 import itertools
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -113,5 +112,6 @@ def _with_stems(titles: Mapping[str, str]) -> dict[str, str]:
 
 
 def _common_start(titles: Iterable[str]) -> str:
-    start = os.path.commonprefix([f"{title} " for title in titles])
-    return start.rpartition(" ")[0].rstrip(",; ")
+    columns = zip(*(title.split() for title in titles), strict=False)
+    alike = itertools.takewhile(lambda words: len(set(words)) == 1, columns)
+    return " ".join(words[0] for words in alike).rstrip(",;")

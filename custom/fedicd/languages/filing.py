@@ -1,4 +1,4 @@
-"""What drafting a sheet needs to know of a language. It is the installed release's, for any model."""
+"""What drafting a sheet needs to know of a language. Every model gets this release's."""
 
 import functools
 from pathlib import Path
@@ -51,10 +51,14 @@ class FilingRules(Document):
     not_taken: Texts = ()
     brief: Texts = ()
     """A drug that is prescribed with one of these is not for the long term."""
+    never_alone: Texts = ()
+    """Words that are a term of some code, and mostly mean something else."""
     principal_marks: Texts = ()
     admission: Texts = ()
     sides: dict[Side, Texts] = Field(default_factory=dict)
     sexes: dict[Sex, Texts] = Field(default_factory=dict)
+    patients: Texts = ()
+    """Other words beside which an age is the patient's."""
     ages: dict[str, float] = Field(default_factory=dict)
     """Each unit, in years."""
     titles: TitleWords = TitleWords()

@@ -40,7 +40,7 @@ class Coder:
 
     def predict(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[list[Suggestion]]:
         """For each text, best first: every suggested code, filled up to `top`."""
-        return [prediction.codes for prediction in self.predictions(texts, top)]
+        return [prediction.codes for prediction in self._all(texts, top, drafts=False)]
 
     def sheets(self, texts: Iterable[str]) -> list[Sheet]:
         if not self._model.system.published:
@@ -49,17 +49,20 @@ class Coder:
 
     def predictions(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[Prediction]:
         """For each text: its codes and procedures as `predict` ranks them, and its sheet."""
+        return self._all(texts, top, drafts=True)
+
+    def _all(self, texts: Iterable[str], top: int, *, drafts: bool) -> list[Prediction]:
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts. For one note, pass [text].")
         if top < 0:
             raise InputError("`top` is negative. Give 0 for just the suggested codes, or more.")
-        return [self._predict(text, top) for text in texts]
+        return [self._predict(text, top, drafts) for text in texts]
 
     @needing_memory("while a note was coded", _REMEDY)
-    def _predict(self, text: str, top: int) -> Prediction:
+    def _predict(self, text: str, top: int, drafts: bool) -> Prediction:
         if not isinstance(text, str) or not is_unicode(text):
             raise InputError("A note is not a string of whole characters. Pass each as text.")
-        return predict(self._model, self._decision, text, top)
+        return predict(self._model, self._decision, text, top, drafts=drafts)
 
     @needing_memory("while a note was scored", _REMEDY)
     def evaluate(self, notes: Iterable[Note]) -> dict[str, Any]:

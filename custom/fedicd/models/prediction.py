@@ -1,6 +1,6 @@
 """All that a model says of one note: its ranked codes and procedures, and the sheet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedicd.filing.drafter import by_rule
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.sheet import Evidence, Scored
 from fedicd.filing.vocabulary import plain
-from fedicd.icd.pcs import PROCEDURES, WHOLE
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.model import Model
 from fedicd.models.principal import Choice
 from fedicd.models.scorer import Scorer
@@ -63,37 +63,38 @@ def _scored(own: Suggestion) -> Scored:
     return Scored(own.code, own.score, own.suggested, own.evidence)
 
 
-def _annotated(own: Suggestion, mentions: Mentions, *, billable: bool) -> Suggestion:
+def _annotated(
+    own: Suggestion, mentions: Mentions, is_billable: Callable[[str], bool]
+) -> Suggestion:
     assertion, section = mentions.verdict(mentions.of(_scored(own)))
     evidence = list(dict.fromkeys(map(mentions.with_cue, own.evidence)))
-    return replace(own, evidence=evidence, assertion=assertion, billable=billable, section=section)
+    return replace(
+        own, evidence=evidence, assertion=assertion, billable=is_billable(own.code), section=section
+    )
 
 
-def predict(model: Model, decision: Decision, text: str, top: int) -> Prediction:
-    ranked = _ranked(model, decision, text, max(top, _FOR_THE_SHEET))
+def predict(
+    model: Model, decision: Decision, text: str, top: int, *, drafts: bool = True
+) -> Prediction:
     if not model.system.published:
-        return Prediction(_first(ranked, top))
-    drafter, second, table = model.drafter, model.procedures, model.catalogue.procedure_titles
+        return Prediction(_first(_ranked(model, decision, text, top), top))
+    drafter, ranked = model.drafter, _ranked(model, decision, text, max(top, _FOR_THE_SHEET))
+    scored = [_scored(own) for own in _first(ranked, _FOR_THE_SHEET) if len(own.code) > 1]
+    mentions = drafter.read(text, scored)
+    codes = [_annotated(own, mentions, drafter.edition.is_billable) for own in _first(ranked, top)]
+    if not drafts:
+        return Prediction(codes)
+    second = model.procedures
     procedures = _ranked(second, Decision(decision.procedures), text, top) if second else []
-    codes = [_scored(own) for own in _first(ranked, _FOR_THE_SHEET) if len(own.code) > 1]
-    done = [_scored(own) for own in procedures]
-    mentions = drafter.read(text, codes)
-    of_procedures = drafter.read_procedures(mentions, done)
+    done = list(map(_scored, procedures))
     weigh = model.principal.scores if model.principal else by_rule
+    sheet = drafter.draft(
+        mentions, scored, done, weigh, second.catalogue.describe if second else str
+    )
+    mentions = drafter.read_procedures(mentions, done)
+    is_whole = drafter.procedures.is_billable
     return Prediction(
-        [
-            _annotated(own, mentions, billable=drafter.edition.is_billable(own.code))
-            for own in _first(ranked, top)
-        ],
-        [
-            _annotated(
-                own,
-                of_procedures,
-                billable=len(own.code) == WHOLE and (not table or own.code in table),
-            )
-            for own in _first(procedures, top)
-        ],
-        drafter.draft(mentions, codes, done, weigh, second.catalogue.describe if second else str),
+        codes, [_annotated(own, mentions, is_whole) for own in _first(procedures, top)], sheet
     )
 
 

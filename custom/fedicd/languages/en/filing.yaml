@@ -34,7 +34,8 @@ ongoing: [on chemotherapy, under treatment, active, currently, metastases, metas
 not_taken: [allergy, allergic, allergies, intolerance, stop, stopped, discontinue, discontinued,
             held]
 taken: [takes, taking, maintained on]
-brief: [days, week, weeks, until, taper, as needed, prn]
+brief: [days, week, weeks, until, taper, as needed, prn, if]
+never_alone: [disease, illness, infection, sick, mass, stress, growth, death]
 principal_marks: [principal]
 admission: [admitted for, admitted with, diagnosed with, diagnosis of, found to have]
 sides:
@@ -44,6 +45,7 @@ sides:
 sexes:
   male: [man, male, boy, gentleman]
   female: [woman, female, girl, lady]
+patients: [patient, infant, age]
 ages: {year: 1, years: 1, yo: 1, month: 0.083, months: 0.083}
 titles:
   with: [with]
@@ -53,7 +55,7 @@ titles:
   other: [other]
   empty: [part, parts, site, sites, type, organism, disease, diseases, disorder, disorders, specified,
           due, level, stage, episode, mellitus, encounter, side, condition, conditions, both, through,
-          agent, nature, cause, place, occurrence, external, current, eye, eyes, ear, limb, state,
-          complication, complications, not applicable, but]
+          agent, nature, cause, place, occurrence, external, current, eye, eyes, ear, limb, therapy,
+          applicable, but, unilateral, pectoris, induced]
   # What the classification assumes where a note is silent.
   assumed: [displaced, closed, initial, routine, healing, native, female, congestive, nontraumatic]

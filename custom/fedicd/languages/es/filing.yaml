@@ -9,7 +9,8 @@ sections:
     [diagnóstico, diagnósticos, otros dx, dx, dco, dcos, ds, juicio, juicios, impresión, id, idx,
      secundarios, otros diagnósticos, comorbilidades, complicaciones durante el ingreso, jc, jd, jdx]
   history:
-    [antecedente, antecedentes, ap, aapp, app, historia oncológica, historia cardiológica,
+    [antecedente, antecedentes, personales, a personales, ap,
+     aapp, app, historia oncológica, historia cardiológica,
      historia psiquiátrica, historia médica, historia obstétrica, historia digestiva,
      historia neurológica, historia hematológica, enfermedad oncológica, enfermedades previas,
      alergias, hábitos, hábitos tóxicos, frcv, factores de riesgo, intervenciones previas,
@@ -18,7 +19,7 @@ sections:
     [tratamiento habitual, tratamiento previo, tratamiento crónico, tratamiento domiciliario,
      tratamiento actual, tratamiento de base, tratamiento en domicilio, medicación, tto habitual,
      tto previo, tto crónico, tto domiciliario, th]
-  family: [af, aaff, antecedentes familiares]
+  family: [af, aaff, familiares, a familiares, antecedentes familiares]
   course:
     [mc, mi, ea, ha, motivo, episodio actual, evolución, evol, curso, situación al ingreso,
      situación al alta, resumen, historia clínica, enfermedad actual, historia actual, ingreso]
@@ -32,19 +33,22 @@ sections:
      cuidados, instrucciones]
 cues:
   denied:
-    before: [descartan, descartamos, descartar finalmente, descartado, descartada, excluye,
+    before: [se descarta, se descartó, se descartan,
+             descartan, descartamos, descartar finalmente, descartado, descartada, excluye,
              excluyen, libre de, tampoco, negatividad, no hay, no se, no presenta, no presentó,
-             no ha, no refiere, no tiene, no consta, no constan]
+             no ha, no refiere, no tiene, no consta, no constan, no mostró, no muestra, no toma,
+             no precisa, no precisó, no evidencia, no evidenció, no existe, no existen,
+             excluir, ningún, ninguna]
     after: [no confirmado, no confirmada, se descarta, se descartó, se descartan, estéril,
-            estériles, neg, indetectable, no reactivo, no reactiva]
+            estériles, no, neg, indetectable, no reactivo, no reactiva]
   uncertain:
-    before: [compatible con, impresiona de, no descartable, no se puede descartar,
+    before: [compatible con, compatibles con, impresiona de, no descartable, no se puede descartar,
              sin poder descartar, no puede descartarse, no se descartan, no se excluye]
     after: [probable, posible, no descartado, no descartada, no descartable, en estudio]
   hypothetical:
     before: [riesgo de, profilaxis de, profilaxis para, prevención de, prevenir, evitar, vigilar,
              cribado de, despistaje de, vacuna, vacunado, vacunada, vacunación, de aparecer,
-             ante signos de, ante, posibilidad de, para descartar]
+             ante signos de, ante, posibilidad de, para descartar, se valorará, valorar]
   family:
     before: [abuelos, abuelas, tíos, tías, hijas, sobrino, sobrina, familiares con, esposa, esposo,
              marido]
@@ -56,13 +60,13 @@ cues:
     before: [intervenido, intervenida, operado, operada, iq]
     after: [intervenido, intervenida, intervenidos, intervenidas, operado, operada, operadas,
             curado, curada, erradicado, erradicada, en la infancia, resecado, resecada, extirpado,
-            extirpada, en remisión]
+            extirpada, en remisión, resuelto, resuelta]
 not_cues:
   [no se descarta que, no obstante, sin embargo, no solo, gram negativo, gram negativos,
    gram negativa, coagulasa negativo, coagulasa negativos, triple negativo, rh negativo,
    her2 negativo, balance negativo, presión negativa, t negativa, t negativas, factores de riesgo de,
    placenta previa, vasa previa, lactancia materna, leche materna, sin cambios, no controlada,
-   no controlado, arteria madre, células madre, ante la]
+   no controlado, arteria madre, células madre, ante la, relación con]
 turns: [con, por, debido a, secundario a, secundaria a, tras, que, presentando, sí, positivo,
         positiva, positivos, positivas]
 simple_denials: [no, sin]
@@ -79,7 +83,9 @@ not_taken: [alergia, alergias, alérgico, alérgica, intolerancia, ram, suspende
             abandonó]
 taken: [en tratamiento con, en tto con, toma, tomaba, tratamiento habitual, anticoagulado,
         anticoagulada, habitualmente]
-brief: [días, semana, semanas, hasta, descendente, suspender, si precisa, si dolor]
+brief: [días, semana, semanas, hasta, descendente, suspender, si, a demanda, durante, un mes]
+never_alone: [tenía, infección, enfermedad, tumor, embarazo, embolia, lesión, hipoxémica, vacunas,
+              nicotina, tabaco, sgb, pneumoniae]
 principal_marks: [principal]
 admission: [ingresa por, ingresa con, ingresado por, ingresada por, ingreso por, ingresa para,
             diagnóstico de, diagnostica de, diagnosticado de, diagnosticada de, se diagnostica,
@@ -91,6 +97,7 @@ sides:
 sexes:
   male: [varón, hombre, niño, masculino]
   female: [mujer, niña, gestante, primigesta, secundigesta, puérpera, femenino]
+patients: [paciente, lactante, edad, neonato, adolescente]
 ages: {años: 1, año: 1, a: 1, meses: 0.083, mes: 0.083, días: 0.003}
 titles:
   with: [con]

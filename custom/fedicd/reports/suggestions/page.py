@@ -7,8 +7,9 @@ from dataclasses import asdict
 from importlib.resources import files
 from typing import IO, Any
 
-from fedicd.models.suggestion import Predictions, displaced
+from fedicd.models.suggestion import Predictions
 from fedicd.reports.rendering import render_pieces
+from fedicd.reports.suggestions.rows import rows_of
 
 _PACKAGE = "fedicd.reports.suggestions"
 _SIGNATURE = b'<meta name="generator" content="fedicd predict">'
@@ -23,10 +24,21 @@ def _hash(source: str) -> str:
 
 
 def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
-    for note, suggestions in predictions:
-        instead = displaced(suggestions)
-        codes = [asdict(each) | {"instead": instead.get(each.code)} for each in suggestions]
-        yield {"id": note.id, "text": note.text, "codes": codes}
+    for note, prediction in predictions:
+        codes = [
+            {
+                "role": row.role,
+                "code": row.code,
+                "description": row.description,
+                "evidence": list(map(asdict, row.evidence)),
+                "remark": row.remark,
+                "score": row.ranked.score if row.ranked else None,
+                "suggested": bool(row.ranked and row.ranked.suggested),
+                "billable": row.ranked.billable if row.ranked and prediction.sheet else None,
+            }
+            for row in rows_of(prediction)
+        ]
+        yield {"id": note.id, "text": note.text, "codes": codes, "sheet": bool(prediction.sheet)}
 
 
 def render(predictions: Predictions, *, threshold: float | None) -> Iterator[str]:

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from fedicd.corpus.notes import Note
-from fedicd.models.suggestion import Predictions, Suggestion
+from fedicd.models.suggestion import Prediction, Predictions, quotes
 from fedicd.printable import printable
+from fedicd.reports.suggestions.rows import rows_of
 
 EXCEL_ROWS = 1 << 20
 
 _COLUMNS = ("id", "rank", "code", "description", "score", "suggested", "evidence", "start", "end")
+# After the others, which programs may read by their place.
+_SHEET_COLUMNS = ("sheet", "assertion", "billable", "section", "remark")
 # Without it Excel assumes the system's code page. A `sep=` line would make Excel ignore it.
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -51,21 +54,31 @@ def _is_formula(text: str) -> bool:
     return _FORMULA.match(_narrow(text)) is not None
 
 
-def _rows(note: Note, suggestions: Sequence[Suggestion], semicolon: bool) -> Iterator[list[object]]:
+def _rows(note: Note, prediction: Prediction, semicolon: bool) -> Iterator[list[object]]:
     other = "," if semicolon else ";"
     identifier = as_cell(note.id, other)
-    if not suggestions:
-        yield [identifier, *[""] * (len(_COLUMNS) - 1)]
-    for rank, each in enumerate(suggestions, 1):
+    rows = [row for row in rows_of(prediction) if not row.is_procedure or row.role]
+    if not any(row.ranked for row in rows if not row.is_procedure):
+        yield [identifier, *[""] * (len(_COLUMNS + _SHEET_COLUMNS) - 1)]
+    for row in rows:
+        ranked = row.ranked
         yield [
             identifier,
-            rank,
-            as_cell(each.code, other),
-            as_cell(each.description, other),
-            f"{each.score:.4f}".replace(".", "," if semicolon else "."),
-            "true" if each.suggested else "false",
-            as_cell(each.quotes(note.text), other),
-            *((each.evidence[0].start, each.evidence[0].end) if each.evidence else ("", "")),
+            "" if row.is_procedure else row.rank or "",
+            as_cell(row.code, other),
+            as_cell(row.description, other),
+            f"{ranked.score:.4f}".replace(".", "," if semicolon else ".") if ranked else "",
+            # It marks the diagnoses that count when the file is read back as codes.
+            "true" if ranked and ranked.suggested and not row.is_procedure else "false",
+            as_cell(quotes(row.evidence, note.text), other),
+            *((row.evidence[0].start, row.evidence[0].end) if row.evidence else ("", "")),
+            row.role,
+            *(
+                (ranked.assertion, str(ranked.billable).lower(), ranked.section or "")
+                if ranked
+                else ("", str(bool(row.role != "question")).lower(), "")
+            ),
+            as_cell(row.remark, other),
         ]
 
 
@@ -73,15 +86,17 @@ def render(predictions: Predictions, *, semicolon: bool) -> Iterator[str]:
     """`semicolon` is for the locales that write a decimal comma."""
     delimiter = ";" if semicolon else ","
     yield _header(delimiter)
-    for note, suggestions in predictions:
+    for note, prediction in predictions:
         rows = io.StringIO()
-        csv.writer(rows, delimiter=delimiter).writerows(_rows(note, suggestions, semicolon))
+        csv.writer(rows, delimiter=delimiter).writerows(_rows(note, prediction, semicolon))
         yield rows.getvalue()
 
 
-def _header(delimiter: str) -> str:
-    return f"{_BYTE_ORDER_MARK}{delimiter.join(_COLUMNS)}\r\n"
+def _header(delimiter: str, columns: Sequence[str] = _COLUMNS + _SHEET_COLUMNS) -> str:
+    return f"{_BYTE_ORDER_MARK}{delimiter.join(columns)}\r\n"
 
 
 def recognises(file: IO[bytes]) -> bool:
-    return file.readline(1024) in [_header(delimiter).encode() for delimiter in ",;"]
+    """Also a file that has no sheet's columns."""
+    layouts = (_COLUMNS, _COLUMNS + _SHEET_COLUMNS)
+    return file.readline(1024) in [_header(d, own).encode() for d in ",;" for own in layouts]

@@ -101,7 +101,7 @@ class PhraseTable:
         return PhraseTable(self.keys[~self.is_heading], self.counts[~self.is_heading])
 
     def joined(self, second: "PhraseTable", codes: int) -> "PhraseTable":
-        """The second's codes follow this one's. Both count a phrase alone alike, so that is once."""
+        """The second's codes follow this one's. Both count a phrase alone, and alike."""
         moved = second.keys + second._has_code * np.uint64(codes * len(RELATIONS))
         keys, first = np.unique(np.concatenate([self.keys, moved]), return_index=True)
         return PhraseTable(keys, np.concatenate([self.counts, second.counts])[first])

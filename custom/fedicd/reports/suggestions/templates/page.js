@@ -7,6 +7,8 @@ const notes = Array.from(document.querySelectorAll('script[type="application/jso
 const byId = (id) => document.getElementById(id);
 // Control characters, and those that reorder the text around them.
 const HIDDEN = /[\0-\x08\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+const FILED = ["principal", "diagnosis", "procedure"];
+const LISTS = [...FILED, "question", "suggested", "others"];
 
 let position = 0;
 let characters = [];
@@ -26,13 +28,18 @@ const words = (start, end) => visible(characters.slice(start, end).join(""));
 function explanation(entry) {
   const quotes = entry.evidence.map(({ start, end }) => `“${words(start, end)}”`).join(", ");
   const found = quotes || "No particular words";
-  return entry.instead ? `${found}. The more specific ${entry.instead} is suggested.` : found;
+  const remarks = [entry.remark, entry.billable === false && !entry.remark && "Not billable."];
+  return [found, remarks.filter(Boolean).join(" ")].filter(Boolean).join(". ");
 }
 
-// The evidence of suggested codes is underlined, and that of the chosen code is marked.
+const listOf = (entry) => entry.role || (entry.suggested ? "suggested" : "others");
+// A model of classes has no sheet, and its suggestion stands for one.
+const isFiled = (note, entry) => (note.sheet ? FILED.includes(entry.role) : entry.suggested);
+
+// The evidence of the sheet's codes is underlined, and that of the chosen code is marked.
 function drawText(chosen) {
   const spans = notes[position].codes.flatMap((entry, row) =>
-    entry.suggested || row === chosen
+    isFiled(notes[position], entry) || row === chosen
       ? entry.evidence.map((span, rank) => ({ ...span, row, rank }))
       : [],
   );
@@ -68,12 +75,13 @@ function choose(row) {
 function codeItem(entry, row) {
   const button = element("button", "", "");
   const meter = Object.assign(element("meter", "", ""), { value: entry.score, ariaHidden: "true" });
+  meter.hidden = entry.score === null;
   button.dataset.row = row;
   button.setAttribute("aria-pressed", false);
   button.append(
     element("span", "code", entry.code),
     element("bdi", "title", visible(entry.description)),
-    element("span", "score", entry.score.toFixed(2)),
+    element("span", "score", entry.score?.toFixed(2) ?? ""),
     element("bdi", "words", explanation(entry)),
     meter,
   );
@@ -88,12 +96,14 @@ function show(wanted) {
   // Offsets count code points, while a string's indexes count UTF-16 units.
   characters = Array.from(note.text);
   const items = note.codes.map(codeItem);
-  const suggested = items.filter((_, row) => note.codes[row].suggested);
-  byId("suggested").replaceChildren(...suggested);
-  byId("others").replaceChildren(...items.filter((_, row) => !note.codes[row].suggested));
+  for (const list of LISTS) {
+    const own = items.filter((_, row) => listOf(note.codes[row]) === list);
+    byId(list).replaceChildren(...own);
+    byId(list).hidden = byId(`${list}-heading`).hidden = !own.length;
+  }
   buttons = [...byId("codes").querySelectorAll("button")];
-  byId("none").hidden = suggested.length > 0;
-  byId("others-heading").hidden = suggested.length === items.length;
+  byId("none").hidden = note.codes.some((entry) => isFiled(note, entry));
+  byId("suggested-title").textContent = note.sheet ? "Suggested, and not on the sheet" : "Suggested";
   byId("id").textContent = visible(note.id);
   byId("position").value = position + 1;
   byId("previous").ariaDisabled = position === 0;
@@ -110,7 +120,9 @@ function find(query) {
   const onward = notes.map((_, step) => (position + 1 + step) % notes.length);
   const id = (index) => notes[index].id.toUpperCase();
   const suggests = (index) =>
-    notes[index].codes.some((entry) => entry.suggested && entry.code.startsWith(wanted));
+    notes[index].codes.some(
+      (entry) => (entry.suggested || FILED.includes(entry.role)) && entry.code.startsWith(wanted),
+    );
   const found =
     onward.find((index) => id(index) === wanted) ??
     onward.find((index) => suggests(index) || id(index).includes(wanted));
