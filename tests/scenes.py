@@ -209,9 +209,17 @@ class Scene:
 
     def job(self, label_list=None, titles=None, model_files=None, submission=None, **settings):
         synonyms, waits = settings.pop("synonyms", {}), settings.pop("waits", False)
+        tables = settings.pop("edition", None), settings.pop("procedure_titles", {})
         settings = Settings(**self.DEFAULTS | settings)
         return Job(
-            settings, label_list, titles or {}, model_files or {}, submission, synonyms, waits
+            settings,
+            label_list,
+            titles or {},
+            model_files or {},
+            submission,
+            synonyms,
+            waits,
+            *tables,
         )
 
     def run(self, transport=None, **settings):

@@ -6,6 +6,7 @@ import pytest
 
 from fedicd import Coder
 from fedicd.digest import digest_all
+from fedicd.models.bundle import Bundle, read_bundle_files
 from tests.released.frozen import RELEASED, assert_holds, assert_predicts
 from tests.scenes import read_rows, site_flags, succeed
 
@@ -37,6 +38,16 @@ def test_a_bundle_opens_in_python(released):
         {each["code"] for each in row["codes"] if each["suggested"]}
         for row in read_rows(bundle.with_suffix(".jsonl"))
     ]
+
+
+def test_a_bundle_gets_sheets_and_keeps_the_digest_that_names_checkpoints(released):
+    folder = released / "bundles/mention"
+    (sheet,) = Coder.load(folder).sheets(["No DM.\nDiagnóstico principal: neumonía. HTA."])
+    assert (sheet.diagnoses, sheet.procedures) == (["J18.9", "I10"], [])
+    assert (
+        Bundle.from_files(read_bundle_files(folder), "").shared_digest().hex()[:16]
+        == "7c0fb7c8db870028"
+    )
 
 
 def test_a_source_file_gives_the_same_notes(released, tmp_path):

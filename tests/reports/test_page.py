@@ -1,7 +1,8 @@
 import pytest
 
 from fedicd.corpus.notes import Note
-from fedicd.models.suggestion import Evidence, Suggestion
+from fedicd.filing.sheet import Change, Entry, Question, Sheet
+from fedicd.models.suggestion import Evidence, Prediction, Suggestion
 from fedicd.reports.suggestions.destination import Destination
 from tests.browser import needs_chromium, open_browser
 
@@ -32,9 +33,9 @@ def browser():
 
 @pytest.fixture
 def page(browser, tmp_path):
-    others = [(Note(f"n{number}", "Sin hallazgos."), []) for number in range(2, 3001)]
+    others = [(Note(f"n{number}", "Sin hallazgos."), Prediction([])) for number in range(2, 3001)]
     with Destination(tmp_path / "page.html").writing() as write:
-        write([(Note(MARKUP, TEXT), CODES), *others], 0.4)
+        write([(Note(MARKUP, TEXT), Prediction(CODES)), *others], 0.4)
     browser.open(tmp_path / "page.html")
     yield browser
     assert browser.heard("Runtime.exceptionThrown") == []
@@ -95,3 +96,25 @@ def test_the_keyboard_reaches_every_code_and_any_of_thousands_of_notes(page):
         page.call("Input.insertText", text=query)
         page.press("Enter")
         assert page.texts("#id") == [note]
+
+
+def test_the_sheet_comes_first_with_its_questions_and_what_the_rules_took_off(browser, tmp_path):
+    filed = Sheet(
+        "S72.009A",
+        ["S72.009A", "I10"],
+        ["0QS636Z"],
+        [Change("E11.9", "denied", "removed", None, "The note denies it.", [])],
+        [Question("S72.009A", "side", "Which side?", ["S72.001A", "S72.002A"], [])],
+        [Entry(code, MARKUP, CODES[2].evidence[:1]) for code in ("S72.009A", "I10", "0QS636Z")],
+    )
+    with Destination(tmp_path / "sheet.html").writing() as write:
+        write([(Note("n1", TEXT), Prediction(CODES, [], filed))], 0.4)
+    browser.open(tmp_path / "sheet.html")
+    lists = ("principal", "diagnosis", "procedure", "question", "suggested", "others")
+    shown = [browser.texts(f"#{name} .code") for name in lists]
+    assert shown == [["S72.009A"], ["I10"], ["0QS636Z"], ["S72.009A"], ["E11.9"], ["E11", "R69"]]
+    assert "Which side? S72.001A, S72.002A" in browser.texts("#question .words")[0]
+    assert "The note denies it." in browser.texts("#suggested .words")[0]
+    browser.click("#principal button")
+    assert browser.texts("mark") == ["HTA"]
+    assert browser.heard("Runtime.exceptionThrown") == []

@@ -8,20 +8,24 @@ import pytest
 
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
-from fedicd.models.suggestion import Evidence, Suggestion
+from fedicd.filing.sheet import Entry, Sheet
+from fedicd.models.suggestion import Evidence, Prediction, Suggestion
 from fedicd.reports.suggestions import lines, spreadsheet
 from tests.corpus.exports import TEXT, as_csv, codes, read, write, write_parquet, write_workbook
 
 
 def ranked(*verdicts):
     title = "Una enfermedad cuyo título tiene, como tantos, más de ocho palabras"
-    return [Suggestion(code, 0.5, chosen, title, [Evidence(0, 5)]) for code, chosen in verdicts]
+    found = [Suggestion(code, 0.5, chosen, title, [Evidence(0, 5)]) for code, chosen in verdicts]
+    procedures = [Suggestion("0FT44ZZ", 0.1, False, title, [])]
+    entries = [Entry(code, title, []) for code in ("Z79.4", "0DTJ4ZZ")]
+    return Prediction(found, procedures, Sheet("Z79.4", ["Z79.4"], ["0DTJ4ZZ"], entries=entries))
 
 
 PREDICTIONS = [
     (Note("0012", TEXT), ranked(("I10", True), ("B20", False), ("E11.9", True))),
     (Note("n2", TEXT), ranked(("C61", False))),
-    (Note("n3", TEXT), []),
+    (Note("n3", TEXT), ranked()),
     (Note("n4", TEXT), ranked(("J18.9", True), ("F20.0", False))),
 ]
 SUGGESTED = {"0012": "E11.9 I10", "n2": (), "n3": (), "n4": "J18.9"}
@@ -69,8 +73,10 @@ def notes(tmp_path):
 def test_rejected_codes_are_no_labels_however_the_suggestions_were_saved(tmp_path, notes, form):
     sheet = SAVED[form](tmp_path / "sheet")
     assert codes(notes, codes=sheet) == SUGGESTED
-    told = read(notes, codes=sheet)[1]
-    assert "Left out codes that `suggested` marks as false: 3" in told
+    found, told = read(notes, codes=sheet)
+    assert not any(note.principal or note.procedures for note in found)
+    # Only JSON Lines has the rejected procedures too.
+    assert f"that `suggested` marks as false: {7 if form == 'jsonl' else 3}" in told
     assert "holds a model's suggestions" in told
 
 
@@ -90,6 +96,7 @@ def test_rejected_codes_are_no_labels_of_a_folder_of_notes(tmp_path):
 )
 def test_rejected_codes_are_no_labels_of_notes_joined_to_their_suggestions(tmp_path, content):
     assert codes(write(tmp_path / "joined", content)) == SUGGESTED
+    assert not any(note.principal or note.procedures for note in read(tmp_path / "joined")[0])
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "workbook"])
@@ -102,12 +109,21 @@ def test_suggestions_alone_are_no_notes(tmp_path, form):
     ("content", "message"),
     [
         (CSV + "n4,,K21.9,,,,,,\r\n", "row 9: `suggested` is neither true nor false"),
-        (CSV.replace("false", "maybe", 1), "row 3: `suggested` is neither true nor false"),
-        (LINES.replace("false", "null", 1), "line 1: `suggested` is neither true nor false"),
+        (
+            CSV.replace("0.5000,false", "0.5000,maybe", 1),
+            "row 3: `suggested` is neither true nor false",
+        ),
+        (
+            LINES.replace('ted": false', 'ted": null', 1),
+            "line 1: `suggested` is neither true nor false",
+        ),
         (CSV.replace("suggested", "ok"), "no column `suggested`"),
         (saying(CSV, "IGAZ", "HAMIS"), "no column `suggested` of true and false"),
         (as_csv(row[:5] for row in [HEADER, *ROWS]), "delete the columns `rank` and `score`"),
-        (as_csv([("id", "codes"), *(each.values() for each in OBJECTS)]), "suggestions as text"),
+        (
+            as_csv([("id", "codes"), *((o["id"], o["codes"]) for o in OBJECTS)]),
+            "suggestions as text",
+        ),
     ],
     ids=["added", "unclear", "null", "renamed", "other language", "deleted", "flattened"],
 )

@@ -22,7 +22,7 @@ _AS_CUE: dict[CueKind, Cue] = {
 # The first that applies to a word is its verdict.
 _PRECEDENCE: tuple[Cue, ...] = ("denied", "hypothetical", "family", "uncertain", "ended", "past")
 _YEAR = re.compile(r"(19|20)\d\d")
-_FURTHEST_BACK, _LONGEST_ITEM, _LATEST_RELATIVE = 12, 5, 3
+_FURTHEST_BACK, _LONGEST_ITEM, _LATEST_RELATIVE = 12, 5, 2
 _LISTS: tuple[Section, ...] = ("principal", "diagnosis", "history")
 
 

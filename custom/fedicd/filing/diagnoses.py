@@ -101,9 +101,14 @@ class Diagnoses:
     def _file(self, mention: Mention, rule: str) -> None:
         code = mention.code
         start, context = self._with_other_mentions(mention)
-        done = self._completer.complete(
-            self._of_the_stated_type(start, context), context, trusts_side=mention.source != "model"
+        # A model repeats the side that it has seen most, so its own counts only if the note agrees.
+        named = self._report.sides
+        agrees = named == {self._title(code).side} or not (named or mention.places)
+        start, trusted = (
+            self._of_the_stated_type(start, context),
+            mention.source != "model" or agrees,
         )
+        done = self._completer.complete(start, context, trusts_side=trusted)
         for own in done.codes:
             self.draft.add(own, rule, [mention])
             if done.options:

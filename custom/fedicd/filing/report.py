@@ -92,6 +92,7 @@ class Report:
             heading = [plain(token[0]) for token in statement.heading]
             self.statements.append(Said(plains, range(first, len(self.words)), heading))
         self.lists_diagnoses = any(word.section in DIAGNOSIS_SECTIONS for word in self.words)
+        self.sides = {word.forms.side for word in self.words} - {None}
         self._ends = [word.end for word in self.words]
 
     def places(self, span: Evidence) -> tuple[int, ...]:

@@ -17,7 +17,9 @@ from fedicd.filing.principal import FEATURES, Standing
 from fedicd.icd.labels import LabelSet
 
 _WORD_SLOTS = 2048
-_RATES = {"features": 0.05, "words": 0.03, "categories": 0.05}
+_RATES = {"features": 0.15, "words": 0.1, "categories": 0.1}
+# It keeps each weight under 7, and so an update within the secure sum's default range.
+_DECAY = 0.15
 # With no principal to learn from, noise alone must not carry the weights away from the rule.
 _RATE_UNDER_NOISE = 0.02
 
@@ -92,7 +94,7 @@ class PrincipalWeights(torch.nn.Module):
             {
                 "params": [parameter],
                 "lr": _RATE_UNDER_NOISE if self._private else _RATES[name],
-                "weight_decay": 0.1,
+                "weight_decay": _DECAY,
             }
             for name, parameter in self.named_parameters()
         ]

@@ -104,7 +104,7 @@ def test_only_a_small_site_trains_its_ranker_on_the_patients_who_fit_the_fusion(
     )
     federation.run(rounds=1, local_epochs=1)
     for site, spared in [("a", True), ("b", False)]:
-        lessons = federation.members[site]._stage.state.coding._lessons
+        lessons = federation.members[site]._stage.state.coding._codes.lessons
         trained, held = ({n.subject for n in own} for own in (lessons.notes, lessons.held_notes))
         assert held
         assert trained & held == (set() if spared else held)

@@ -141,8 +141,8 @@ def test_the_bound_holds_in_low_precision(build, precision):
 def test_a_patient_whose_gradient_is_not_finite_adds_nothing_and_stops_nothing(build, kind):
     objective, _ = build(kind)
     others = summed(objective, [1, 2])
-    targets = objective._training[0].targets
-    objective._training[0] = replace(objective._training[0], targets=targets * np.float32("nan"))
+    first = objective._training[0]
+    first.codes = replace(first.codes, targets=first.codes.targets * np.float32("nan"))
     assert torch.allclose(summed(objective, [0, 1, 2]), others, atol=1e-7)
 
 
@@ -151,7 +151,9 @@ def test_notes_that_cancel_within_a_patient_do_not_round_away_the_others(build):
     head = objective.model.head
     for parameter in head.parameters():
         parameter.detach().zero_()
-    example = replace(objective._training[0].example, features=np.full(32, 60_000, np.float32))
+    example = replace(
+        objective._training[0].codes.example, features=np.full(32, 60_000, np.float32)
+    )
     targets = torch.rand(6, len(head.codes), generator=torch.Generator().manual_seed(0)).round()
     targets[-1] = 1 - targets[-2]
     owners = torch.tensor([0, 1, 2, 3, 4, 4])

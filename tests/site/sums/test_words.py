@@ -132,7 +132,7 @@ def test_with_another_name_in_the_notes_the_model_is_the_same(scene, few_notes, 
 def test_the_mention_heads_encoder_never_reads_a_name_in_training(scene, few_notes, tmp_path):
     federation = scene(notes=planted(few_notes, tmp_path, a={"Zubizarreta": 9}))
     federation.run(**ENCODER, **LETTERS)
-    texts = [n.example.text for n in federation.members["a"]._stage.state.coding._training]
+    texts = [n.codes.example.text for n in federation.members["a"]._stage.state.coding._training]
     assert texts.count("Acude por fiebre.") == 9
     assert not any("Zubizarreta" in text for text in texts)
 
@@ -161,7 +161,7 @@ def test_a_job_that_began_without_shared_words_goes_on_with_the_catalogues(
     with names.unprotected():
         crash(federation, Contribute, "update", 1, **job)
     federation.run(**job)
-    texts = [n.example.text for n in federation.members["a"]._stage.state.coding._training]
+    texts = [n.codes.example.text for n in federation.members["a"]._stage.state.coding._training]
     assert texts.count("Acude por fiebre.") == 9
 
 

@@ -22,23 +22,22 @@ class Row:
     remark: str
     is_procedure: bool
     ranked: Suggestion | None = None
-    rank: int | None = None
 
 
 def rows_of(prediction: Prediction) -> Iterator[Row]:
     """Each of the model's codes is in just one."""
     sheet = prediction.sheet or Sheet()
     ranked = {
-        (is_procedure, own.code): (own, rank)
+        (is_procedure, own.code): own
         for is_procedure, listed in ((False, prediction.codes), (True, prediction.procedures))
-        for rank, own in enumerate(listed, 1)
+        for own in listed
     }
     for place, entry in enumerate(sheet.entries):
         is_procedure = place >= len(sheet.diagnoses)
         role: Role = "procedure" if is_procedure else "diagnosis" if place else "principal"
         remark = " ".join(dict.fromkeys(_arrival(own, entry.code) for own in sheet.changes)).strip()
-        found = ranked.pop((is_procedure, entry.code), ())
-        yield Row(role, entry.code, entry.description, entry.evidence, remark, is_procedure, *found)
+        found = ranked.pop((is_procedure, entry.code), None)
+        yield Row(role, entry.code, entry.description, entry.evidence, remark, is_procedure, found)
     for question in sheet.questions:
         is_procedure = question.about == "procedure"
         yield Row(
@@ -51,10 +50,10 @@ def rows_of(prediction: Prediction) -> Iterator[Row]:
         )
     departures = {own.code: _departure(own) for own in sheet.changes if own.action != "added"}
     instead = displaced(prediction.codes)
-    for (is_procedure, code), (own, rank) in ranked.items():
+    for (is_procedure, code), own in ranked.items():
         remark = f"The more specific {instead[code]} is suggested." if code in instead else ""
         remark = departures.get(code, "") if own.suggested else remark
-        yield Row("", code, own.description, own.evidence, remark, is_procedure, own, rank)
+        yield Row("", code, own.description, own.evidence, remark, is_procedure, own)
 
 
 def _arrival(change: Change, code: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from fedicd.corpus.notes import Note
+from fedicd.filing.sheet import Sheet
 from fedicd.models.suggestion import Prediction, Predictions, quotes
 from fedicd.printable import printable
 from fedicd.reports.suggestions.rows import rows_of
@@ -15,8 +16,11 @@ from fedicd.reports.suggestions.rows import rows_of
 EXCEL_ROWS = 1 << 20
 
 _COLUMNS = ("id", "rank", "code", "description", "score", "suggested", "evidence", "start", "end")
-# After the others, which programs may read by their place.
-_SHEET_COLUMNS = ("sheet", "assertion", "billable", "section", "remark")
+# After the others, which programs may read by their place. Four are in a note's first row only.
+_SHEET_COLUMNS = (
+    *("sheet_first", "sheet_all", "sheet_pcs", "sheet_questions"),
+    *("on_sheet", "assertion", "billable", "section", "remark"),
+)
 # Without it Excel assumes the system's code page. A `sep=` line would make Excel ignore it.
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -56,30 +60,44 @@ def _is_formula(text: str) -> bool:
 
 def _rows(note: Note, prediction: Prediction, semicolon: bool) -> Iterator[list[object]]:
     other = "," if semicolon else ";"
-    identifier = as_cell(note.id, other)
-    rows = [row for row in rows_of(prediction) if not row.is_procedure or row.role]
-    if not any(row.ranked for row in rows if not row.is_procedure):
-        yield [identifier, *[""] * (len(_COLUMNS + _SHEET_COLUMNS) - 1)]
-    for row in rows:
-        ranked = row.ranked
+    identifier, sheet = as_cell(note.id, other), prediction.sheet or Sheet()
+    listed = list(rows_of(prediction))
+    questions = [f"{row.code}: {row.remark}" for row in listed if row.role == "question"]
+    texts = (
+        sheet.principal or "",
+        " ".join(sheet.diagnoses),
+        " ".join(sheet.procedures),
+        " | ".join(questions),
+    )
+    of_the_note = [as_cell(text, other) for text in texts]
+    remarks = {row.code: row.remark for row in listed if row.ranked and not row.is_procedure}
+    if not prediction.codes:
+        cells = [identifier, *[""] * (len(_COLUMNS) - 1), *of_the_note]
+        yield [*cells, *[""] * (len(_COLUMNS + _SHEET_COLUMNS) - len(cells))]
+    for rank, each in enumerate(prediction.codes, 1):
+        by_rules = [
+            _flag(each.code in sheet.diagnoses),
+            each.assertion,
+            _flag(each.billable),
+            each.section or "",
+        ]
         yield [
             identifier,
-            "" if row.is_procedure else row.rank or "",
-            as_cell(row.code, other),
-            as_cell(row.description, other),
-            f"{ranked.score:.4f}".replace(".", "," if semicolon else ".") if ranked else "",
-            # It marks the diagnoses that count when the file is read back as codes.
-            "true" if ranked and ranked.suggested and not row.is_procedure else "false",
-            as_cell(quotes(row.evidence, note.text), other),
-            *((row.evidence[0].start, row.evidence[0].end) if row.evidence else ("", "")),
-            row.role,
-            *(
-                (ranked.assertion, str(ranked.billable).lower(), ranked.section or "")
-                if ranked
-                else ("", str(bool(row.role != "question")).lower(), "")
-            ),
-            as_cell(row.remark, other),
+            rank,
+            as_cell(each.code, other),
+            as_cell(each.description, other),
+            f"{each.score:.4f}".replace(".", "," if semicolon else "."),
+            _flag(each.suggested),
+            as_cell(quotes(each.evidence, note.text), other),
+            *((each.evidence[0].start, each.evidence[0].end) if each.evidence else ("", "")),
+            *(cell if rank == 1 else "" for cell in of_the_note),
+            *(cell if prediction.sheet else "" for cell in by_rules),
+            as_cell(remarks[each.code], other),
         ]
+
+
+def _flag(holds: bool) -> str:
+    return "true" if holds else "false"
 
 
 def render(predictions: Predictions, *, semicolon: bool) -> Iterator[str]:
