@@ -59,6 +59,10 @@ def generated(name, count):
         }
 
 
+def bare(row):
+    return {key: row[key] for key in ("id", "patient", "text", "codes")}
+
+
 @pytest.fixture
 def files(tmp_path):
     """Site c records neither, and four of a's patients have a procedure that nobody else has."""
@@ -70,7 +74,7 @@ def files(tmp_path):
         "split": "train",
     }
     rows["a"] += [rare | {"id": f"r{n}", "patient": f"r{n}"} for n in range(4)]
-    rows["c"] = [{key: row[key] for key in ("id", "patient", "text", "codes")} for row in rows["c"]]
+    rows["c"] = list(map(bare, rows["c"]))
     return {site: write_rows(tmp_path / f"{site}.jsonl", own) for site, own in rows.items()}
 
 
@@ -142,18 +146,29 @@ def test_one_job_learns_procedures_and_principals_under_the_floor(
 
 
 def test_too_few_patients_with_a_principal_or_procedures_give_no_scores_of_those(scene, tmp_path):
-    bare = {
-        s: [{k: r[k] for k in ("id", "patient", "text", "codes")} for r in generated(s, 40)]
-        for s in "abc"
-    }
-    bare["a"] += [row | {"split": "test", "procedures": ["BW20"]} for row in generated("few", 4)]
+    rows = {site: list(map(bare, generated(site, 40))) for site in "abc"}
+    rows["a"] += [row | {"split": "test", "procedures": ["BW20"]} for row in generated("few", 4)]
     federation = scene(
-        notes={s: write_rows(tmp_path / f"{s}.jsonl", own) for s, own in bare.items()}
+        notes={s: write_rows(tmp_path / f"{s}.jsonl", own) for s, own in rows.items()}
     )
     metrics = federation.run()
     assert metrics.keys() & {"sheet", "principal", "procedures"} == {"sheet"}
+
+
+def test_a_site_with_too_few_such_patients_trains_neither_part(scene, tmp_path):
+    """Their procedure reaches the floor only over both sites."""
+    rows = {site: list(map(bare, generated(site, 40))) for site in "abc"}
+    for site in "ab":
+        rows[site] += [
+            row | {"split": "train", "procedures": ["BW20"]} for row in generated(site * 2, 4)
+        ]
+    federation = scene(
+        notes={s: write_rows(tmp_path / f"{s}.jsonl", own) for s, own in rows.items()}
+    )
+    federation.run()
     weights = bundle_of(federation.result / "model").tensors
     assert not any(weights[name].any() for name in weights if name.startswith("principal."))
+    assert weights["procedures.bias"] == -5
 
 
 def test_the_gate_holds_procedures_to_the_floor():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -85,8 +86,9 @@ def assert_holds(found, expected, tolerance, where="it"):
         assert found == expected, where
 
 
-def assert_predicts(found, expected, tolerance):
+def assert_predicts(notes, found, expected, tolerance):
     """Another processor rounds otherwise, so codes whose scores nearly tie may change places."""
+    texts = {row["id"]: row["text"] for row in read_rows(notes)}
     for row, before in zip(read_rows(found), read_rows(expected), strict=True):
         codes, earlier = row.pop("codes"), before.pop("codes")
         assert_holds(row, before, tolerance)
@@ -94,4 +96,14 @@ def assert_predicts(found, expected, tolerance):
         by_code = {entry["code"]: entry for entry in codes}
         for entry in earlier:
             if entry["code"] in by_code or entry["score"] > earlier[-1]["score"] + tolerance:
-                assert_holds(by_code[entry["code"]], entry, tolerance, f"{row['id']}")
+                now = by_code[entry["code"]]
+                assert_quotes(now.pop("evidence"), entry.pop("evidence"), texts[row["id"]])
+                assert_holds(now, entry, tolerance, f"{row['id']}")
+
+
+def assert_quotes(found, expected, text):
+    """The same words, and with them only such as "sin" and what stands between."""
+    for now, before in zip(found, expected, strict=True):
+        assert now["start"] <= before["start"] < before["end"] <= now["end"]
+        added = text[now["start"] : before["start"]] + text[before["end"] : now["end"]]
+        assert not added or re.match(r"(?i)(no|sin|ni|niega|se descarta)\b", added), added

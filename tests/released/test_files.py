@@ -27,7 +27,7 @@ def test_the_frozen_files_are_as_they_were_written():
 def test_a_bundle_predicts_as_before(released, tmp_path, name):
     bundle, notes = released / "bundles" / name, released / "notes/unseen.jsonl"
     succeed("predict", bundle, notes, "--top=5", "--out", tmp_path / "now.jsonl")
-    assert_predicts(tmp_path / "now.jsonl", bundle.with_suffix(".jsonl"), 1e-4)
+    assert_predicts(notes, tmp_path / "now.jsonl", bundle.with_suffix(".jsonl"), 1e-4)
 
 
 def test_a_bundle_opens_in_python(released):

@@ -64,7 +64,7 @@ def test_a_job_resumes_and_gives_the_uninterrupted_result(released, tmp_path):
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
     unseen = released / "notes/unseen.jsonl"
     succeed("predict", scene.result / "model", unseen, "--out", tmp_path / "now.jsonl")
-    assert_predicts(tmp_path / "now.jsonl", plain / "predictions.jsonl", 2e-3)
+    assert_predicts(unseen, tmp_path / "now.jsonl", plain / "predictions.jsonl", 2e-3)
 
 
 def test_a_job_notices_that_a_patient_was_erased_since(released):

@@ -35,6 +35,7 @@ def _load(model: Path, device: str) -> "Coder":
 
         return Coder.load(model, device)
     finally:
+        gc.freeze()
         gc.enable()
 
 

@@ -43,6 +43,27 @@ class Completer:
         self._edition, self._vocabulary = edition, of_titles
         self._assumed = frozenset(of_titles.spellings(" ".join(of_titles.rules.titles.assumed)))
         self.title = functools.lru_cache(maxsize=1 << 15)(self._title)
+        self._added = functools.lru_cache(maxsize=1 << 11)(self._find_added)
+        self.joint_codes = functools.lru_cache(maxsize=1 << 12)(self._find_joint_codes)
+
+    def _find_added(self, code: str) -> dict[str, list[Need]]:
+        """What each stem of its category says beyond it."""
+        words = self.title(code).words
+        return {stem: self.title(stem).beyond(words) for stem in self._edition.stems(code[:3])}
+
+    def _find_joint_codes(self, code: str) -> dict[str, list[Need]]:
+        """Those of its category that are it "with" something more, and what that is."""
+        own, stems = self.title(code), self._edition.stems(code[:3])
+        # A disease with one complication gets a second code for another.
+        kept = own.needs if own.lacks else own.needs - own.accompaniments
+        return {
+            stem: added
+            for stem, added in self._added(code).items()
+            if added
+            and (title := self.title(stem)).accompaniments.issuperset(added)
+            and not (stems[stem] or title.is_other or title.side != own.side)
+            and all(need & title.words for need in kept)
+        }
 
     def _title(self, code: str) -> Title:
         return parse_title(self._edition.title(self._edition.stem(code)), self._vocabulary)
@@ -69,9 +90,10 @@ class Completer:
         side = context.side or (own.side if trusts_side or not self.twins(start) else None)
         # A code that stands for several is only narrowed down. A whole one may give way to another.
         choices = below if below and start not in stems else list(stems)
-        merits = {stem: self._merit(stem, start, context, side) for stem in choices}
         if start in stems:
-            choices = [stem for stem in choices if merits[stem][1] or stem == start]
+            added = self._added(start)
+            choices = [own for own in choices if not self._count(added[own], context)[1]]
+        merits = {stem: self._merit(stem, start, context, side) for stem in choices}
         best = max(choices, key=lambda stem: (merits[stem][0], stem.endswith("9")))
         twins, sides = self.twins(best), [self.title(best).side]
         if twins and side == "bilateral" and "bilateral" not in twins:
@@ -97,8 +119,7 @@ class Completer:
     ) -> tuple[float, bool]:
         """And whether the note says all that the stem adds."""
         title, own, family = self.title(stem), self.title(start), self.title(stem[:3])
-        added = title.beyond(own.words)
-        said, unsaid = self._count(added, context)
+        said, unsaid = self._count(self._added(start)[stem], context)
         denied = context.denied - context.said
         lost = sum(not need & (title.words | family.words | denied) for need in own.needs)
         merit = _SAID * said - _UNSAID * unsaid - _LOST * lost

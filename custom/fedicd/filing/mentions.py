@@ -65,9 +65,8 @@ class Mentions:
         wanted = [report.words[place].forms.spelling for place in places]
         runs = (
             tuple(range(first, first + len(wanted)))
-            for first, word in enumerate(report.words)
-            if word.forms.spelling == wanted[0]
-            and first + len(wanted) <= report.said(first).words.stop
+            for first in report.by_spelling[wanted[0]]
+            if first + len(wanted) <= report.said(first).words.stop
         )
         return [
             Mention(scored.code, run, quality - _MODEL_DOUBT, "model")

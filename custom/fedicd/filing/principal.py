@@ -1,7 +1,6 @@
 """How each code stands in its note, and the rule of sections that makes one the principal."""
 
 import math
-import string
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,7 +30,7 @@ _RULE = {
     "never_first": -12.0,
     "chronic": -0.7,
 }
-FEATURES = len(_RULE) + len(SECTIONS) + len(string.ascii_uppercase)
+FEATURES = len(_RULE) + len(SECTIONS)
 _WORDS_BEFORE = 3
 # Most patients who have these are admitted for something else.
 _COMMON_COMPANIONS = ("I10", "E11", "E78", "E66", "E03", "F17")
@@ -43,7 +42,8 @@ class Standing:
     features: tuple[float, ...]
     words: tuple[str, ...]
     """Those just before its mentions, and of the headings over them."""
-    category: str
+    groups: tuple[str, ...]
+    """Its category and its letter."""
 
 
 def standings(
@@ -116,7 +116,6 @@ def standings(
         features = (
             *(facts[name] for name in _RULE),
             *(section in sections for section in SECTIONS),
-            *(code[0] == letter for letter in string.ascii_uppercase),
         )
         near = {
             word
@@ -125,5 +124,7 @@ def standings(
             if word.isalpha() and (allowed is None or word in allowed)
         }
         by_rule = sum(weight * facts[name] for name, weight in _RULE.items())
-        found.append(Standing(by_rule, tuple(map(float, features)), tuple(sorted(near)), code[:3]))
+        found.append(
+            Standing(by_rule, tuple(map(float, features)), tuple(sorted(near)), (code[:3], code[0]))
+        )
     return found

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -93,6 +94,9 @@ class Report:
             self.statements.append(Said(plains, range(first, len(self.words)), heading))
         self.lists_diagnoses = any(word.section in DIAGNOSIS_SECTIONS for word in self.words)
         self.sides = {word.forms.side for word in self.words} - {None}
+        self.by_spelling: dict[str, list[int]] = defaultdict(list)
+        for place, word in enumerate(self.words):
+            self.by_spelling[word.forms.spelling].append(place)
         self._ends = [word.end for word in self.words]
 
     def places(self, span: Evidence) -> tuple[int, ...]:
@@ -153,8 +157,8 @@ def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
     choices = [name for name in languages if name in BUILT_IN] or [NEUTRAL]
     if NEUTRAL in choices and language_of([text]) not in (None, "Spanish", "English"):
         return vocabulary(NEUTRAL)
-    words = WORD.findall(fold(text[:_SAMPLE_LETTERS]))
+    words = list(map(plain, WORD.findall(text[:_SAMPLE_LETTERS])))
     return max(
         map(vocabulary, choices),
-        key=lambda own: sum(map(frozenset(own.language.stop_words).__contains__, words)),
+        key=lambda own: sum(map(own.stop_words.__contains__, words)),
     )

@@ -1,5 +1,6 @@
 """The catalogue's rules between codes. They are read from its instructions and its titles."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -29,11 +30,13 @@ def exclude_each_other(code: str, other: str) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def asked_by(code: str) -> list[Instruction]:
     """The "use additional code" notes that stand under the code itself."""
     return [own for own in instructions(code, "useAdditionalCode") if own.holder == code]
 
 
+@functools.cache
 def _hypertensive_categories() -> list[str]:
     """They include "any condition in" other categories that is due to it, or in each other."""
     return [
@@ -91,22 +94,12 @@ class Rules:
                 draft.add(joint[-1], "combination", draft.lines[code].mentions, other)
 
     def _joint_codes(self, code: str, other: str) -> Iterator[tuple[int, bool, str]]:
-        """Those of its category that are it with the other, after how much they add."""
-        own, second = self._title(code), self._title(other).words | self._title(other[:3]).words
-        # A disease with one complication gets a second code for another.
-        kept = own.needs if own.lacks else own.needs - own.accompaniments
-        for stem, sevenths in self._edition.stems(code[:3]).items():
-            title = self._title(stem)
-            if sevenths or title.is_other or not title.accompaniments or title.side != own.side:
-                continue
-            added = title.beyond(own.words)
-            if not (added and title.accompaniments.issuperset(added)) or not all(
-                n & title.words for n in kept
-            ):
-                continue
+        """Those that are it with the other, after how much they add."""
+        second = self._title(other).words | self._title(other[:3]).words
+        for stem, added in self._completer.joint_codes(code).items():
             asks = any(note.names(other) for note in asked_by(stem))
             if all(need & second for need in added) or (asks and self._is_only_way(stem, other)):
-                yield len(added), title.is_vague, stem
+                yield len(added), self._title(stem).is_vague, stem
 
     def _is_only_way(self, stem: str, other: str) -> bool:
         """Whether the other code's category names it back, under "code first"."""

@@ -47,7 +47,7 @@ def parse_title(text: str, vocabulary: Vocabulary) -> Title:
     is_vague = any(fold(words) in text for words in rules.vague)
     for words in rules.vague:
         text = text.replace(fold(words), " ")
-    empty = vocabulary.spellings(" ".join(rules.empty))
+    empty = vocabulary.empty_in_titles
     needs: list[tuple[set[str], bool]] = []
     lacks, side, part, previous = set(), None, "", ""
     for piece in _PIECE.findall(re.sub(r"\bnon-", "non", text)):

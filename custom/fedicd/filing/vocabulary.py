@@ -44,14 +44,15 @@ class Phrases(Generic[T]):
         return start, []
 
     def within(self, words: Sequence[str]) -> Iterator[tuple[int, int, list[T]]]:
-        start = 0
-        while start < len(words):
-            end, values = self.at(words, start)
-            if values:
-                yield start, end, values
-            start = max(end, start + 1)
+        end = 0
+        for start, word in enumerate(words):
+            if start >= end and word in self._by_first_word:
+                end, values = self.at(words, start)
+                if values:
+                    yield start, end, values
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def plain(word: str) -> str:
     """Without case and accents, but for that of "sí", which is not "si"."""
     return "sí" if word.lower() == "sí" else fold(word)
@@ -82,6 +83,8 @@ class Vocabulary:
             for spelling in self.spellings(" ".join(own)):
                 self._qualifiers[spelling].update(english.spellings(word))
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
+        self.stop_words = frozenset(language.stop_words)
+        self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
         self.forms = functools.lru_cache(maxsize=1 << 16)(self._find_forms)
 

@@ -26,17 +26,19 @@ _FOR_THE_SHEET = 60
 
 
 @torch.no_grad()
-def _ranked(scorer: Scorer, decision: Decision, text: str, top: int) -> list[Suggestion]:
-    """Best first: every suggested code, and the best `top` of the others."""
+def _ranked(
+    scorer: Scorer, decision: Decision, text: str, top: int
+) -> tuple[list[Suggestion], list[Scored]]:
+    """Best first: every suggested code, filled up to `top`. And what the sheet is drafted from."""
     head, system = scorer.head, scorer.system
     example = head.example(text)
     codes = [head.codes[position] for position in example.candidates.tolist()]
     ranking, order = Ranking.of(codes, scorer.logits(example), system)
     suggested = ranking.decided(decision).suggested(DECIDED)
-    rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top)).tolist()
+    rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
     chosen = order[rows].tolist()
     reasons = zip(head.evidence(example, chosen), scorer.ancestors(example, chosen), strict=True)
-    return [
+    shown = [
         Suggestion(
             system.shown(ranking.codes[row]),
             round(float(ranking.probabilities[row]), 6),
@@ -50,13 +52,13 @@ def _ranked(scorer: Scorer, decision: Decision, text: str, top: int) -> list[Sug
         )
         for row, (spans, ancestors) in zip(rows, reasons, strict=True)
     ]
-
-
-def _first(ranked: list[Suggestion], top: int) -> list[Suggestion]:
-    """Every suggested code, filled up to `top`."""
-    room = top - sum(own.suggested for own in ranked)
-    others = np.cumsum([not own.suggested for own in ranked]).tolist()
-    return [own for own, n in zip(ranked, others, strict=True) if own.suggested or n <= room]
+    others = [
+        Scored(ranking.codes[row], float(ranking.probabilities[row]), False, [])
+        for row in np.flatnonzero(~suggested[:_FOR_THE_SHEET]).tolist()
+    ]
+    scored = [*(_scored(own) for own in shown if own.suggested), *others]
+    # A letter says too little to file.
+    return shown, sorted((own for own in scored if len(own.code) > 1), key=lambda own: -own.score)
 
 
 def _scored(own: Suggestion) -> Scored:
@@ -76,26 +78,24 @@ def _annotated(
 def predict(
     model: Model, decision: Decision, text: str, top: int, *, drafts: bool = True
 ) -> Prediction:
+    codes, scored = _ranked(model, decision, text, top)
     if not model.system.published:
-        return Prediction(_first(_ranked(model, decision, text, top), top))
-    drafter, ranked = model.drafter, _ranked(model, decision, text, max(top, _FOR_THE_SHEET))
-    scored = [_scored(own) for own in _first(ranked, _FOR_THE_SHEET) if len(own.code) > 1]
+        return Prediction(codes)
+    drafter, second = model.drafter, model.procedures
     mentions = drafter.read(text, scored)
-    codes = [_annotated(own, mentions, drafter.edition.is_billable) for own in _first(ranked, top)]
+    codes = [_annotated(own, mentions, drafter.edition.is_billable) for own in codes]
     if not drafts:
         return Prediction(codes)
-    second = model.procedures
-    procedures = _ranked(second, Decision(decision.procedures), text, top) if second else []
-    done = list(map(_scored, procedures))
+    procedures, done = (
+        _ranked(second, Decision(decision.procedures), text, top) if second else ([], [])
+    )
     weigh = model.principal.scores if model.principal else by_rule
     sheet = drafter.draft(
         mentions, scored, done, weigh, second.catalogue.describe if second else str
     )
     mentions = drafter.read_procedures(mentions, done)
-    is_whole = drafter.procedures.is_billable
-    return Prediction(
-        codes, [_annotated(own, mentions, is_whole) for own in _first(procedures, top)], sheet
-    )
+    procedures = [_annotated(own, mentions, drafter.procedures.is_billable) for own in procedures]
+    return Prediction(codes, procedures, sheet)
 
 
 def filing_counts(

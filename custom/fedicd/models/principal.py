@@ -4,6 +4,7 @@ These weights are added to the rule of sections, and start at zero. So the rule 
 hospital's notes name a principal.
 """
 
+import string
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from fedicd.filing.principal import FEATURES, Standing
 from fedicd.icd.labels import LabelSet
 
 _WORD_SLOTS = 2048
-_RATES = {"features": 0.15, "words": 0.1, "categories": 0.1}
+_RATES = {"features": 0.15, "words": 0.1, "groups": 0.1}
 # It keeps each weight under 7, and so an update within the secure sum's default range.
 _DECAY = 0.15
 # With no principal to learn from, noise alone must not carry the weights away from the rule.
@@ -33,48 +34,50 @@ class Choice:
 
 
 def under_floor(choices: Sequence[Choice], floor: int) -> list[Choice]:
-    """Without the words and categories that too few of this site's patients have."""
-    holders = defaultdict(set)
+    """Without the words and groups of codes that too few of this site's patients have."""
+    by_word, by_group = defaultdict(set), defaultdict(set)
     for choice in choices:
         for standing in choice.standings:
             for word in standing.words:
-                holders["word", word].add(choice.subject)
-            holders["category", standing.category].add(choice.subject)
+                by_word[word].add(choice.subject)
+            for group in standing.groups:
+                by_group[group].add(choice.subject)
 
     def floored(standing: Standing) -> Standing:
-        words = tuple(word for word in standing.words if len(holders["word", word]) >= floor)
-        common = len(holders["category", standing.category]) >= floor
-        return replace(standing, words=words, category=standing.category if common else "")
+        return replace(
+            standing,
+            words=tuple(word for word in standing.words if len(by_word[word]) >= floor),
+            groups=tuple(group for group in standing.groups if len(by_group[group]) >= floor),
+        )
 
     return [replace(choice, standings=list(map(floored, choice.standings))) for choice in choices]
 
 
-def _categories(labels: LabelSet) -> list[str]:
-    """Under differential privacy none is counted, and noise would drown their weights."""
-    return sorted({code[:3] for code in labels.patients})
+def _groups(labels: LabelSet) -> list[str]:
+    """Under differential privacy no category is counted, and noise would drown their weights."""
+    return sorted({*string.ascii_uppercase, *(code[:3] for code in labels.patients)})
 
 
 class PrincipalWeights(torch.nn.Module):
     def __init__(self, labels: LabelSet) -> None:
         super().__init__()
         self._private = labels.private
-        self._rows = {category: row for row, category in enumerate(_categories(labels))}
+        self._rows = {group: row for row, group in enumerate(_groups(labels))}
         self.features = torch.nn.Parameter(torch.zeros(FEATURES))
         self.words = torch.nn.Parameter(torch.zeros(0 if labels.private else _WORD_SLOTS))
-        self.categories = torch.nn.Parameter(torch.zeros(len(self._rows)))
+        self.groups = torch.nn.Parameter(torch.zeros(len(self._rows)))
 
     def forward(self, standings: Sequence[Standing]) -> torch.Tensor:
-        words, categories = (
+        words, groups = (
             np.zeros((len(standings), len(weights)), np.float32)
-            for weights in (self.words, self.categories)
+            for weights in (self.words, self.groups)
         )
         for row, standing in enumerate(standings):
             if not self._private:
                 words[row, [_slot(word) for word in standing.words]] = 1
-            if standing.category in self._rows:
-                categories[row, self._rows[standing.category]] = 1
-        inputs = np.hstack([[standing.features for standing in standings], words, categories])
-        weights = torch.cat([self.features, self.words, self.categories])
+            groups[row, [self._rows[own] for own in standing.groups if own in self._rows]] = 1
+        inputs = np.hstack([[standing.features for standing in standings], words, groups])
+        weights = torch.cat([self.features, self.words, self.groups])
         by_rule = weights.new_tensor([standing.by_rule for standing in standings])
         return by_rule + weights.new_tensor(inputs) @ weights
 
@@ -87,7 +90,7 @@ class PrincipalWeights(torch.nn.Module):
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
         slots = [] if labels.private else list(map(str, range(_WORD_SLOTS)))
-        return {"categories": _categories(labels), "words": slots}
+        return {"groups": _groups(labels), "words": slots}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [

@@ -26,6 +26,7 @@ CLIP = 0.05
 KINDS = {
     "mention": {"encoder": "none"},
     "mention with an encoder": {},
+    "mention, with procedures and principals": {"encoder": "none"},
     "linear": {"head": "linear"},
     "attention": {"head": "attention"},
     "mlp": {"head": "mlp", "hidden_size": 16},
@@ -72,6 +73,13 @@ def build(tmp_path, patients, encoder, state_cache):
             labels = LabelSet("full", codes, {}, 5, closed=True, private=True)
             encoder_files = None if settings.encoder == "none" else encoder
             catalogue = Catalogue(small_terms(), {})
+            if "procedures" in kind:
+                second = LabelSet("full", [], {}, 5, closed=False, private=True, head_version=2)
+                labels = replace(labels, head_version=2, procedures=second)
+                catalogue = replace(
+                    catalogue, procedure_titles={"BW20ZZZ": "Fiebre", "BW21ZZZ": "Tos"}
+                )
+                notes = [replace(n, principal=n.codes[-1], procedures=("BW20ZZZ",)) for n in notes]
             model = Model(settings, labels, catalogue, encoder_files, hardware, state_cache)
             objective = Coding(model)
             objective.read(notes, quiet)

@@ -1,7 +1,7 @@
 """The coding stage at one site: its notes, and the loss on their codes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,9 +101,10 @@ class Coding(Objective):
         read = self._codes.read(notes, pulse)
         for (note, example), choice in zip(read, self._choices(read, pulse), strict=True):
             items[note.subject, note.id] = self._add(note, _Item(example, principal=choice))
-        for note, example in (
-            self._procedures.read(with_procedures(notes), pulse) if self._procedures else ()
-        ):
+        done = with_procedures(notes)
+        if not self._reach_the_floor(note for note in done if note.codes):
+            done = []
+        for note, example in self._procedures.read(done, pulse) if self._procedures else ():
             (items.get((note.subject, note.id)) or self._add(note, _Item())).procedures = example
         # Either way each patient's whole gradient is clipped as one.
         self.clips_at_once = self.model.head.clips_at_once and not (
@@ -117,14 +118,20 @@ class Coding(Objective):
         self._training.append(item)
         return item
 
+    def _reach_the_floor(self, notes: Iterable[Note]) -> bool:
+        """Or what moved in a part of the model that only they train would describe them."""
+        labels = self.model.labels
+        return labels.private or len({note.subject for note in notes}) >= labels.floor
+
     def _choices(self, read: Sequence[tuple[Note, Taught]], pulse: Pulse) -> list[Choice | None]:
         model, found = self.model, {}
-        for place, (note, _) in enumerate(read):
-            if (
-                model.principal
-                and note.principal in (note.codes or ())
-                and len(note.codes or ()) > 1
-            ):
+        telling = {
+            place: note
+            for place, (note, _) in enumerate(read)
+            if note.codes and note.principal in note.codes and len(note.codes) > 1
+        }
+        if model.principal and self._reach_the_floor(telling.values()):
+            for place, note in telling.items():
                 pulse("reading principal diagnoses", place, len(read))
                 found[place] = principal_choice(model, note)
         floor = 1 if model.labels.private else model.labels.floor

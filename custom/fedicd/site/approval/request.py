@@ -25,7 +25,7 @@ _LONGEST_PREVIEW = 70
 _LEAVES = {
     "patients": "how many patients there are",
     "notes": "how many notes and patients there are",
-    "counted_labels": "the codes that enough patients have, and how many have each",
+    "counted_labels": "the codes and procedures that enough patients have, and how many have each",
     "listed_labels": "",
     "shared_words": "how many words enough patients have at two hospitals",
     "phrases": "counts of the phrases and codes that enough patients have",
