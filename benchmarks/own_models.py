@@ -35,7 +35,7 @@ from fedicd.simulation.one_hospital import train_alone
 from fedicd.simulation.simulate import simulate
 
 SITES = "abc"
-CURVE = (167, 500, 1667, 5000, 16_667, None)
+CURVE = (167, 500, 1667, 5000, None)
 Counts = dict[str, list[float]]
 """For each site: right suggestions, errors, notes, summed average precision, then by tenth of the
 score the sum of the scores less the right codes, and last how many scores those are."""

@@ -1,6 +1,6 @@
 """VAERS as Lebeña et al.'s hospitals: a few coded notes, and many more without codes.
 
-    python benchmarks/vaers_sites.py FOLDER OUT [--coded 2000] [--uncoded 14000]
+    python benchmarks/vaers_sites.py FOLDER OUT [--coded 1000] [--uncoded 9000]
 
 FOLDER has sites/ and dev-by-site/, whose files are shuffled. Each site's first notes keep their
 codes, and the next lose them. OUT gets a.jsonl, b.jsonl, c.jsonl and dev.jsonl.
@@ -20,8 +20,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--coded", type=int, default=2000, help="Notes a site.")
-    parser.add_argument("--uncoded", type=int, default=14_000, help="Notes a site.")
+    parser.add_argument("--coded", type=int, default=1000, help="Notes a site.")
+    parser.add_argument("--uncoded", type=int, default=9000, help="Notes a site.")
     args = parser.parse_args()
     dev = []
     for site in "abc":
