@@ -8,15 +8,21 @@ import numpy as np
 import pytest
 
 from fedicd import Coder
+from fedicd.corpus.notes import Note
+from fedicd.corpus.reading import read_notes
 from fedicd.filing.drafter import by_rule
+from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.bundle import Bundle, read_bundle_files
+from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.models.principal import _slot
 from fedicd.protocol.replies import CountTable, FinalScores, LabelList
 from fedicd.server.aggregator import SiteRefusal
+from fedicd.site.differencing.selection import _content
 from fedicd.site.floor import respects_floor
 from fedicd.site.history.kept import kept_models
 from tests.protocol.test_private_jobs import dp
-from tests.scenes import succeed, write_rows
+from tests.scenes import READERS, succeed, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -171,6 +177,30 @@ def test_a_site_with_too_few_such_patients_trains_neither_part(scene, tmp_path):
     assert weights["procedures.bias"] == -5
 
 
+def test_one_validation_patients_procedure_gives_no_score(scene, tmp_path):
+    rows = {s: [row | {"split": "train"} for row in generated(s, 30)] for s in "abc"}
+    for site in "abc":
+        rows[site] += [
+            r | {"split": "validation", "procedures": []} for r in generated(site * 2, 6)
+        ]
+    rows["a"][-1]["procedures"] = ["BW20"]
+    federation = scene(
+        notes={s: write_rows(tmp_path / f"{s}.jsonl", own) for s, own in rows.items()}
+    )
+    assert "procedure_f1" not in federation.run()["rounds"][0]["validation"]
+
+
+def test_a_phrase_moves_no_weight_unless_five_who_are_coded_for_procedures_have_it(notes):
+    read = list(read_notes(notes["a"]))
+    labels = LabelSet("full", [], {}, 5, closed=False)
+    phrases = SitePhrases(read, labels, DIAGNOSES, READERS.read, lambda *_: [])
+    subjects = sorted({note.subject for note in read})
+    phrases.train_on(subjects[:4])
+    assert len(phrases.table.keys) > 0 == len(phrases.trainable.keys)
+    phrases.train_on(subjects[:30])
+    assert 0 < len(phrases.trainable.keys) < len(phrases.table.keys)
+
+
 def test_the_gate_holds_procedures_to_the_floor():
     procedures = LabelSet("full", [RARE], {RARE: 4}, 5, closed=False)
     labels = LabelSet("full", ["I10"], {"I10": 9}, 5, closed=False, procedures=procedures)
@@ -178,19 +208,16 @@ def test_the_gate_holds_procedures_to_the_floor():
     assert respects_floor(LabelList(labels=replace(labels, procedures=None)), 5)
 
 
-def test_a_rare_word_or_category_moves_no_weight_for_the_principal(scene, files, tmp_path):
-    from fedicd.models.principal import _slot
-
+def test_a_rare_word_moves_no_weight_for_the_principal(scene, files, tmp_path):
+    """Nor can a job's synonym bring a fifth patient's word to the floor."""
     rows = list(generated("a", 60))
     for row in rows[:4]:
-        row |= {
-            "split": "train",
-            "text": row["text"].replace("causada por", "causada por sarampión"),
-        }
+        row |= {"split": "train", "text": row["text"].replace("causada por", "causada por grave")}
+    rows[4] |= {"split": "train", "text": rows[4]["text"] + " Grave zurbarán."}
     federation = scene(notes=files | {"a": write_rows(tmp_path / "rare.jsonl", rows)})
-    federation.run()
+    federation.run(synonyms={rows[4]["principal"]: ["zurbarán"]})
     words = bundle_of(federation.result / "model").tensors["principal.words"]
-    assert words[_slot("por")] > 0 == words[_slot("sarampion")]
+    assert words[_slot("por")] > 0 == words[_slot("grave")]
 
 
 @pytest.mark.parametrize(
@@ -228,3 +255,11 @@ def test_a_table_makes_a_job_wait_and_staff_can_read_it(scene, files, tables):
         federation.run(**tables)
     (case,) = federation.desk("a").cases()
     assert [file.first_lines for file in case.request.files] in ([["I10"]], [[f"{RARE} Zurbarán"]])
+
+
+@pytest.mark.parametrize(
+    "change", [{"procedures": ("BW20",)}, {"procedures": ()}, {"principal": "I10"}]
+)
+def test_two_jobs_cannot_differ_unnoticed_by_one_notes_procedures_or_principal(change):
+    note = Note("n1", "HTA", ("I10",))
+    assert _content(note, pretrains=False) != _content(replace(note, **change), pretrains=False)

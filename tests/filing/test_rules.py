@@ -28,6 +28,15 @@ CODES = [code for code in builtin_terms() if len(code) > 1]
         ("Fractura de ambas muñecas", "S62.101A S62.102A"),
         ("Gonartrosis primaria bilateral", "M17.0"),
         ("Asma", "J45.909"),
+        ("IAM sin elevación del ST", "I21.4"),
+        ("Catarata ojo derecho", "H26.9"),
+        ("Catarata traumática. DM2", "E11.9 H26.109"),
+        ("Fractura de cadera con hematoma en brazo izquierdo", "S72.009A T14.8XXA"),
+        ("Neumonía por COVID-19", "J12.82 U07.1"),
+        ("EPOC con neumonía", "J18.9 J44.0"),
+        ("Cáncer de mama izquierda triple negativo", "C50.912 Z17.421"),
+        ("Endocarditis cultivo negativo", "I38"),
+        ("Demencia grave. Enfermedad de Alzheimer", "F02.C0 G30.9"),
         ("EPOC", "J44.9"),
         ("Cirrosis alcohólica con ascitis", "K70.31"),
         ("Colelitiasis. Colecistitis aguda", "K80.00"),
@@ -51,6 +60,18 @@ def test_the_codes_for_what_a_report_states(stated, filed):
 def test_what_is_coded_first_becomes_the_principal():
     sheet = sheet_of("Antecedentes: HTA.\nDiagnóstico principal: insuficiencia cardiaca.")
     assert sheet.diagnoses == ["I11.0", "I50.9"]
+
+
+def test_severe_sepsis_follows_its_cause():
+    assert (
+        sheet_of("Diagnóstico: shock séptico por E. coli. Sepsis por E. coli.").principal
+        == "A41.51"
+    )
+
+
+def test_a_principal_from_the_history_alone_is_a_question():
+    sheet = sheet_of("Diagnóstico principal: zurbarela.\nAntecedentes: asma.")
+    assert [(own.code, own.about) for own in sheet.questions] == [("J45.909", "principal")]
 
 
 def test_a_suggestions_side_never_contradicts_the_note_and_silence_is_a_question():

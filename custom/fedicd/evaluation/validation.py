@@ -91,10 +91,9 @@ def steadied_threshold(scores: Scores, gold: int) -> float:
     return round(trust * scores["threshold"] + (1 - trust) * expected, 2)
 
 
-def procedure_scores(totals: Counts, floor: int) -> Scores:
-    """Nothing if too few patients were coded for procedures."""
+def procedure_scores(totals: Counts) -> Scores:
     grid = GridCounts(totals)
-    if grid["patients"] < floor or not grid["gold"]:
+    if not grid["gold"]:
         return {}
     scores = overall_scores(grid, best_threshold(grid))
     threshold = steadied_threshold(scores, grid["gold"])

@@ -56,6 +56,7 @@ class Asserter:
         self._turns = Phrases(
             [*((text, True) for text in language.turns), *((t, False) for t in self._rules.turns)]
         )
+        self._results = set(map(plain, self._rules.results))
         answers = language.layout.denials if language.layout else ()
         self._denials = {tuple(plain(answer).split()) for answer in answers}
 
@@ -89,7 +90,11 @@ class Asserter:
                     continue
                 verdict = Verdict(cue, start, end - 1)
                 if not forward:
-                    yield verdict, self._backward(words, verdict, turns, starts)
+                    places = self._backward(words, verdict, turns, starts)
+                    # "Endocarditis cultivo negativo" is an endocarditis.
+                    of_a_test = section in _LISTS[:2] and words[start] in self._results
+                    listed = has_any(words[places.start : start], self._rules.conjunctions)
+                    yield verdict, places[-1:] if of_a_test and not listed else places
                 elif cue != "family" or self._is_about_a_relative(words, start):
                     yield verdict, self._forward(words, verdict, turns, section)
 
@@ -155,7 +160,7 @@ class Asserter:
                 depth < 0
                 or (place > start and place in turns and (turns[place] or narrow))
                 or (simple and word in rules.conjunctions)
-                or (word == ":" and place > start)
+                or (word == ":" and place > start and narrow)
                 or (word == "," and narrow and not self._list_goes_on(words, place, turns, simple))
             ):
                 return range(start, place)

@@ -21,6 +21,7 @@ class Context:
     said: frozenset[str] = frozenset()
     denied: frozenset[str] = frozenset()
     side: Side | None = None
+    names_a_cause: bool = False
 
     def says(self, need: Need) -> bool:
         return any(
@@ -92,7 +93,14 @@ class Completer:
         choices = below if below and start not in stems else list(stems)
         if start in stems:
             added = self._added(start)
-            choices = [own for own in choices if not self._count(added[own], context)[1]]
+            choices = [
+                stem
+                for stem in choices
+                if not self._count(added[stem], context)[1]
+                and (
+                    context.names_a_cause or own.names_a_cause or not self.title(stem).names_a_cause
+                )
+            ]
         merits = {stem: self._merit(stem, start, context, side) for stem in choices}
         best = max(choices, key=lambda stem: (merits[stem][0], stem.endswith("9")))
         twins, sides = self.twins(best), [self.title(best).side]

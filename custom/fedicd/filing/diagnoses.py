@@ -9,7 +9,7 @@ from fedicd.filing.draft import Draft, Fate
 from fedicd.filing.eligibility import Eligibility
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.report import BACKGROUND_SECTIONS, DIAGNOSIS_SECTIONS
-from fedicd.filing.rules import Rules, asked_by, exclude_each_other
+from fedicd.filing.rules import Rules, exclude_each_other
 from fedicd.filing.sheet import MOST_OPTIONS, Question, Scored
 from fedicd.filing.terms import Mention
 from fedicd.filing.titles import parse_title
@@ -34,6 +34,7 @@ class Diagnoses:
         self._open: dict[str, tuple[list[str], list[Mention]]] = {}
         """Codes that the note does not settle, with their options."""
         self._sides: dict[str, list[str]] = {}
+        self._rescued: set[int] = set()
 
         waiting = [own for own in mentions.all if not self._take(own)]
         for mention in sorted(mentions.rivalled, key=lambda own: -own.quality):
@@ -71,14 +72,12 @@ class Diagnoses:
         if mention.source == "model":
             wanted = self.eligibility.is_sure(code) and all(own[0] != code[0] for own in rivals)
         else:
-            # As "DM2 con ERC estadio 4" gives a code that asks for the stage.
-            wanted = self._edition.is_clinical_modification and any(
-                note.names(code) and not any(map(note.names, self.draft))
-                for own in rivals
-                if own in self.draft
-                for note in asked_by(own)
+            filed = [own for own in rivals if own in self.draft and own[:3] != code[:3]]
+            wanted = self._rescued.isdisjoint(mention.places) and any(
+                self._rules.lacks(self.draft, own, code) for own in filed
             )
         if wanted:
+            self._rescued.update(mention.places)
             self._take(mention)
 
     def _leave_off(self, code: str, rule: str) -> None:
@@ -155,7 +154,7 @@ class Diagnoses:
             if bare.is_vague or not self._edition.is_billable(code)
         ]
         start = max([code, *fuller], key=lambda each: len(self._title(each).needs))
-        return start, Context(said, denied, own.side or next(iter(sides), None))
+        return start, Context(said, denied, own.side or next(iter(sides), None), own.names_a_cause)
 
     def _of_the_stated_type(self, code: str, context: Context) -> str:
         """A term such as "cetoacidosis diabética" assumes type 2, unless the note states type 1."""
@@ -206,7 +205,11 @@ class Diagnoses:
                     or any(map(note.names, draft))
                 ):
                     continue
-                same = [own for own in draft if own != code and title(own).needs == asked.needs]
+                same = [
+                    own
+                    for own in draft
+                    if own != code and asked.needs in (title(own).needs, title(own[:3]).needs)
+                ]
                 said = [
                     mention
                     for mention in draft.lines[code].mentions
@@ -215,7 +218,8 @@ class Diagnoses:
                 ]
                 if not (same or said):
                     continue
-                for added in self._completer.complete(dotted(note.ranges[0][0]), Context()).codes:
+                context = Context(frozenset().union(*(title(own).words for own in same)))
+                for added in self._completer.complete(dotted(note.ranges[0][0]), context).codes:
                     draft.add(added, "use_additional", said, code)
                     for other in set(same) & set(draft) - {added}:
                         draft.replace(other, added, "use_additional")

@@ -11,8 +11,8 @@ from fedicd.filing.draft import Draft, Fate
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.principal import Standing, standings
 from fedicd.filing.procedures import ProcedureDrafter
-from fedicd.filing.report import Report, vocabulary_of
-from fedicd.filing.sheet import REASONS, Change, Entry, Scored, Sheet
+from fedicd.filing.report import BACKGROUND_SECTIONS, Report, vocabulary_of
+from fedicd.filing.sheet import REASONS, Change, Entry, Question, Scored, Sheet
 from fedicd.filing.terms import TermIndex, builtin_index, spelt
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.catalogue import Catalogue
@@ -61,6 +61,13 @@ class Drafter:
             report, (own for index in indexes for own in index.mentions(report)), ranked
         )
 
+    def read_by_builtin_terms(self, report: Report) -> Mentions:
+        """By no word that a job chose."""
+        built_in = self.edition.is_clinical_modification
+        return Mentions(
+            report, builtin_index(report.vocabulary.name).mentions(report) if built_in else (), []
+        )
+
     def read_procedures(self, mentions: Mentions, ranked: Sequence[Scored]) -> Mentions:
         return Mentions(mentions.report, (), ranked)
 
@@ -97,16 +104,20 @@ class Drafter:
             ),
             *(Entry(c, describe_procedure(c), evidence) for c, evidence in done.filed.items()),
         ]
+        questions = list(diagnoses.questions())
+        stated = (
+            {mentions.section(own) for own in draft.lines[codes[0]].mentions} if codes else set()
+        )
+        if codes and mentions.report.lists_diagnoses and stated <= {*BACKGROUND_SECTIONS, "family"}:
+            asked = "Which is the principal? None of the note's diagnoses got a code."
+            questions.insert(0, Question(codes[0], "principal", asked, [], []))
         return Sheet(
             codes[0] if codes else None,
             codes,
             list(done.filed),
             [*_changes(draft, mentions, ranked, codes), *done.changes],
             [
-                *(
-                    replace(own, description=self.edition.describe(own.code))
-                    for own in diagnoses.questions()
-                ),
+                *(replace(own, description=self.edition.describe(own.code)) for own in questions),
                 *(replace(own, description=describe_procedure(own.code)) for own in done.questions),
             ],
             entries,
@@ -129,6 +140,10 @@ class Drafter:
             code: (
                 not guidelines.is_never_first(code),
                 weight + _SCORE_SHARE * diagnoses.eligibility.score(code),
+                not (
+                    diagnoses.draft.lines[code].fate.rule == "combination"
+                    and mentions.quotes(lines[code])
+                ),
             )
             for code, weight in zip(lines, weights, strict=True)
         }

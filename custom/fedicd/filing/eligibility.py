@@ -44,10 +44,15 @@ class Eligibility:
             )
             if not final or code.startswith(guidelines.NEVER_IF_UNCERTAIN):
                 return "uncertain"
-        if mention.places and not mention.quality and not self.is_sure(code):
+        # Its only evidence is a word that says too little.
+        if (
+            mention.places
+            and not mention.quality
+            and not (self.is_sure(code) and guidelines.is_disease(code))
+        ):
             return "not_stated"
         if mention.source == "drug":
-            return None if self._is_long_term(mention) else "not_stated"
+            return None if self._is_long_term(mention) else "not_long_term"
         if section in (*DIAGNOSIS_SECTIONS, "history", "family"):
             return None
         if lists or section == "plan":

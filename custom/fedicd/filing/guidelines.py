@@ -56,9 +56,15 @@ def is_disease(code: str) -> bool:
 
 
 def is_never_first(code: str) -> bool:
-    """An adverse effect and an underdosing follow what they caused."""
+    """An adverse effect and an underdosing follow what they caused, and severe sepsis its cause."""
     of_a_drug = _within(code, "T36", "T50") and undotted(code)[4:6].strip("X")[-1:] in ("5", "6")
-    return is_external_cause(code) or is_organism(code) or is_status(code) or of_a_drug
+    return (
+        is_external_cause(code)
+        or is_organism(code)
+        or is_status(code)
+        or of_a_drug
+        or code.startswith(SEVERE_SEPSIS)
+    )
 
 
 def explains(disease: str, symptom: str) -> bool:

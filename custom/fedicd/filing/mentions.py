@@ -150,23 +150,28 @@ class Mentions:
             or self.owners.get(n, mention) == mention
             or n > mention.places[-1]
         ]
-        own_cue = words[mention.places[0]].cue
-        denied = [n for n in near if words[n].cue == "denied" != own_cue]
+        tokens, rules = self.report.said(mention.places[0]).tokens, self.report.vocabulary.rules
+        denied = [n for n in near if words[n].cue == "denied" != words[mention.places[0]].cue]
         said = [n for n in near if n not in denied]
-        # Past the next thing that is named, a side is that thing's.
-        twins = [self.owners[n] for n in mention.places if n in self.owners]
-        others = (
-            n
-            for n in near
-            if n > mention.places[-1] and self.owners.get(n, mention) not in (mention, *twins)
-        )
-        beyond = next(others, len(words))
+        # A term such as "IAM sin elevación del ST" has allowed for its own denial.
+        denied = [n for n in denied if n not in mention.places or mention.source == "model"]
         return Context(
             frozenset().union(*(words[n].forms.in_titles for n in said)),
             frozenset().union(*(words[n].forms.in_titles for n in denied)),
-            self._side(
-                [n for n in said if n < beyond and self.owners.get(n, mention) in (mention, *twins)]
-            ),
+            self._side([n for n in said if self._may_give_the_side(mention, n)]),
+            has_any(tokens[words[mention.places[0]].token :], rules.causes),
+        )
+
+    def _may_give_the_side(self, mention: Mention, place: int) -> bool:
+        """Past "con", "y" or the next thing that is named, a side is another thing's."""
+        last, rules = mention.places[-1], self.report.vocabulary.rules
+        if place <= last:
+            return place in mention.places or place not in self.owners
+        words, own = self.report.words, {self.owners.get(n) for n in mention.places}
+        between = self.report.said(place).tokens[words[last].token : words[place].token]
+        follows_a_side = words[place - 1].forms.side is not None
+        return all(self.owners.get(n) in (None, *own) for n in range(last + 1, place + 1)) and (
+            follows_a_side or not has_any(between, (*rules.turns, *rules.conjunctions))
         )
 
     def _around(self, mention: Mention) -> list[int]:

@@ -63,7 +63,7 @@ class Report:
         clause = 0
         for number, statement in enumerate(finder.find(text)):
             tokens, first = statement.tokens, len(self.words)
-            plains = [plain(token[0]) for token in tokens]
+            plains = [own.negative if "-" in token[0] else plain(token[0]) for token in tokens]
             for place, verdict in enumerate(asserter.verdicts(plains, statement.section)):
                 token = tokens[place]
                 clause += place == 0 or token[0] in ",:"
@@ -160,5 +160,5 @@ def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
     words = list(map(plain, WORD.findall(text[:_SAMPLE_LETTERS])))
     return max(
         map(vocabulary, choices),
-        key=lambda own: sum(map(own.stop_words.__contains__, words)),
+        key=lambda own: sum(map(own.telltales.__contains__, words)),
     )

@@ -98,7 +98,11 @@ class Rules:
         second = self._title(other).words | self._title(other[:3]).words
         for stem, added in self._completer.joint_codes(code).items():
             asks = any(note.names(other) for note in asked_by(stem))
-            if all(need & second for need in added) or (asks and self._is_only_way(stem, other)):
+            # A cataract is presumed diabetic, and a traumatic one is not.
+            named = all(need & second for need in added) and self._title(other).is_implied_by(
+                self._title(stem)
+            )
+            if named or (asks and self._is_only_way(stem, other)):
                 yield len(added), self._title(stem).is_vague, stem
 
     def _is_only_way(self, stem: str, other: str) -> bool:
@@ -179,6 +183,17 @@ class Rules:
                     draft.remove(loser, "excludes1", winner)
                     if guidelines.is_disease(loser):
                         draft.add(winner, "stated", mentions)
+
+    def lacks(self, draft: Draft, code: str, other: str) -> bool:
+        """Whether the code asks for such a one as the other, as E11.22 does for a stage."""
+        notes = [*asked_by(code), *instructions(code, "codeFirst"), *instructions(code, "codeAlso")]
+        return self._edition.is_clinical_modification and any(
+            note.names(other) and not any(map(note.names, draft))
+            if note.ranges
+            # "Code also to identify the infection" names none.
+            else note.holder == code and guidelines.is_disease(other) and "infection" in note.text
+            for note in notes
+        )
 
     def lacking_underlying(self, draft: Draft) -> Iterator[str]:
         """The manifestations whose disease is not on the sheet."""

@@ -13,10 +13,11 @@ REASONS = {
     "past": "It is over.",
     "uncertain": "It is only suspected, and not a diagnosis at discharge that may be coded so.",
     "not_stated": "The note lists its diagnoses, and this is not among them.",
-    "same_words": "Its words are coded otherwise.",
+    "same_words": "Another code stands for the same words.",
     "stated": "The note states it.",
     "long_term_drug": "The patient takes this for the long term.",
-    "complete": "It is not a complete code, or the note says more.",
+    "not_long_term": "The note does not have the patient on this for the long term.",
+    "complete": "It lacked characters, or the note is more specific.",
     "side": "The note names another side, or none.",
     "not_billable": "The note does not settle a billable code for it.",
     "edition": "This edition does not have it.",
@@ -62,7 +63,7 @@ class Change:
 @dataclass(frozen=True)
 class Question:
     code: str
-    about: Literal["side", "code", "code_first", "procedure"]
+    about: Literal["side", "code", "code_first", "principal", "procedure"]
     question: str
     options: list[str]
     """Whole codes that would answer it, if they are known."""

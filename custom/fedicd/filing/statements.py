@@ -10,7 +10,9 @@ from fedicd.corpus.language import WORD
 from fedicd.filing.vocabulary import Phrases, Vocabulary, plain
 from fedicd.languages.filing import Section
 
-_TOKEN = re.compile(rf"{WORD.pattern}|[.,](?!\d)|[;:!?()¿]")
+# As in "VIH (-)" and "VIH -".
+_NEGATIVE = r"\(-+\)|(?<=[^\W\d][ :])-(?= *(?:[.,;)]|$))"
+_TOKEN = re.compile(rf"{WORD.pattern}|{_NEGATIVE}|[.,](?!\d)|[;:!?()¿]")
 _LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
 _ITEM = re.compile(r"\s*(?:[-*•·\u2013>#=]+|\d{1,2}(?:\.\d{1,2})*(?:[.)]-?|\s?-)(?=\s|[^\W\d]))\s*")
 _ENDS = frozenset(".;!?")

@@ -10,18 +10,27 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.report import Report
-from fedicd.filing.vocabulary import Vocabulary, plain, vocabulary
+from fedicd.filing.vocabulary import Vocabulary, has_any, plain, vocabulary
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import ENGLISH, builtin_wordings
 from fedicd.public_cache import cached_on_disk
 
 Source = Literal["filing", "drug", "synonym", "wording", "title", "english", "model"]
-Term = tuple[str, Source, str, tuple[str, ...]]
-"""Its code and source, how it is written if it is an abbreviation alone, and its spellings."""
+
+
+class Term(NamedTuple):
+    code: str
+    source: Source
+    alone: str
+    """If it is one word, that word: an abbreviation as written, and else without its ending."""
+    is_list: bool
+    """Whether it has a conjunction."""
+    spellings: tuple[str, ...]
+
 
 # Between two that cover the same words. A word is worth 1.
 _TRUST: dict[Source, float] = {
@@ -34,10 +43,11 @@ _TRUST: dict[Source, float] = {
 }
 _SYNONYM, _GAP, _IN_ORDER, _MOST_GAPS = 0.85, 0.25, 0.1, 3
 # Less than any one word, so that "DM2, ERC" is two things.
-_ACROSS_A_COMMA = 0.5
+_ACROSS_A_LIST = 0.5
 _LONGEST_TERM = 8
 # Or a job's titles could exhaust a site only if its notes have some chosen word.
 _MOST_WITH_A_WORD = 500
+_ENDING = re.compile("[aeo]?s?$")
 _WITHOUT = re.compile(r",? (?:without|not) .*")
 
 
@@ -50,19 +60,27 @@ class Mention:
     source: Source
 
 
+def _bare(word: str) -> str:
+    """Spellings are loose enough for "pulmón" to be "pulmonía"."""
+    return _ENDING.sub("", plain(word))
+
+
 def _spelt(own: Vocabulary, source: Source, texts: Mapping[str, Sequence[str]]) -> Iterator[Term]:
     short = own.language.abbreviations
     for code, wordings in texts.items():
         for text in wordings if len(code) > 1 else ():
             expanded = WORD.sub(lambda word: short.get(word[0], word[0]), text)
             for variant in dict.fromkeys([text, expanded]):
+                alone = (
+                    ""
+                    if not variant.isalnum()
+                    else variant
+                    if variant.isupper()
+                    else _bare(variant)
+                )
+                is_list = not {*variant.split()}.isdisjoint(own.rules.conjunctions)
                 if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
-                    yield (
-                        code,
-                        source,
-                        variant if variant.isupper() and variant.isalnum() else "",
-                        spellings,
-                    )
+                    yield Term(code, source, alone, is_list, spellings)
 
 
 @cached_on_disk
@@ -73,16 +91,16 @@ def _spell(given: bytes) -> bytes:
 
 def spelt(language: str, source: Source, texts: Mapping[str, Sequence[str]]) -> list[Term]:
     rows = json.loads(_spell(json.dumps([language, source, texts]).encode())) if texts else ()
-    return [(code, source, short, tuple(words)) for code, _, short, words in rows]
+    return [Term(c, source, alone, is_list, tuple(words)) for c, _, alone, is_list, words in rows]
 
 
 class TermIndex:
     def __init__(self, terms: Sequence[Term]) -> None:
-        uses = Counter(word for term in terms for word in term[-1])
+        uses = Counter(word for term in terms for word in term.spellings)
         self._by_rarest_word: dict[str, list[Term]] = defaultdict(list)
         for term in terms:
             if (
-                len(own := self._by_rarest_word[min(term[-1], key=uses.__getitem__)])
+                len(own := self._by_rarest_word[min(term.spellings, key=uses.__getitem__)])
                 < _MOST_WITH_A_WORD
             ):
                 own.append(term)
@@ -95,7 +113,7 @@ class TermIndex:
                     places[meaning].append(place)
             for meaning, anchors in places.items():
                 for term in self._by_rarest_word.get(meaning, ()):
-                    if all(map(places.__contains__, term[-1])):
+                    if all(map(places.__contains__, term.spellings)):
                         found = (_near(report, term, places, anchor) for anchor in anchors)
                         yield from filter(None, found)
 
@@ -103,7 +121,7 @@ class TermIndex:
 def _near(
     report: Report, term: Term, places: Mapping[str, list[int]], anchor: int
 ) -> Mention | None:
-    code, source, short, spellings = term
+    code, source, alone, is_list, spellings = term
     chosen, quality = {}, _TRUST[source]
     for spelling in spellings:
         place = min(places[spelling], key=lambda other: abs(other - anchor + 0.1))
@@ -119,7 +137,8 @@ def _near(
             return None
         else:
             quality += _SYNONYM
-        if short and word.written != short:
+        abbreviated = spelling != word.forms.spelling and not alone.isupper()
+        if alone and not abbreviated and alone not in (word.written, _bare(word.written)):
             return None
     if len(spellings) == 1 and plain(word.written) in report.vocabulary.never_alone:
         return None
@@ -133,7 +152,11 @@ def _near(
     if gaps > _MOST_GAPS or commas > 1 or mixed != negates or len(spellings) > sizes:
         return None
     quality += _IN_ORDER * (len(order) > 1 and order == tuple(chosen)) - _GAP * gaps
-    return Mention(code, order, _ACROSS_A_COMMA if commas else quality, source)
+    between = report.said(anchor).tokens[words[0].token : words[-1].token]
+    if gaps and words[-1].forms.side and has_any(between, report.vocabulary.rules.turns):
+        return None
+    apart = commas or (not is_list and has_any(between, report.vocabulary.rules.conjunctions))
+    return Mention(code, order, _ACROSS_A_LIST if apart else quality, source)
 
 
 @functools.cache
@@ -146,7 +169,7 @@ def builtin_index(language: str) -> TermIndex:
     own = [spelt(language, s, builtin_wordings(language, table)) for s, table in tables.items()]
     titles = spelt(ENGLISH, "title" if language == ENGLISH else "english", english)
     # One word of another language is too often a false friend.
-    titles = [term for term in titles if language == ENGLISH or len(term[-1]) > 1]
+    titles = [term for term in titles if language == ENGLISH or len(term.spellings) > 1]
     return TermIndex([term for terms in (*own, titles) for term in terms])
 
 

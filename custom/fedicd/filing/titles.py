@@ -26,6 +26,7 @@ class Title:
     side: Side | None
     is_vague: bool
     is_other: bool
+    names_a_cause: bool
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
@@ -43,7 +44,9 @@ class Title:
 
 @functools.lru_cache(maxsize=1 << 15)
 def parse_title(text: str, vocabulary: Vocabulary) -> Title:
-    rules, text = vocabulary.rules.titles, fold(_NONESSENTIAL.sub(" ", text))
+    rules = vocabulary.rules.titles
+    names_a_cause = any(words in text for words in rules.cause)
+    text = fold(_NONESSENTIAL.sub(" ", text))
     is_vague = any(fold(words) in text for words in rules.vague)
     for words in rules.vague:
         text = text.replace(fold(words), " ")
@@ -75,4 +78,5 @@ def parse_title(text: str, vocabulary: Vocabulary) -> Title:
         side,
         is_vague,
         any(word in rules.other for word in text.split()),
+        names_a_cause,
     )

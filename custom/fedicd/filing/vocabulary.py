@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Generic, TypeVar
 
 from fedicd.corpus.language import WORD, fold
@@ -83,7 +84,11 @@ class Vocabulary:
             for spelling in self.spellings(" ".join(own)):
                 self._qualifiers[spelling].update(english.spellings(word))
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
-        self.stop_words = frozenset(language.stop_words)
+        headings = [*rules.sections.values(), *(own.before for own in language.cues.values())]
+        self.telltales = frozenset(fold(" ".join(chain(language.stop_words, *headings))).split())
+        """By which a note is told to be in this language, however brief it is."""
+        self.negative = next(iter(rules.results), "-")
+        """What a minus sign after a word says."""
         self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
         self.forms = functools.lru_cache(maxsize=1 << 16)(self._find_forms)

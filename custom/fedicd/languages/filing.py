@@ -23,6 +23,7 @@ class TitleWords(Document):
     or_: Texts = Field((), alias="or")
     vague: Texts = ()
     other: Texts = ()
+    cause: Texts = ()
     empty: Texts = ()
     """They tell no code from another."""
     assumed: Texts = ()
@@ -34,6 +35,9 @@ class FilingRules(Document):
     cues: dict[Cue, Cues] = Field(default_factory=dict)
     """`ended` is a past that is surely over."""
     not_cues: Texts = ()
+    results: Texts = ()
+    """Denials that, among the diagnoses, are only of the test just before them."""
+    causes: Texts = ()
     turns: Texts = ()
     """They end a denial, as well as those that end every cue."""
     simple_denials: Texts = ()

@@ -23,6 +23,8 @@ from fedicd.models.training.loop import Pulse
 
 # The sheet weighs this many, however many the caller wants to see.
 _FOR_THE_SHEET = 60
+# Or a crafted model could make a site slow on just the notes that hold some word.
+_MOST_DRAFTED = 120
 
 
 @torch.no_grad()
@@ -56,7 +58,7 @@ def _ranked(
         Scored(ranking.codes[row], float(ranking.probabilities[row]), False, [])
         for row in np.flatnonzero(~suggested[:_FOR_THE_SHEET]).tolist()
     ]
-    scored = [*(_scored(own) for own in shown if own.suggested), *others]
+    scored = [_scored(own) for own in shown if own.suggested][:_MOST_DRAFTED] + others
     # A letter says too little to file.
     return shown, sorted((own for own in scored if len(own.code) > 1), key=lambda own: -own.score)
 
@@ -140,4 +142,10 @@ def principal_choice(model: Model, note: Note) -> Choice:
         ]
         mentions = model.drafter.read(note.text, ranked)
     allowed = set(map(plain, WORD.findall(model.own_head.trainable(note.text))))
-    return Choice(note.subject, model.drafter.standings(mentions, codes, allowed))
+    found = model.drafter.standings(mentions, codes, allowed)
+    if model.labels.floor > 1 and (model.catalogue.titles or model.catalogue.synonyms):
+        # Or a surname among a job's words could lift one patient's word over the floor.
+        unaided = model.drafter.read_by_builtin_terms(mentions.report)
+        pairs = zip(found, model.drafter.standings(unaided, codes, allowed), strict=True)
+        found = [replace(own, words=other.words) for own, other in pairs]
+    return Choice(note.subject, found)

@@ -89,7 +89,7 @@ class Alone:
         """The thresholds that one site's validation notes give, if they have any code."""
         settings, labels = coding.model.settings, coding.model.labels
         if labels.procedures:
-            found = procedure_scores(coding.procedure_counts(validation, self.pulse), labels.floor)
+            found = procedure_scores(coding.procedure_counts(validation, self.pulse))
             otherwise = replace(
                 otherwise, procedures=found.get("procedure_threshold", otherwise.procedures)
             )

@@ -10,12 +10,16 @@ from fedicd.digest import digest
 from fedicd.snapshot import Arrays
 
 
-def fingerprint(split: SplitName, note: Note, *, coded: bool) -> int:
-    """Of all that training takes from it. Pretraining takes no codes, so coding it is no change."""
+def answers_of(note: Note) -> str:
+    """All that its coders gave."""
     evidence = sorted((mention.code, mention.spans) for mention in note.evidence)
     procedures = None if note.procedures is None else sorted(note.procedures)
-    labels = [sorted(note.codes or ()), evidence, note.principal, procedures]
-    answers = json.dumps(labels) if coded else ""
+    return json.dumps([sorted(note.codes or ()), evidence, note.principal, procedures])
+
+
+def fingerprint(split: SplitName, note: Note, *, coded: bool) -> int:
+    """Of all that training takes from it. Pretraining takes no codes, so coding it is no change."""
+    answers = answers_of(note) if coded else ""
     return int.from_bytes(digest(split, note.subject, note.id, note.text, answers)[:8], "big")
 
 

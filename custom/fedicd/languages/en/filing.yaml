@@ -17,11 +17,14 @@ cues:
     after: [likely, suspected, not ruled out, not excluded]
   hypothetical:
     before: [risk of, risk for, prophylaxis for, prevention of, screening for, avoid, should,
-             vaccinated against, return for]
+             vaccinated against, return for, risks of, awaiting, candidate for, declines]
     after: [prophylaxis]
   ended:
     after: [in childhood, cured, resected, in remission]
-not_cues: [gram negative, coagulase negative, triple negative, rh negative, not only, no change]
+not_cues: [gram negative, coagulase negative, triple negative, rh negative, not only, no change,
+           no improvement, mother of, father of]
+results: [negative]
+causes: [due, secondary, from, caused, induced, after]
 turns: [with, due to, secondary to, after, which, who, positive]
 simple_denials: [no, not, without]
 conjunctions: [and]
@@ -53,9 +56,10 @@ titles:
   or: [or]
   vague: [unspecified, not specified, uncomplicated]
   other: [other]
+  cause: [due to, secondary to]
   empty: [part, parts, site, sites, type, organism, disease, diseases, disorder, disorders, specified,
           due, level, stage, episode, mellitus, encounter, side, condition, conditions, both, through,
           agent, nature, cause, place, occurrence, external, current, eye, eyes, ear, limb, therapy,
-          applicable, but, unilateral, pectoris, induced]
+          applicable, but, unilateral, severity, pectoris, induced]
   # What the classification assumes where a note is silent.
   assumed: [displaced, closed, initial, routine, healing, native, female, congestive, nontraumatic]

@@ -48,7 +48,8 @@ cues:
   hypothetical:
     before: [riesgo de, profilaxis de, profilaxis para, prevención de, prevenir, evitar, vigilar,
              cribado de, despistaje de, vacuna, vacunado, vacunada, vacunación, de aparecer,
-             ante signos de, ante, posibilidad de, para descartar, se valorará, valorar]
+             ante signos de, ante, posibilidad de, para descartar, se valorará, valorar,
+             riesgos de, pendiente de, candidato a, candidata a, en espera de, lista de espera, rechaza]
   family:
     before: [abuelos, abuelas, tíos, tías, hijas, sobrino, sobrina, familiares con, esposa, esposo,
              marido]
@@ -66,7 +67,11 @@ not_cues:
    gram negativa, coagulasa negativo, coagulasa negativos, triple negativo, rh negativo,
    her2 negativo, balance negativo, presión negativa, t negativa, t negativas, factores de riesgo de,
    placenta previa, vasa previa, lactancia materna, leche materna, sin cambios, no controlada,
-   no controlado, arteria madre, células madre, ante la, relación con]
+   no controlado, arteria madre, células madre, ante la, relación con,
+   madre de, padre de, no mejora, no mejoría, sin mejoría, no responde, sin respuesta, no cede,
+   no remite]
+results: [negativo, negativa, negativos, negativas, neg, estéril, estériles, indetectable]
+causes: [por, secundario, secundaria, debido, debida, inducido, inducida, asociado, asociada, tras]
 turns: [con, por, debido a, secundario a, secundaria a, tras, que, presentando, sí, positivo,
         positiva, positivos, positivas]
 simple_denials: [no, sin]

@@ -119,7 +119,7 @@ class Coding(Objective):
         return item
 
     def _reach_the_floor(self, notes: Iterable[Note]) -> bool:
-        """Or what moved in a part of the model that only they train would describe them."""
+        """Or a sum to which only they add would describe them."""
         labels = self.model.labels
         return labels.private or len({note.subject for note in notes}) >= labels.floor
 
@@ -244,14 +244,17 @@ class Coding(Objective):
 
     def procedure_counts(self, validation: Sequence[Note], pulse: Pulse) -> Counts:
         assert self._procedures is not None
-        scored = self._procedures.score(with_procedures(validation), "validation", pulse)
+        notes = with_procedures(validation)
+        if not self._reach_the_floor(note for note in notes if note.codes):
+            notes = []
+        scored = self._procedures.score(notes, "validation", pulse)
         return count_grid(scored, ()).vector
 
     def validation_scores(self, totals: Counts) -> Scores:
         labels, procedures = self.model.labels, {}
         if self._procedures:
             totals, grid = np.split(totals, [-GRID_SIZE])
-            procedures = procedure_scores(grid, labels.floor)
+            procedures = procedure_scores(grid)
         return validation_scores(totals, labels.codes, self.model.settings.selection) | procedures
 
     @property

@@ -18,6 +18,7 @@ from fedicd.site.budget.ledger_file import Cohort, Hashes, Line, Selection
 from fedicd.site.differencing.choice import NOTE_BITS, Earlier, choose
 from fedicd.site.differencing.groups import Mask
 from fedicd.site.differencing.history import History
+from fedicd.site.fingerprints import answers_of
 from fedicd.site.policy import Policy
 
 
@@ -215,9 +216,8 @@ def _offers(
 
 def _content(note: Note, *, pretrains: bool) -> str:
     """All that a total can rest on. The id is no part of it: an export may number its rows anew."""
-    evidence = sorted((mention.code, mention.spans) for mention in note.evidence)
     year = (note.date or "")[:4]
-    answers = [sorted(note.codes or ()), evidence, note.label, note.service, year]
+    answers = [answers_of(note), note.label, note.service, year]
     return digest(note.subject, note.text, "" if pretrains else json.dumps(answers)).hex()
 
 

@@ -77,7 +77,7 @@ class PairLessons(Lessons):
         # The floor is each site's own. If one patient here had a code, the weights that rose would
         # list that patient's words.
         at_floor = np.array([holders[code] >= labels.floor for code in labels.supported], bool)
-        self._may_fall = site.table.lookup(pairs.keys & ~CODE_MASK) > 0
+        self._may_fall = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
         self._may_rise = self._may_fall & at_floor[pairs.codes]
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)

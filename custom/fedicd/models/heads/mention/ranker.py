@@ -125,6 +125,8 @@ class MentionHead(Head):
         return vars(own), vars(second)
 
     def lessons(self, notes: Sequence[Note]) -> Lessons | None:
+        if self._site_phrases:
+            self._site_phrases.train_on({note.subject for note in notes})
         if self.learned is None or self._site_phrases is None:
             return None
         counted, samples = (self._site_phrases, self.phrases), self.meaning is None
@@ -165,7 +167,7 @@ class MentionHead(Head):
         )
         if self._site_phrases and len(keys):
             # The floor is each site's own, so only a heading that reaches it here moves its weight.
-            counted = np.append(0, self._site_phrases.table.lookup(keys)) > 0
+            counted = np.append(0, self._site_phrases.trainable.lookup(keys)) > 0
             found.features[:, -1] *= counted[found.features[:, -1].astype(np.intp)]
         # How well a title matches is no word's own weight, so the features are the whole note's.
         return Example(self.trainable(note.text), found.codes, found.features)

@@ -1,7 +1,7 @@
 """Counting a site's phrases: under the support floor, and of shared words alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -113,8 +113,18 @@ class SitePhrases:
         order = np.argsort(keys)
         order = order[counts[order] >= least[order]]
         self.table = PhraseTable(keys[order], counts[order])
+        self.trainable, self._floor = self.table, labels.floor
+        """The phrases and headings whose weights this site may move."""
         # Without one patient, a count that just reaches its floor would not be shared at all.
         self._worth = PhraseTable(keys[order], np.where(counts > least, 1, counts)[order])
+
+    def train_on(self, subjects: Collection[str]) -> None:
+        """If a head trains on only some of the patients, the floor must hold among those."""
+        self.trainable = self.table
+        if self._floor > 1 and len(subjects) < len(self._patients):
+            own = [[np.append(n.short, n.headings) for n in self._patients[s]] for s in subjects]
+            kept = _count([*map(_union, own)]).lookup(self.table.keys) >= self._floor
+            self.trainable = PhraseTable(self.table.keys[kept], self.table.counts[kept])
 
     def _allowed(self, text: str, words: Words) -> NDArray[np.bool_]:
         return self._shared.among(text, words) if self._shared else np.ones(len(words.stems), bool)
