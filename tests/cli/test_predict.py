@@ -12,7 +12,9 @@ import pytest
 from fedicd import Coder
 from fedicd.cli.pasted import LARGEST_NOTE_BYTES
 from fedicd.corpus.notes import Note
+from fedicd.filing.sheet import Entry, Sheet
 from fedicd.models.model import Model
+from fedicd.models.suggestion import Prediction
 from tests.corpus.exports import INPUTS, write
 from tests.scenes import fedicd, read_rows, succeed, write_rows
 
@@ -52,10 +54,12 @@ def test_the_formats_agree_and_need_no_network(trained, source, tmp_path, monkey
     for name in ("out.jsonl", "out.csv"):
         succeed("predict", trained.result, source, "--out", name, "--top=0")
     first, second = read_rows(tmp_path / "out.jsonl")
-    assert (first["id"], second) == ("0012", {"id": NOTES[1]["id"], "codes": []})
+    assert (first["id"], second["id"], second["codes"]) == ("0012", NOTES[1]["id"], [])
+    assert (second["procedures"], second["sheet"]["principal"]) == ([], None)
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         *rows, last = csv.DictReader(file)
     assert [row["code"] for row in rows] == [entry["code"] for entry in first["codes"]]
+    assert rows[0]["sheet_all"].split() == first["sheet"]["diagnoses"] != []
     (fever,) = (row for row in rows if row["code"] == "R50.9")
     assert NOTE[int(fever["start"]) : int(fever["end"])] == fever["evidence"] == "fiebre"
     assert (fever["id"], last["id"], last["code"]) == ("'0012", "n\\x9b2\u2028", "")
@@ -77,8 +81,8 @@ def test_output_is_private_and_replaces_only_earlier_suggestions(coder, source, 
 def test_a_failure_halfway_leaves_the_earlier_suggestions(coder, source, tmp_path, monkeypatch):
     succeed("predict", "model", source, "--out=out.csv")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    answers = [[[]]]
-    monkeypatch.setattr(coder, "predict", lambda *_: answers.pop())
+    answers = [[Prediction([])]]
+    monkeypatch.setattr(coder, "predictions", lambda *_: answers.pop())
     assert fedicd("predict", "model", source, "--out=out.csv").status == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
@@ -121,7 +125,8 @@ def test_bad_input_is_refused_before_the_model_loads(source, tmp_path, arguments
 def test_one_note_on_standard_input_prints_a_table(coder, pipe, source, tmp_path, encoding):
     pipe("Neumonía.".encode(encoding))
     ended = fedicd("predict", "model", "--top=3", "--out=out.jsonl")
-    header, best, _, last, _ = (line.split() for line in ended.out.splitlines())
+    _, filed, _, header, best, _, last, _ = (line.split() for line in ended.out.splitlines())
+    assert filed[:2] == ["principal", "J18.9"]
     assert header == ["Code", "Score", "Suggested", "Title", "Evidence"]
     assert (best[0], best[2], best[-1], last[2]) == ("J18.9", "yes", "Neumonía", "no")
     assert ("Windows-1252" in ended.err) == (encoding == "cp1252")
@@ -148,9 +153,11 @@ def test_escapes_and_markup_stay_text_in_the_table(coder, pipe, monkeypatch):
     title = "[red]<script>\x1b]0;x\x07\r\nI10\x9b2J\u202e"
     span = replace(fever.evidence[0], start=0, end=10)
     hostile = replace(fever, description=title, evidence=[span])
-    monkeypatch.setattr(coder, "predict", lambda *_: [[hostile]])
+    sheet = Sheet("R50.9", ["R50.9"], entries=[Entry("R50.9", title, [span])])
+    monkeypatch.setattr(coder, "predictions", lambda *_: [Prediction([hostile], [], sheet)])
     pipe(b"\x1b[2J=cmd()")
-    _, row = succeed("predict", "model", "-").splitlines()
+    _, filed, _, _, row = succeed("predict", "model", "-").splitlines()
+    assert filed.split()[2:] == row.split()[3:]
     assert row.split()[3:] == [r"[red]<script>\x1b]0;x\x07", r"I10\x9b2J\u202e", r"\x1b[2J=cmd()"]
 
 
@@ -162,7 +169,7 @@ def test_a_code_displaces_its_ancestor_which_stays_in_the_ranking(coder, pipe, m
     monkeypatch.setattr(Model, "logits", logits)
     text = "Diabetes mellitus tipo 2 y fiebre."
     pipe(text.encode())
-    _, *rows = (line.split() for line in succeed("predict", "model", "--top=3").splitlines())
+    rows = [line.split() for line in succeed("predict", "model", "--top=3").splitlines()[-3:]]
     assert [row[0] for row in rows] == ["E11", "E11.9", "R50.9"]
     assert [rows[0][2:4], rows[1][2], rows[2][2]] == [["see", "E11.9"], "yes", "yes"]
     assert [each.code for each in coder.predict([text], top=0)[0]] == ["E11.9", "R50.9"]

@@ -149,7 +149,16 @@ def test_predict_and_evaluate_agree(trained, few_notes, tmp_path):
     precisions = []
     for note, row in zip(read_rows(few_notes["c"]), read_rows(out), strict=True):
         assert row["id"] == note["id"]
-        assert set(row["codes"][0]) == {"code", "score", "suggested", "description", "evidence"}
+        assert set(row["codes"][0]) == {
+            "code",
+            "score",
+            "suggested",
+            "description",
+            "evidence",
+            "assertion",
+            "billable",
+            "section",
+        }
         chosen = {entry["code"] for entry in row["codes"] if entry["suggested"]}
         true, suggested, gold = (
             true + len(chosen & {*note["codes"]}),

@@ -111,7 +111,9 @@ def test_sites_train_score_and_keep_a_hierarchical_model_of_another_system(
     assert [parent.code for parent in best.parents] == ["0QS", "0Q", "0"]
 
 
-@pytest.mark.parametrize("codes", [["0QS636Z"], ["e11"], ["E119"], ["I10", "001"], ["García"]])
+@pytest.mark.parametrize(
+    "codes", [["I10", "0QS636Z"], ["e11"], ["E119"], ["I10", "001"], ["García"]]
+)
 def test_a_label_set_holds_the_exact_labels_of_one_known_system(codes):
     with pytest.raises(ValueError, match="not a code"):
         LabelSet("full", codes, {}, 5, closed=True)

@@ -49,7 +49,7 @@ def test_test_scores_equal_scikit_learns_on_the_concatenated_notes(trained):
     assert scores["micro_f1"] > 0.7
     offline = coder.evaluate(notes)
     assert offline.pop("duplicates").items() <= trained.metrics["duplicates"].items()
-    by_view = {view: trained.metrics[view] for view in ("per_text", "levels")}
+    by_view = {view: trained.metrics[view] for view in ("per_text", "levels", "sheet")}
     assert offline == {"notes": len(notes), **scores, **by_view}
 
 

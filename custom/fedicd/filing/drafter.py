@@ -136,17 +136,16 @@ class Drafter:
         if not lines:
             return []
         weights = weigh(standings(mentions.report, lines))
-        merits = {
-            code: (
-                not guidelines.is_never_first(code),
-                weight + _SCORE_SHARE * diagnoses.eligibility.score(code),
-                not (
-                    diagnoses.draft.lines[code].fate.rule == "combination"
-                    and mentions.quotes(lines[code])
-                ),
-            )
-            for code, weight in zip(lines, weights, strict=True)
-        }
+
+        def merit(code: str, weight: float) -> tuple[bool, float, bool]:
+            named = (code, *(mention.code for mention in lines[code]))
+            score = max(map(diagnoses.eligibility.score, named))
+            # Of a disease with two complications, that which is stated with it comes first.
+            presumed = diagnoses.draft.lines[code].fate.rule == "combination"
+            stated = not (presumed and mentions.quotes(lines[code]))
+            return not guidelines.is_never_first(code), weight + _SCORE_SHARE * score, stated
+
+        merits = {code: merit(code, weight) for code, weight in zip(lines, weights, strict=True)}
         waiting, placed = sorted(lines, key=merits.__getitem__, reverse=True), list[str]()
 
         def place(code: str) -> None:
