@@ -101,6 +101,7 @@ def test_what_is_denied_or_hypothetical_comes_off_and_the_sheet_says_why():
         ("Antecedentes: padre intervenido de cáncer de colon.", ["Z80.0"]),
         ("Antecedentes: cáncer de mama en 2008.", ["Z85.3"]),
         ("Antecedentes: cáncer de próstata en 2020, en tratamiento.", ["C61"]),
+        ("Varón con antecedentes de HTA.\nJuicio clínico: asma.", ["I10", "J45.909"]),
         ("Antecedentes: IAM.", ["I25.2"]),
         ("Antecedentes: HTA diagnosticada en 2010.", ["I10"]),
         ("Antecedentes: fumador.", ["F17.210"]),

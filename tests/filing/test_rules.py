@@ -62,6 +62,14 @@ def test_what_is_coded_first_becomes_the_principal():
     assert sheet.diagnoses == ["I11.0", "I50.9"]
 
 
+@pytest.mark.parametrize(
+    ("given", "joint"),
+    [("I10", "I12.9"), ("I12.9", "I12.9"), ("I11.9", "I13.10"), ("I13.10", "I13.10")],
+)
+def test_hypertension_with_kidney_disease_names_the_heart_only_if_a_code_did(given, joint):
+    assert sheet_of("Nada.", {given: "", "N18.4": ""}).diagnoses == [joint, "N18.4"]
+
+
 def test_severe_sepsis_follows_its_cause():
     assert (
         sheet_of("Diagnóstico: shock séptico por E. coli. Sepsis por E. coli.").principal

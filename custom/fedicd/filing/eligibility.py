@@ -14,6 +14,7 @@ from fedicd.icd.edition import Edition
 _SURE = 0.9
 # Where a note lists no diagnoses, the model must give a term's category at least this.
 _PLAUSIBLE = 0.05
+_TERMS = ("filing", "synonym", "wording")
 # Painkillers are mostly prescribed at discharge for some days.
 _SELDOM_LONG_TERM = ("Z79.1", "Z79.891")
 
@@ -54,6 +55,9 @@ class Eligibility:
         if mention.source == "drug":
             return None if self._is_long_term(mention) else "not_long_term"
         if section in (*DIAGNOSIS_SECTIONS, "history", "family"):
+            return None
+        # As in "con antecedentes de HTA", where the history has no heading of its own.
+        if assertion == "past" and section in ("course", None) and mention.source in _TERMS:
             return None
         if lists or section == "plan":
             # A finding is no diagnosis until a doctor states it: section III.B of the guidelines.

@@ -75,7 +75,12 @@ class Rules:
             for stem in stems
             if asked_by(stem) and all(any(map(own.names, draft)) for own in asked_by(stem))
         ]
-        if best := max(fitting, key=lambda stem: len(asked_by(stem)), default=None):
+        # The last category is of heart and kidneys together, so something must speak for each.
+        both = categories[-1]
+        unfit = {code[:3] for code in filed} - {stem[:3] for stem in fitting if stem[:3] != both}
+        if not unfit - {guidelines.HYPERTENSION}:
+            fitting = [stem for stem in fitting if stem[:3] != both or len(asked_by(stem)) > 1]
+        if best := max(fitting, key=lambda stem: (len(asked_by(stem)), stem), default=None):
             for code in set(filed) - {best}:
                 draft.replace(code, best, "combination")
             for code in draft:
