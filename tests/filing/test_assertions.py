@@ -102,6 +102,7 @@ def test_what_is_denied_or_hypothetical_comes_off_and_the_sheet_says_why():
         ("Antecedentes: cáncer de mama en 2008.", ["Z85.3"]),
         ("Antecedentes: cáncer de próstata en 2020, en tratamiento.", ["C61"]),
         ("Varón con antecedentes de HTA.\nJuicio clínico: asma.", ["I10", "J45.909"]),
+        ("Antecedentes: marido con VIH.", []),
         ("Antecedentes: IAM.", ["I25.2"]),
         ("Antecedentes: HTA diagnosticada en 2010.", ["I10"]),
         ("Antecedentes: fumador.", ["F17.210"]),
@@ -114,3 +115,8 @@ def test_what_is_denied_or_hypothetical_comes_off_and_the_sheet_says_why():
 )
 def test_suspicions_relatives_the_past_and_drugs(text, filed):
     assert sorted(sheet_of(text).diagnoses) == filed
+
+
+def test_a_suggestion_whose_evidence_ends_in_a_negative_test_is_denied():
+    sheet = sheet_of("Diagnóstico: Neumonía COVID negativo.", {"J12.82": "Neumonía COVID"})
+    assert (sheet.diagnoses, rules_of(sheet)["J12.82"][0]) == (["J18.9"], "denied")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedicd.filing.titles import Need, Title, parse_title
 from fedicd.filing.vocabulary import Vocabulary
@@ -22,6 +22,8 @@ class Context:
     denied: frozenset[str] = frozenset()
     side: Side | None = None
     names_a_cause: bool = False
+    by_the_term: frozenset[str] = frozenset()
+    """What only the mention's own words say. Their code has allowed for it."""
 
     def says(self, need: Need) -> bool:
         return any(
@@ -93,6 +95,7 @@ class Completer:
         choices = below if below and start not in stems else list(stems)
         if start in stems:
             added = self._added(start)
+            context = replace(context, said=context.said - context.by_the_term)
             choices = [
                 stem
                 for stem in choices
@@ -157,12 +160,14 @@ class Completer:
             if self._edition.is_billable(with_seventh(stem, seventh))
         ]
         texts, own = seventh_titles(stem), self.title(stem)
+        worded = frozenset(word for word in context.said if not word.isdigit())
         stated = given[-1] if self._edition.stem(given) != given else ""
 
         def merit(seventh: str) -> float:
             title = parse_title(texts.get(seventh, ""), self._vocabulary)
             needs = [need for need in title.needs if not need & own.words]
-            said, unsaid = self._count(needs, context)
+            # Any number in the note would say "fetus 3".
+            said, unsaid = self._count(needs, replace(context, said=worded))
             # "Nonunion" itself says that the encounter is a later one.
             doubt = _UNSAID * min(unsaid, 1 + unsaid / 10) + 2 * _SAID * title.is_other
             return 2 * _SAID * said - doubt + _STATED_SEVENTH * (seventh == stated)

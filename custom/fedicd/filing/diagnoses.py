@@ -154,7 +154,9 @@ class Diagnoses:
             if bare.is_vague or not self._edition.is_billable(code)
         ]
         start = max([code, *fuller], key=lambda each: len(self._title(each).needs))
-        return start, Context(said, denied, own.side or next(iter(sides), None), own.names_a_cause)
+        return start, Context(
+            said, denied, own.side or next(iter(sides), None), own.names_a_cause, own.by_the_term
+        )
 
     def _of_the_stated_type(self, code: str, context: Context) -> str:
         """A term such as "cetoacidosis diabética" assumes type 2, unless the note states type 1."""
@@ -208,7 +210,9 @@ class Diagnoses:
                 same = [
                     own
                     for own in draft
-                    if own != code and asked.needs in (title(own).needs, title(own[:3]).needs)
+                    if own != code
+                    and asked.needs in (title(own).needs, title(own[:3]).needs)
+                    and (title(own).is_vague or own[:3] != note.ranges[0][0][:3])
                 ]
                 said = [
                     mention

@@ -107,6 +107,11 @@ class Eligibility:
     def may_become_history(self, mention: Mention) -> bool:
         believed = mention.source not in ("model", "english") or self.is_sure(mention.code)
         stated = self._mentions.section(mention) not in ("tests", "plan", "examination")
+        tokens = self._report.said(mention.places[0]).tokens if mention.places else []
+        stated &= (
+            not has_any(tokens, self._rules.partners)
+            or self._mentions.assertion(mention) != "family"
+        )
         return believed and stated and self._edition.is_clinical_modification
 
     def is_current(self, code: str) -> bool:

@@ -62,6 +62,10 @@ class Mentions:
             and plain(report.words[places[0]].written) in report.vocabulary.never_alone
         ):
             return [Mention(scored.code, places, 0, "model")]
+        last = report.words[places[-1]]
+        if last.cue == "denied" and last.cue_span and last.cue_span[0] > last.start:
+            # In "neumonía COVID negativo" the code goes with what is denied.
+            places = tuple(place for place in places if report.words[place].cue == "denied")
         wanted = [report.words[place].forms.spelling for place in places]
         runs = (
             tuple(range(first, first + len(wanted)))
@@ -155,11 +159,17 @@ class Mentions:
         said = [n for n in near if n not in denied]
         # A term such as "IAM sin elevación del ST" has allowed for its own denial.
         denied = [n for n in denied if n not in mention.places or mention.source == "model"]
+
+        def meant(places: Iterable[int]) -> frozenset[str]:
+            return frozenset().union(*(words[place].forms.in_titles for place in places))
+
+        own = mention.places if mention.source in ("filing", "synonym", "wording") else ()
         return Context(
-            frozenset().union(*(words[n].forms.in_titles for n in said)),
-            frozenset().union(*(words[n].forms.in_titles for n in denied)),
+            meant(said),
+            meant(denied),
             self._side([n for n in said if self._may_give_the_side(mention, n)]),
             has_any(tokens[words[mention.places[0]].token :], rules.causes),
+            meant(own) - meant(n for n in said if n not in own),
         )
 
     def _may_give_the_side(self, mention: Mention, place: int) -> bool:

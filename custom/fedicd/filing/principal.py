@@ -31,7 +31,7 @@ _RULE = {
     "chronic": -0.7,
 }
 FEATURES = len(_RULE) + len(SECTIONS)
-_WORDS_BEFORE = 3
+_WORDS_BEFORE, _NEAR_ADMISSION = 3, 8
 # Most patients who have these are admitted for something else.
 _COMMON_COMPANIONS = ("I10", "E11", "E78", "E66", "E03", "F17")
 
@@ -71,6 +71,18 @@ def standings(
     def leading(place: int) -> list[str]:
         return report.said(place).tokens[: words[place].token]
 
+    def follows_admission(place: int) -> bool:
+        """As the first code after "ingresa por"."""
+        said = report.said(place)
+        before = (
+            words[n].token for own in places.values() for n in own if said.words.start <= n < place
+        )
+        start = max(before, default=-1) + 1
+        tokens = [*(() if start else said.heading), *leading(place)[start:]]
+        return words[place].section != "history" and has_any(
+            tokens[-_NEAR_ADMISSION:], rules.admission
+        )
+
     under, listed, anywhere = (
         ranks(["principal"]),
         ranks(DIAGNOSIS_SECTIONS),
@@ -93,11 +105,7 @@ def standings(
             "early_in_list": 1 / (1 + listed[code]) if code in listed else 0,
             "last_listed": listed.get(code, -1) == last_listed,
             "listed": code in listed,
-            "admitted_for": any(
-                words[place].section != "history"
-                and has_any([*report.said(place).heading, *leading(place)][-8:], rules.admission)
-                for place in own
-            ),
+            "admitted_for": any(map(follows_admission, own)),
             "background": bool(own)
             and all(
                 words[place].section in ("history", "medication")

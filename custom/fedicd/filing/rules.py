@@ -192,6 +192,8 @@ class Rules:
     def lacks(self, draft: Draft, code: str, other: str) -> bool:
         """Whether the code asks for such a one as the other, as E11.22 does for a stage."""
         notes = [*asked_by(code), *instructions(code, "codeFirst"), *instructions(code, "codeAlso")]
+        if other.startswith(guidelines.SEVERE_SEPSIS):
+            return not any(own.startswith(guidelines.SEVERE_SEPSIS) for own in draft)
         return self._edition.is_clinical_modification and any(
             note.names(other) and not any(map(note.names, draft))
             if note.ranges

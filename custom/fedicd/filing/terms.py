@@ -156,6 +156,8 @@ def _near(
     if gaps and words[-1].forms.side and has_any(between, report.vocabulary.rules.turns):
         return None
     apart = commas or (not is_list and has_any(between, report.vocabulary.rules.conjunctions))
+    if apart and source == "english":
+        return None
     return Mention(code, order, _ACROSS_A_LIST if apart else quality, source)
 
 
@@ -197,6 +199,7 @@ def _continues_a_list(
     if (
         not fresh
         or shared[-1] > fresh[0]
+        or other.places[0] not in shared
         or other.places[-1] in shared
         or other.places[-1] > fresh[0]
     ):

@@ -54,7 +54,8 @@ def parse_title(text: str, vocabulary: Vocabulary) -> Title:
     needs: list[tuple[set[str], bool]] = []
     lacks, side, part, previous = set(), None, "", ""
     for piece in _PIECE.findall(re.sub(r"\bnon-", "non", text)):
-        forms = vocabulary.forms(piece)
+        # A spelling keeps the ending of a short word, and "nodes" must be "node".
+        forms = vocabulary.forms(piece.removesuffix("s") if len(piece) == 5 else piece)
         if piece in rules.with_ and part != "whether":
             part = "with"
         elif piece in rules.without:
@@ -66,7 +67,7 @@ def parse_title(text: str, vocabulary: Vocabulary) -> Title:
         elif forms.spelling and forms.spelling not in empty and piece not in rules.other:
             if part in rules.without:
                 lacks.add(forms.spelling)
-            elif previous in rules.or_ and needs:
+            elif needs and (previous in rules.or_ or (previous in rules.and_ and not part)):
                 needs[-1][0].add(forms.spelling)
             else:
                 needs.append(({forms.spelling}, part == "with"))

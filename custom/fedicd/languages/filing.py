@@ -21,6 +21,8 @@ class TitleWords(Document):
     with_: Texts = Field((), alias="with")
     without: Texts = ()
     or_: Texts = Field((), alias="or")
+    and_: Texts = Field((), alias="and")
+    """It means "and/or" in a title, unless it follows "with"."""
     vague: Texts = ()
     other: Texts = ()
     cause: Texts = ()
@@ -46,6 +48,8 @@ class FilingRules(Document):
     disjunctions: Texts = ()
     companions: Texts = ()
     """After one of these, a relative is only the patient's company."""
+    partners: Texts = ()
+    """Their diseases are not the patient's, and no family history either."""
     years_ago: Texts = ()
     ago: Texts = ()
     since: Texts = ()

@@ -19,6 +19,8 @@ cues:
     before: [risk of, risk for, prophylaxis for, prevention of, screening for, avoid, should,
              vaccinated against, return for, risks of, awaiting, candidate for, declines]
     after: [prophylaxis]
+  family:
+    before: [wife, husband]
   ended:
     after: [in childhood, cured, resected, in remission]
 not_cues: [gram negative, coagulase negative, triple negative, rh negative, not only, no change,
@@ -30,6 +32,7 @@ simple_denials: [no, not, without]
 conjunctions: [and]
 disjunctions: [or, nor]
 companions: [with, by, to, of]
+partners: [wife, husband]
 years_ago: [years ago, year ago]
 ago: []
 since: [since]
@@ -54,6 +57,7 @@ titles:
   with: [with]
   without: [without, not, whether]
   or: [or]
+  and: [and]
   vague: [unspecified, not specified, uncomplicated]
   other: [other]
   cause: [due to, secondary to]

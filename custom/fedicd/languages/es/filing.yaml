@@ -78,6 +78,7 @@ simple_denials: [no, sin]
 conjunctions: [y, e]
 disjunctions: [ni, o, u]
 companions: [con, por, a, al, de, del]
+partners: [esposa, esposo, marido]
 years_ago: [años, año]
 ago: [hace, a los]
 since: [desde]
@@ -85,7 +86,7 @@ ongoing: [en tratamiento, en quimioterapia, en progresión, activo, actualmente,
           metastásico, metastásica, estadio iv, en curso, pendiente de]
 not_taken: [alergia, alergias, alérgico, alérgica, intolerancia, ram, suspender, suspende,
             suspendido, suspendida, suspenderá, retira, retirar, retirado, retirada, abandono,
-            abandonó]
+            abandonó, colirio, crema, pomada]
 taken: [en tratamiento con, en tto con, toma, tomaba, tratamiento habitual, anticoagulado,
         anticoagulada, habitualmente]
 brief: [días, semana, semanas, hasta, descendente, suspender, si, a demanda, durante, un mes]
