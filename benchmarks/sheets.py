@@ -29,6 +29,8 @@ from fedicd.reports.suggestions.lines import render
 from fedicd.simulation.simulate import simulate
 
 SITES = "abc"
+# Model-written and model-labelled. Score them, and never mend a rule to fit one.
+HELD_OUT = Path(__file__).with_name("discharge_reports.jsonl")
 Rows = list[dict[str, Any]]
 
 
@@ -113,7 +115,7 @@ def main() -> None:
     given = parser.parse_args()
     met = True
     if "sheets" in given.tables:
-        reports = given.reports or [given.corpora / "discharge" / "reports.jsonl"]
+        reports = given.reports or [given.corpora / "discharge" / "reports.jsonl", HELD_OUT]
         met &= sheets(given.corpora, given.out, reports)
     if "procedures" in given.tables:
         met &= procedures(given.corpora, given.out, table=not given.no_table)
