@@ -224,6 +224,15 @@ def test_procedures_are_of_this_stay_whole_and_on_the_notes_side():
     assert [(q.code, q.options) for q in sheet.questions] == [("0FT4", ["0FT40ZZ", "0FT44ZZ"])]
 
 
+def test_an_operation_of_this_stay_is_filed_and_one_on_no_sure_side_is_a_question():
+    text = "Evolución: es intervenido mediante apendicectomía. Se hace una nefrectomía."
+    found = {"0DTJ4ZZ": "apendicectomía", "0TT00ZZ": "nefrectomía", "0TT10ZZ": "nefrectomía"}
+    sheet = sheet_of(text, procedures=found)
+    assert sheet.procedures == ["0DTJ4ZZ"]
+    ((asked, options),) = [(own.question, own.options) for own in sheet.questions]
+    assert (asked, options[:2]) == ("Which side?", ["0TT00ZZ", "0TT10ZZ"])
+
+
 def test_the_built_in_words_are_for_codes_that_exist():
     tables = (builtin_wordings(language, "drugs") for language in ("es", "en"))
     assert all(builtin().edition.is_billable(code) for table in tables for code in table)

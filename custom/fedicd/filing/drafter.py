@@ -203,15 +203,13 @@ def _gave_way(draft: Draft, mentions: Mentions, scored: Scored) -> Fate:
     assertion, _ = mentions.verdict(named)
     if assertion in ("denied", "family", "hypothetical"):
         return Fate(assertion)
-    for rival in (mentions.owners[n] for own in named for n in own.places if n in mentions.owners):
-        fate = (
-            Fate("same_words", rival.code)
-            if rival.code in draft
-            else draft.fate(rival.code)
-            if rival.code in draft.gone
-            else Fate("same_words")
-        )
-        if fate.by and (fate.replaced or fate.rule == "same_words"):
-            return replace(fate, rule="same_words", replaced=fate.by[:3] == scored.code[:3])
-        return fate
-    return Fate("same_words")
+    rivals = (mentions.owners[n].code for own in named for n in own.places if n in mentions.owners)
+    rival = next(rivals, "")
+    if rival not in draft and rival in draft.gone:
+        fate = draft.fate(rival)
+        if not fate.replaced:
+            return fate
+        rival = fate.by or ""
+    if rival not in draft:
+        return Fate("same_words")
+    return Fate("same_words", rival, replaced=rival[:3] == scored.code[:3])
