@@ -11,7 +11,7 @@ from fedicd.filing.mentions import Mentions
 from fedicd.filing.report import BACKGROUND_SECTIONS, DIAGNOSIS_SECTIONS
 from fedicd.filing.rules import Rules, exclude_each_other
 from fedicd.filing.sheet import MOST_OPTIONS, Question, Scored
-from fedicd.filing.terms import Mention
+from fedicd.filing.terms import WORDED, Mention
 from fedicd.filing.titles import parse_title
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.codes import dotted
@@ -190,7 +190,7 @@ class Diagnoses:
             )
             if (
                 wanted
-                and mention.source in ("filing", "wording", "synonym")
+                and mention.source in WORDED
                 and self._mentions.assertion(mention) == "affirmed"
             ):
                 self._file(mention, "use_additional")

@@ -6,7 +6,7 @@ from fedicd.filing import guidelines
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.report import BACKGROUND_SECTIONS, DIAGNOSIS_SECTIONS
 from fedicd.filing.sheet import Scored
-from fedicd.filing.terms import Mention
+from fedicd.filing.terms import WORDED, Mention
 from fedicd.filing.vocabulary import has_any
 from fedicd.icd.edition import Edition
 
@@ -14,7 +14,6 @@ from fedicd.icd.edition import Edition
 _SURE = 0.9
 # Where a note lists no diagnoses, the model must give a term's category at least this.
 _PLAUSIBLE = 0.05
-_TERMS = ("filing", "synonym", "wording")
 # Painkillers are mostly prescribed at discharge for some days.
 _SELDOM_LONG_TERM = ("Z79.1", "Z79.891")
 
@@ -57,7 +56,7 @@ class Eligibility:
         if section in (*DIAGNOSIS_SECTIONS, "history", "family"):
             return None
         # As in "con antecedentes de HTA", where the history has no heading of its own.
-        if assertion == "past" and section in ("course", None) and mention.source in _TERMS:
+        if assertion == "past" and section in ("course", None) and mention.source in WORDED:
             return None
         if lists or section == "plan":
             # A finding is no diagnosis until a doctor states it: section III.B of the guidelines.

@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedicd.icd.codes import undotted
+from fedicd.icd.codes import undotted, within
 from fedicd.icd.instructions import block_title
 from fedicd.languages.rules import data_lines
 
@@ -26,10 +26,6 @@ _EXPLAINED_BY = {
 }
 
 
-def _within(code: str, first: str, last: str) -> bool:
-    return first <= code[: len(first)] and code[: len(last)] <= last
-
-
 def is_symptom(code: str) -> bool:
     """Severe sepsis stands among them and is none. Some kinds of pain stand elsewhere."""
     return code.startswith(("R", "M25.5", "M79.6", "N23")) and not code.startswith("R65")
@@ -40,15 +36,15 @@ def is_external_cause(code: str) -> bool:
 
 
 def is_organism(code: str) -> bool:
-    return _within(code, "B95", "B97") or code.startswith("Z16")
+    return within(code, "B95", "B97") or code.startswith("Z16")
 
 
 def is_status(code: str) -> bool:
-    return _within(code, "Z66", "Z99") or code.startswith(("Z17", "Z28", "Z37", "Z3A"))
+    return within(code, "Z66", "Z99") or code.startswith(("Z17", "Z28", "Z37", "Z3A"))
 
 
 def is_family_history(code: str) -> bool:
-    return _within(code, "Z80", "Z84")
+    return within(code, "Z80", "Z84")
 
 
 def is_disease(code: str) -> bool:
@@ -57,7 +53,7 @@ def is_disease(code: str) -> bool:
 
 def is_never_first(code: str) -> bool:
     """An adverse effect and an underdosing follow what they caused, and severe sepsis its cause."""
-    of_a_drug = _within(code, "T36", "T50") and undotted(code)[4:6].strip("X")[-1:] in ("5", "6")
+    of_a_drug = within(code, "T36", "T50") and undotted(code)[4:6].strip("X")[-1:] in ("5", "6")
     return (
         is_external_cause(code)
         or is_organism(code)
@@ -104,7 +100,7 @@ def _history_rows() -> list[tuple[str, str, Histories]]:
 
 @functools.lru_cache(maxsize=1 << 12)
 def histories(code: str) -> Histories:
-    found = (own for first, last, own in _history_rows() if _within(code, first, last))
+    found = (own for first, last, own in _history_rows() if within(code, first, last))
     # A relative's "cáncer de colon intervenido" is worded as the patient's own history would be.
     same = (Histories(own.family) for *_, own in _history_rows() if own.personal == code)
     return next(itertools.chain(found, same), Histories())

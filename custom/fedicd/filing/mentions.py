@@ -9,7 +9,7 @@ from typing import get_args
 from fedicd.filing.completion import Context
 from fedicd.filing.report import DIAGNOSIS_SECTIONS, Report
 from fedicd.filing.sheet import Assertion, Evidence, Scored
-from fedicd.filing.terms import Mention, strongest
+from fedicd.filing.terms import WORDED, Mention, strongest
 from fedicd.filing.vocabulary import has_any, plain
 from fedicd.languages.filing import Section, Side
 from fedicd.languages.rules import SectionKind
@@ -163,7 +163,7 @@ class Mentions:
         def meant(places: Iterable[int]) -> frozenset[str]:
             return frozenset().union(*(words[place].forms.in_titles for place in places))
 
-        own = mention.places if mention.source in ("filing", "synonym", "wording") else ()
+        own = mention.places if mention.source in WORDED else ()
         return Context(
             meant(said),
             meant(denied),

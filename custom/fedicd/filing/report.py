@@ -55,7 +55,6 @@ class Said:
 
 class Report:
     def __init__(self, text: str, languages: Sequence[str]) -> None:
-        self.text = text
         self.vocabulary = own = vocabulary_of(text, languages)
         self.words: list[Word] = []
         self.statements: list[Said] = []

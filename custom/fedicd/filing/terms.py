@@ -20,6 +20,8 @@ from fedicd.languages.rules import ENGLISH, builtin_wordings
 from fedicd.public_cache import cached_on_disk
 
 Source = Literal["filing", "drug", "synonym", "wording", "title", "english", "model"]
+WORDED: tuple[Source, ...] = ("filing", "synonym", "wording")
+"""The sources that word a code as a clinician would."""
 
 
 class Term(NamedTuple):
@@ -65,22 +67,21 @@ def _bare(word: str) -> str:
     return _ENDING.sub("", plain(word))
 
 
+def _alone(text: str) -> str:
+    if not text.isalnum():
+        return ""
+    return text if text.isupper() else _bare(text)
+
+
 def _spelt(own: Vocabulary, source: Source, texts: Mapping[str, Sequence[str]]) -> Iterator[Term]:
     short = own.language.abbreviations
     for code, wordings in texts.items():
         for text in wordings if len(code) > 1 else ():
             expanded = WORD.sub(lambda word: short.get(word[0], word[0]), text)
             for variant in dict.fromkeys([text, expanded]):
-                alone = (
-                    ""
-                    if not variant.isalnum()
-                    else variant
-                    if variant.isupper()
-                    else _bare(variant)
-                )
                 is_list = not {*variant.split()}.isdisjoint(own.rules.conjunctions)
                 if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
-                    yield Term(code, source, alone, is_list, spellings)
+                    yield Term(code, source, _alone(variant), is_list, spellings)
 
 
 @cached_on_disk

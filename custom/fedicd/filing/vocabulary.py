@@ -77,8 +77,9 @@ class Vocabulary:
         english = self if name == ENGLISH else vocabulary(ENGLISH)
         self._synonyms: dict[str, set[str]] = defaultdict(set)
         for group in map(" ".join, language.synonyms):
-            for spelling in self.spellings(group):
-                self._synonyms[spelling].update(self.spellings(group), english.spellings(group))
+            spellings, in_english = self.spellings(group), english.spellings(group)
+            for spelling in spellings:
+                self._synonyms[spelling].update(spellings, in_english)
         self._qualifiers: dict[str, set[str]] = defaultdict(set)
         for word, own in (builtin_wordings(name, "qualifiers") | rules.qualifiers).items():
             for spelling in self.spellings(" ".join(own)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from fedicd.errors import InputError
@@ -25,7 +25,7 @@ _HEADING = re.compile(
     r"\(?[A-Z]\w\w ?[-\u2013] ?[A-Z]\w\w\)?|(CAP|CHAP|KAP)\D*[\dIVX]+|\d\d?|[IVX]{2,5}", re.I
 )
 # CMS's order file, after its line number: the code, whether it is billable, and two titles.
-ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
+_ORDER_LINE = re.compile(r"(\w{3,7}) +[01] .{60} (.*)")
 # France extends some codes so, and they are not the code before the plus.
 _EXTENDED = re.compile(r"\+\d")
 # How the files of BfArM and the WHO start, and that of ATIH.
@@ -38,32 +38,57 @@ LeaveOut = Callable[[str, str], None]
 """Takes the reason and the place."""
 
 
+def headed_tables(path: Path, dialect: Dialect, wanted: Wanted) -> list[Table]:
+    """The sheets whose headers name the code and its words, or else the first."""
+    tables = list(open_tables(path, dialect, lambda row: merit(row, wanted)))
+    return [table for table in tables if merit(table.header, wanted) == 2] or tables[:1]
+
+
+def entries_in(
+    table: Table,
+    code: int,
+    words: int | None,
+    *,
+    words_are: str = "title",
+    skips: Callable[[Mapping[int, str]], bool] = lambda _: False,
+    shortest_ordered: int = 0,
+) -> Iterator[Entry]:
+    """`skips` takes a row's cells. An order file's codes under `shortest_ordered` are headings."""
+    width = len(table.header) or max(2, min((len(row) for _, row in table.sample), default=0))
+    for number, row in table.rows:
+        place = f"{table.unit} {number}"
+        if table.kind == BY_SPACES and row[0].isdigit() and (found := _ORDER_LINE.match(row[-1])):
+            if len(found[1]) >= shortest_ordered:
+                yield place, found[1], found[2].strip()
+            continue
+        cells = dict(enumerate(" ".join(as_text(cell).split()) for cell in row))
+        if skips(cells):
+            continue
+        if table.is_delimited and any(map(cells.get, range(width, len(row)))):
+            raise InputError(
+                f"{table.place(number)}: the {words_are} holds the delimiter. "
+                "Put it in quotation marks."
+            )
+        yield place, cells.get(code, ""), "" if words is None else _unquoted(cells.get(words, ""))
+
+
+def _unquoted(title: str) -> str:
+    return title[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', title) else title
+
+
 def _entries(table: Table, system: System, wanted: Wanted) -> Iterator[Entry]:
     code, words = code_and_words(table, wanted)
     names = [plain_name(name) for name in table.header]
     # Of a table of several classifications, only the rows of this one are about it.
     editions = {"icdversion": "10", "vocabularyid": _OMOP_VOCABULARIES[system]}
     required = [(names.index(name), value) for name, value in editions.items() if name in names]
-    width = len(names) or max(2, min((len(row) for _, row in table.sample), default=0))
-    for number, row in table.rows:
-        place = f"{table.unit} {number}"
-        if table.kind == BY_SPACES and row[0].isdigit() and (found := ORDER_LINE.match(row[-1])):
-            yield place, found[1], found[2].strip()
-            continue
-        cells = dict(enumerate(" ".join(as_text(cell).split()) for cell in row))
-        written, title = cells.get(code, ""), "" if words is None else cells.get(words, "")
-        if _HEADING.fullmatch(written) or any(cells.get(n) != value for n, value in required):
-            continue
-        if table.is_delimited and any(map(cells.get, range(width, len(row)))):
-            raise InputError(
-                f"{table.place(number)}: the {'synonym' if SYNONYM in wanted else 'title'} holds "
-                "the delimiter. Put it in quotation marks."
-            )
-        yield place, written, unquoted(title)
 
+    def skips(cells: Mapping[int, str]) -> bool:
+        is_heading = bool(_HEADING.fullmatch(cells.get(code, "")))
+        return is_heading or any(cells.get(n) != value for n, value in required)
 
-def unquoted(title: str) -> str:
-    return title[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', title) else title
+    words_are = "synonym" if SYNONYM in wanted else "title"
+    return entries_in(table, code, words, words_are=words_are, skips=skips)
 
 
 def _largest(path: Path, system: System, wanted: Wanted = (TITLE,)) -> list[Entry]:
@@ -74,8 +99,7 @@ def _largest(path: Path, system: System, wanted: Wanted = (TITLE,)) -> list[Entr
         # OMOP's vocabularies, and some editions, are published with stray quotation marks.
         first = next(iter(TextFile(path))) if is_plain_text(path, None) else ""
         plain = first.lower().startswith("concept_id\t") or _UNQUOTED.match(first)
-        tables = list(open_tables(path, Dialect(quotes=not plain), lambda row: merit(row, wanted)))
-        headed = [table for table in tables if merit(table.header, wanted) == 2] or tables[:1]
+        headed = headed_tables(path, Dialect(quotes=not plain), wanted)
         entries = max((list(_entries(t, system, wanted)) for t in headed), key=len, default=[])
     if not entries:
         raise InputError(

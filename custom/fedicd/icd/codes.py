@@ -26,3 +26,8 @@ def dotted(characters: str) -> str:
 
 def undotted(label: str) -> str:
     return label.replace(".", "")
+
+
+def within(code: str, first: str, last: str) -> bool:
+    """A range has every code under either of its ends."""
+    return first <= code[: len(first)] and code[: len(last)] <= last

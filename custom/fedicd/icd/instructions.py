@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 from xml.etree import ElementTree
 
-from fedicd.icd.codes import undotted
+from fedicd.icd.codes import undotted, within
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.tabular import notes_of, tabular_file
 from fedicd.public_cache import cached_on_disk
@@ -33,10 +33,8 @@ class Instruction:
 
     def names(self, code: str) -> bool:
         own = undotted(code)
-        within = any(
-            low <= own[: len(low)] and own[: len(high)] <= high for low, high in self.ranges
-        )
-        return within and not (self.narrowing and not self.narrowing.match(own))
+        in_range = any(within(own, low, high) for low, high in self.ranges)
+        return in_range and not (self.narrowing and not self.narrowing.match(own))
 
     @property
     def words(self) -> str:

@@ -31,15 +31,15 @@ def train_own_model(
     """`shared` has counted `train`, and `bundle` was made from it."""
     settings = bundle.settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0})
     labels = _with_own_codes(shared.labels, train, shared.system)
-    with_procedures = list(labelled(train, PROCEDURES))
+    by_procedures = list(labelled(train, PROCEDURES))
     if settings.learns_procedures:
         blank = LabelSet("full", [], {}, 1, closed=False, head_version=labels.head_version)
-        own = _with_own_codes(shared.labels.procedures or blank, with_procedures, PROCEDURES)
+        own = _with_own_codes(shared.labels.procedures or blank, by_procedures, PROCEDURES)
         labels = replace(labels, procedures=own if own.codes or shared.procedures else None)
     coding = alone.assembly.coding(settings, labels, bundle.catalogue)
     for prefix, scorer in coding.model.scorers.items():
         for name in (statistic.name for statistic in settings.statistics):
-            tables = [scorer.own_head.count(name, with_procedures if prefix else train)]
+            tables = [scorer.own_head.count(name, by_procedures if prefix else train)]
             if earlier := shared.scorers.get(prefix):
                 tables.append(earlier.own_head.of_other_sites(name, scorer.labels))
             scorer.own_head.use(name, _added(tables))

@@ -96,7 +96,7 @@ class Coding(Objective):
         self.read([note for split, note in placed if split == "train"], pulse)
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> None:
-        items: dict[tuple[str, str], _Item] = defaultdict(_Item)
+        items: dict[tuple[str, str], _Item] = {}
         self._training, self._items = [], defaultdict(list)
         read = self._codes.read(notes, pulse)
         for (note, example), choice in zip(read, self._choices(read, pulse), strict=True):
