@@ -1,6 +1,8 @@
 """Templates, in which whatever a user named stays text."""
 
+import base64
 import functools
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,3 +54,8 @@ def render_pieces(package: str, template: str, **values: Any) -> Iterator[str]:
 
 def render(package: str, template: str, **values: Any) -> str:
     return "".join(render_pieces(package, template, **values))
+
+
+def source_hash(source: str) -> str:
+    """By which a content security policy allows a page's own script or style."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

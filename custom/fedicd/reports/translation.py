@@ -3,6 +3,7 @@
 import functools
 import gettext
 import io
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from fedicd.reports.rendering import new_environment
 CATALOGUES = Path(__file__).with_name("translations")
 SOURCE = "en"
 LANGUAGES = (SOURCE, "es")
+_UNWANTED = re.compile(r";\s*q=0(\.0*)?\s*$")
 
 
 def choose_language(asked: str | None) -> str:
@@ -33,17 +35,44 @@ def choose_language(asked: str | None) -> str:
     return asked.lower()
 
 
+def preferred_language(accepted: str) -> str:
+    """By a browser's Accept-Language header, which lists the most wanted first."""
+    wanted = (part.strip().lower() for part in accepted.split(",") if not _UNWANTED.search(part))
+    languages = (re.split("[-;_]", part)[0] for part in wanted)
+    return next((language for language in languages if language in LANGUAGES), SOURCE)
+
+
 def render_in(language: str, package: str, template: str, **values: Any) -> str:
     return _environment(package, language).get_template(template).render(**values)
 
 
-def _translations(language: str) -> gettext.NullTranslations:
-    """Compiled here, so that no binary copy can fall behind its catalogue."""
+def translatable(message: str) -> str:
+    """Marks a message for the catalogues. It is translated once its reader is known."""
+    return message
+
+
+@functools.cache
+def script_messages(language: str, *domains: str) -> dict[str, str]:
+    """For `_` in a page's script, which has no plurals."""
+    messages = (m for domain in domains for m in _catalogue(language, domain))
+    return {m.id: m.string for m in messages if m.id and not m.pluralizable}
+
+
+def _catalogue(language: str, domain: str) -> Any:
     if language == SOURCE:
-        return gettext.NullTranslations()
-    with (CATALOGUES / f"{language}.po").open("rb") as file:
-        write_mo(compiled := io.BytesIO(), read_po(file, abort_invalid=True))
-    return gettext.GNUTranslations(io.BytesIO(compiled.getvalue()))
+        return []
+    with (CATALOGUES / language / f"{domain}.po").open("rb") as file:
+        return read_po(file, abort_invalid=True)
+
+
+@functools.cache
+def translations(language: str) -> gettext.NullTranslations:
+    """Compiled here, so that no binary copy can fall behind its catalogue."""
+    merged = gettext.NullTranslations()
+    for path in sorted(CATALOGUES.glob(f"{language}/*.po")):
+        write_mo(compiled := io.BytesIO(), _catalogue(language, path.stem))
+        merged.add_fallback(gettext.GNUTranslations(io.BytesIO(compiled.getvalue())))
+    return merged
 
 
 @functools.cache
@@ -63,7 +92,7 @@ def _environment(package: str, language: str) -> Environment:
     environment = new_environment(package)
     environment.add_extension("jinja2.ext.i18n")
     environment.install_gettext_translations(  # type: ignore[attr-defined]
-        _translations(language), newstyle=True
+        translations(language), newstyle=True
     )
     environment.globals["language"] = language
     environment.filters |= {"number": number, "moment": moment, "size": size}

@@ -219,7 +219,7 @@ def test_every_message_is_translated_with_its_placeholders(language):
     templates = [("**/templates/*.html", "jinja2.ext:babel_extract")]
     found = extract_from_dir(REPOSITORY / "custom", templates, {"**": {"silent": "false"}})
     wanted = {message if isinstance(message, str) else message[0] for _, _, message, *_ in found}
-    with (CATALOGUES / f"{language}.po").open("rb") as file:
+    with (CATALOGUES / language / "record.po").open("rb") as file:
         messages = [message for message in read_po(file) if message.id]
     pairs = [(m.id[0], m.string[0]) if m.pluralizable else (m.id, m.string) for m in messages]
     assert {source for source, translated in pairs if translated} == wanted

@@ -1,14 +1,12 @@
 """Suggestions as one page that needs no other file and no network."""
 
-import base64
-import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.resources import files
 from typing import IO, Any
 
 from fedicd.models.suggestion import Predictions
-from fedicd.reports.rendering import render_pieces
+from fedicd.reports.rendering import render_pieces, source_hash
 from fedicd.reports.suggestions.rows import rows_of
 
 _PACKAGE = "fedicd.reports.suggestions"
@@ -17,10 +15,6 @@ _SIGNATURE = b'<meta name="generator" content="fedicd predict">'
 
 def _asset(name: str) -> str:
     return (files(_PACKAGE) / "templates" / name).read_text("utf-8")
-
-
-def _hash(source: str) -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
 def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
@@ -48,7 +42,7 @@ def render(predictions: Predictions, *, threshold: float | None) -> Iterator[str
         "page.html",
         style=_asset("page.css"),
         script=_asset("page.js"),
-        hash=_hash,
+        hash=source_hash,
         threshold=threshold,
         records=_records(predictions),
     )
