@@ -13,7 +13,7 @@ from fedicd.site.gate import Gate
 from fedicd.site.record.fields import flat
 from fedicd.site.record.jobs import content_of
 from fedicd.site.tally import KINDS
-from tests.browser import needs_chromium, open_browser
+from tests.browser import chromium
 from tests.released.frozen import unpack
 from tests.scenes import MARKER, REPOSITORY, fedicd, succeed
 
@@ -229,16 +229,15 @@ def test_every_message_is_translated_with_its_placeholders(language):
         )
 
 
-@needs_chromium
 @pytest.mark.slow
 def test_a_submitters_text_stays_text_in_the_browser_and_the_terminal(kit, state):
     texts = dict.fromkeys(("request", "name", "submitter", "by", "purpose"), HOSTILE)
     state.audit.record(RequestChanged(kind="approved", **texts), HOSTILE)
     shown = succeed("site", "audit", kit)
     assert ("<script>" in shown, "\x1b" in shown, "\u202e" in shown) == (True, False, False)
-    with open_browser() as browser:
-        browser.resize(420, 700)
-        browser.open(Record(kit).path)
-        assert browser.texts("script, img") == []
-        assert browser.texts("#changes")[0].count("<img src=x>\\x1b[2J\\u202e") == 4
-        assert browser.value("document.documentElement.scrollWidth") <= 420
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 420, "height": 700})
+        page.goto(Record(kit).path.as_uri())
+        assert page.locator("script, img").count() == 0
+        assert page.text_content("#changes").count("<img src=x>\\x1b[2J\\u202e") == 4
+        assert page.evaluate("document.documentElement.scrollWidth") <= 420
