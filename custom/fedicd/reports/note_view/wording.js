@@ -24,6 +24,11 @@ function visible(text) {
   return text.replace(UNSEEN, (found) => (/[\r\v\f]/.test(found) ? "\n" : `<U+${name(found)}>`));
 }
 
+// One of a sheet's `questions`, without its options.
+function question(asked) {
+  return _(asked.question);
+}
+
 // What the rules did with a code, from one of a sheet's `changes`.
 function departure(change) {
   const values = { reason: _(change.reason), code: change.by };
