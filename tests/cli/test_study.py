@@ -14,6 +14,7 @@ from fedicd.site.policy import find_policy
 from fedicd.study.division import ONE_CORPUS, Corpus, together
 from fedicd.study.plan import Design, Plan, cells_of, find_plan, with_flags
 from fedicd.study.runs import Workshop
+from tests.browser import chromium, serious_findings
 from tests.scenes import (
     MARKER,
     fedicd,
@@ -125,7 +126,8 @@ def test_classes_of_one_corpus_stay_text_in_every_file(tmp_path, corpus, encoder
     assert list(even["arms"]["pooled"]["services"]) == ["cardio", "uro"]
     assert {row["code"] for row in table(tmp_path / "codes.csv")} == {f"'{HOSTILE}", "otro"}
     page = (tmp_path / "report.html").read_text()
-    assert ("<script" in page, "&lt;script&gt;" in page) == (False, True)
+    assert "&lt;script&gt;" in page
+    assert page.count("<script") == 1, "Only the one that chooses the language."
 
 
 def test_pretraining_is_shared_and_a_reduced_label_set_is_the_same_for_all(
@@ -370,3 +372,9 @@ def test_the_headline_says_that_a_hospital_loses_although_the_mean_gains(tmp_pat
     for text in (said, page):
         assert "Hospital c loses by joining. Hospital d gains." in text
     assert page.index("loses by joining") < page.index("the shared model reaches")
+    with chromium() as browser:
+        for locale, verdict in [("en-GB", "Hospital d gains."), ("es-ES", "El hospital d gana.")]:
+            shown = browser.new_page(locale=locale)
+            shown.goto((tmp_path / "out/report.html").as_uri())
+            assert verdict in shown.text_content(".verdict")
+            assert serious_findings(shown) == []

@@ -317,4 +317,4 @@ def test_a_title_stays_text_in_the_report(scene, notes):
     federation.run(titles=dict.fromkeys(titles_of(notes), "<script>alert(1)</script>"))
     page = (federation.result / "report.html").read_text()
     assert "&lt;script&gt;" in page
-    assert "<script" not in page
+    assert page.count("<script") == 1, "Only the one that chooses the language."

@@ -62,7 +62,7 @@ def test_it_knows_what_the_floor_keeps_out_and_no_job_can_carry_it(scene, files,
     assert not suggests_it(kept(federation, "b").for_coders)
     assert own.stat().st_mode & 0o077 == 0
     page = (kept(federation).result / "report.html").read_text()
-    assert "a&#39;s own report" in page
+    assert "a's own report" in page
     assert report(federation)["date"] in page
 
     # By name, a job gets the shared one.

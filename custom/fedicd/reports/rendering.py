@@ -8,27 +8,6 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from fedicd.reports import charts
-
-METRICS = {
-    **{
-        f"{mean}_{kind}": f"{mean.capitalize()}{name}"
-        for mean in ("micro", "macro", "weighted")
-        for kind, name in (("precision", " precision"), ("recall", " recall"), ("f1", "-F1"))
-    },
-    "map": "MAP",
-    "auc": "AUC",
-    **{f"precision_at_{k}": f"P@{k}" for k in (5, 8, 15)},
-    "exact_match": "Exact match",
-    "loss": "Loss",
-}
-
-
-def in_sentence(metric: str) -> str:
-    """Its name in running text: macro-F1, but MAP."""
-    name = METRICS[metric]
-    return name if name.isupper() else name[0].lower() + name[1:]
-
 
 def new_environment(package: str) -> Environment:
     environment = Environment(
@@ -39,8 +18,7 @@ def new_environment(package: str) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"charts": charts, "METRICS": METRICS, "in_sentence": in_sentence}
-    environment.filters |= {"score": "{:.3f}".format, "grouped": "{:,}".format}
+    environment.filters["grouped"] = "{:,}".format
     return environment
 
 

@@ -10,7 +10,9 @@ from fedicd.icd.edition import BUILT_IN_EDITION
 from fedicd.models.bundle import ENCODER, Bundle
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.origin import Origin
+from fedicd.reports.any_language import render_report
 from fedicd.reports.job_report import JobReport
+from fedicd.reports.metric_names import METRICS
 from fedicd.reports.rendering import render
 
 _WORST_CODES = 10
@@ -28,10 +30,11 @@ def write_report(folder: Path, report: JobReport, catalogue: Catalogue) -> None:
         (e for e in report.own_codes or report.codes if e.code != report.merged_row and e.f1 < 1),
         key=lambda entry: (-entry.false - entry.missed, entry.code),
     )
-    page = render(
+    page = render_report(
         __package__,
         "report.html",
         m=report,
+        METRICS=METRICS,
         title=catalogue.describe,
         bands=bands,
         worst=worst[:_WORST_CODES],

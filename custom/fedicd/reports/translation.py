@@ -5,18 +5,20 @@ import gettext
 import io
 import re
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
-from babel import default_locale
+from babel import Locale, default_locale
 from babel.dates import format_datetime
 from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
-from babel.numbers import format_decimal
+from babel.numbers import format_decimal, format_percent, get_decimal_symbol
 from babel.units import format_unit
-from jinja2 import Environment
+from jinja2 import Environment, Template
 
 from fedicd.errors import InputError
+from fedicd.reports.charts import Charts
 from fedicd.reports.rendering import new_environment
 
 CATALOGUES = Path(__file__).with_name("translations")
@@ -43,7 +45,11 @@ def preferred_language(accepted: str) -> str:
 
 
 def render_in(language: str, package: str, template: str, **values: Any) -> str:
-    return _environment(package, language).get_template(template).render(**values)
+    return template_in(language, package, template).render(**values)
+
+
+def template_in(language: str, package: str, template: str) -> Template:
+    return _environment(package, language).get_template(template)
 
 
 def translatable(message: str) -> str:
@@ -77,8 +83,20 @@ def translations(language: str) -> gettext.NullTranslations:
 
 @functools.cache
 def _environment(package: str, language: str) -> Environment:
+    mark = get_decimal_symbol(language)
+
     def number(value: float) -> str:
         return format_decimal(value, locale=language, decimal_quantization=False)
+
+    def decimal(value: object) -> str:
+        """A number as Python wrote it, with the language's decimal mark."""
+        return str(value).replace(".", mark)
+
+    def percent(value: float, places: int = 0) -> str:
+        pattern = Locale.parse(language).percent_formats[None].pattern
+        # Rounded as the terminal's figures are.
+        share = Decimal(f"{100 * value:.{places}f}") / 100
+        return format_percent(share, pattern.replace("0", f"{0:.{places}f}"), language)
 
     def moment(value: datetime) -> str:
         return format_datetime(value, "d MMM y, HH:mm", locale=language)
@@ -95,5 +113,14 @@ def _environment(package: str, language: str) -> Environment:
         translations(language), newstyle=True
     )
     environment.globals["language"] = language
-    environment.filters |= {"number": number, "moment": moment, "size": size}
+    environment.globals["charts"] = Charts(translations(language).gettext, decimal)
+    environment.filters |= {
+        "number": number,
+        "decimal": decimal,
+        "percent": percent,
+        "score": lambda value: decimal(f"{value:.3f}"),
+        "signed": lambda value: decimal(f"{value:+.3f}"),
+        "moment": moment,
+        "size": size,
+    }
     return environment

@@ -10,17 +10,19 @@ from typing import Any
 
 from fedicd.files import write_file
 from fedicd.icd.labels import system_for
-from fedicd.reports.rendering import METRICS, render
+from fedicd.reports.any_language import render_report
+from fedicd.reports.metric_names import METRICS
 from fedicd.reports.suggestions.spreadsheet import as_cell
+from fedicd.reports.translation import translatable
 from fedicd.study.summary import BEST_ALONE, headline, views_of
 
 Row = dict[str, Any]
 
 ARMS = {
-    "federated": "Federated",
-    "pooled": "Pooled",
-    BEST_ALONE: "Best alone",
-    "alone": "Mean alone",
+    "federated": translatable("Federated"),
+    "pooled": translatable("Pooled"),
+    BEST_ALONE: translatable("Best alone"),
+    "alone": translatable("Mean alone"),
 }
 _CODES_SHOWN = 12
 # With fewer test notes, a code's F1 jumps between 0 and 1 by chance.
@@ -41,11 +43,12 @@ def write_study(out: Path, study: Mapping[str, Any]) -> None:
             for row in rows_of(cell)
         ]
         write_file(out / f"{name}.csv", _as_csv(rows))
-    page = render(
+    page = render_report(
         __package__,
         "study.html",
         study=study,
         ARMS=ARMS,
+        METRICS=METRICS,
         headline=headline,
         dots=_dots,
         apart=_furthest_apart,
@@ -91,7 +94,7 @@ def _dots(estimates: Iterable[tuple[str, str, Mapping[str, float | None]]]) -> d
     return rows
 
 
-def _furthest_apart(codes: Sequence[Row], other: str) -> dict[str, Any]:
+def _furthest_apart(codes: Sequence[Row], other: str, series: str) -> dict[str, Any]:
     """The codes whose federated F1 differs most from another arm's, either way."""
     differences = sorted(
         (
@@ -110,4 +113,4 @@ def _furthest_apart(codes: Sequence[Row], other: str) -> dict[str, Any]:
         if len(differences) <= _CODES_SHOWN
         else differences[:half] + differences[-half:]
     )
-    return {label: {"difference": (difference,)} for difference, label in shown}
+    return {label: {series: (difference,)} for difference, label in shown}

@@ -12,6 +12,7 @@ from fedicd.evaluation.frequency import BANDS, f1_by_frequency
 from fedicd.evaluation.gain import paired_gain
 from fedicd.evaluation.scores import CodeRow
 from fedicd.job import catalogue_for
+from fedicd.reports.translation import SOURCE, translations
 from fedicd.study.division import ONE_CORPUS, coded, together
 from fedicd.study.runs import Result, Run
 
@@ -153,25 +154,35 @@ def _hospitals(done: Done) -> dict[str, dict[str, Any]]:
     }
 
 
-def headline(hospitals: Mapping[str, Mapping[str, Any]]) -> str:
+def headline(hospitals: Mapping[str, Mapping[str, Any]], language: str = SOURCE) -> str:
     """Whoever loses comes first."""
+    _, ngettext = translations(language).gettext, translations(language).ngettext
     parts = []
-    for verdict, one, several in (
-        ("loses", "{} loses by joining.", "{} lose by joining."),
-        ("gains", "{} gains.", "{} gain."),
-        ("too few notes to tell", *["There are too few notes to tell for {}."] * 2),
-    ):
-        *others, last = [site for site, row in hospitals.items() if row["verdict"] == verdict] or [
-            ""
-        ]
-        if last and len(others) + 1 == len(hospitals):
-            parts.append(
-                one.format("every hospital" if verdict in ("gains", "loses") else "any hospital")
+    for verdict in ("loses", "gains", "too few notes to tell"):
+        sites = [site for site, row in hospitals.items() if row["verdict"] == verdict]
+        if not sites:
+            continue
+        count, names = len(sites), {"others": ", ".join(sites[:-1]), "last": sites[-1]}
+        if verdict == "loses":
+            every = _("Every hospital loses by joining.")
+            some = ngettext(
+                "Hospital %(sites)s loses by joining.",
+                "Hospitals %(sites)s lose by joining.",
+                count,
             )
-        elif last:
-            named = f"hospitals {', '.join(others)} and {last}" if others else f"hospital {last}"
-            parts.append((several if others else one).format(named))
-    return " ".join(part[0].upper() + part[1:] for part in parts)
+        elif verdict == "gains":
+            every = _("Every hospital gains.")
+            some = ngettext("Hospital %(sites)s gains.", "Hospitals %(sites)s gain.", count)
+        else:
+            every = _("There are too few notes to tell for any hospital.")
+            some = ngettext(
+                "There are too few notes to tell for hospital %(sites)s.",
+                "There are too few notes to tell for hospitals %(sites)s.",
+                count,
+            )
+        named = _("%(others)s and %(last)s") % names if count > 1 else sites[0]
+        parts.append(every if count == len(hospitals) else some % {"sites": named})
+    return " ".join(parts)
 
 
 def summarise(done: Done, metric: str | None) -> dict[str, Any]:

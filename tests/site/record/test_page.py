@@ -2,10 +2,7 @@ import re
 
 import lxml.html
 import pytest
-from babel.messages.extract import extract_from_dir
-from babel.messages.pofile import read_po
 
-from fedicd.reports.translation import CATALOGUES, LANGUAGES, SOURCE
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.budget.statement import statement
 from fedicd.site.events import OptOutsChanged, RequestChanged
@@ -212,21 +209,6 @@ def test_the_page_is_in_the_accounts_language_unless_another_is_asked(kit, monke
     )
     assert "0,9" in record.facts("policy-1").values()
     assert Record(kit).page.get("lang") == "en"
-
-
-@pytest.mark.parametrize("language", sorted(set(LANGUAGES) - {SOURCE}))
-def test_every_message_is_translated_with_its_placeholders(language):
-    templates = [("**/templates/*.html", "jinja2.ext:babel_extract")]
-    found = extract_from_dir(REPOSITORY / "custom", templates, {"**": {"silent": "false"}})
-    wanted = {message if isinstance(message, str) else message[0] for _, _, message, *_ in found}
-    with (CATALOGUES / language / "record.po").open("rb") as file:
-        messages = [message for message in read_po(file) if message.id]
-    pairs = [(m.id[0], m.string[0]) if m.pluralizable else (m.id, m.string) for m in messages]
-    assert {source for source, translated in pairs if translated} == wanted
-    for source, translated in pairs:
-        assert set(re.findall(r"%\S{0,20}\)s", source)) == set(
-            re.findall(r"%\S{0,20}\)s", translated)
-        )
 
 
 @pytest.mark.slow

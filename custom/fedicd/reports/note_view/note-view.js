@@ -11,23 +11,31 @@ class NoteView {
   #places = new Map();
   #marks = [];
   #current = 0;
+  // The words that were clicked since the last drawing, which must not scroll away from them.
+  #clicked = null;
 
   // `pane` is the element that scrolls. `choose` gets the key of the words that were clicked.
   constructor(pane, choose) {
     this.#pane = pane;
     for (const side of ["above", "below"]) {
       const button = element("button", { type: "button", id: `evidence-${side}`, hidden: true });
-      button.addEventListener("click", () => this.#goTo(this.#outOfSight()[side][0]));
+      button.addEventListener("click", () => {
+        this.#goTo(this.#outOfSight()[side][0] ?? this.#current);
+        // The focus would be lost with the button.
+        if (button.hidden) pane.focus({ preventScroll: true });
+      });
       this.#pointers[side] = button;
     }
     const holder = (side) => element("div", { className: `pointer ${side}` }, this.#pointers[side]);
     pane.append(holder("above"), this.#text, holder("below"));
     pane.addEventListener("scroll", () => this.#point(), { passive: true });
-    addEventListener("resize", () => this.#point());
+    new ResizeObserver(() => this.#point()).observe(pane);
     this.#text.addEventListener("click", ({ target }) => {
       const owner = target.closest("[data-key]");
       // Redrawing would undo a selection.
-      if (owner && getSelection().isCollapsed) choose(owner.dataset.key);
+      if (!owner || !getSelection().isCollapsed) return;
+      this.#clicked = { key: owner.dataset.key, ...this.#places.get(owner.firstChild) };
+      choose(owner.dataset.key);
     });
   }
 
@@ -69,8 +77,11 @@ class NoteView {
     const whole = document.createDocumentFragment();
     for (const piece of pieces) whole.append(piece);
     this.#text.replaceChildren(whole);
-    this.#marks = marks.filter((own) => own.length);
-    this.#goTo(0);
+    this.#marks = marks.filter((each) => each.length);
+    const clicked = this.#clicked?.key === chosen ? this.#clicked.start : null;
+    const isClicked = (piece) => this.#places.get(piece.firstChild)?.start === clicked;
+    this.#clicked = null;
+    this.#goTo(Math.max(this.#marks.findIndex((each) => each.some(isClicked)), 0));
   }
 
   // To the chosen code's next or previous evidence. Returns [its rank, how many there are].

@@ -22,6 +22,7 @@ class Row:
     remark: str
     is_procedure: bool
     ranked: Suggestion | None = None
+    question: Question | None = None
 
 
 def rows_of(prediction: Prediction) -> Iterator[Row]:
@@ -47,6 +48,7 @@ def rows_of(prediction: Prediction) -> Iterator[Row]:
             question.evidence,
             _asked(question),
             is_procedure,
+            question=question,
         )
     departures = {own.code: _departure(own) for own in sheet.changes if own.action != "added"}
     instead = displaced(prediction.codes)
