@@ -15,7 +15,12 @@ from fedicd.cli import (
     jobs,
     monitoring,
     provisioning,
+    review,
+    review_models,
+    review_patients,
+    review_users,
     running,
+    serving,
     site,
     site_models,
     site_patient,
@@ -38,6 +43,7 @@ for command in (
     training.train,
     coding.predict,
     coding.evaluate,
+    serving.serve,
     deploying.start,
     monitoring.metrics,
     monitoring.monitor,
@@ -55,11 +61,25 @@ for command in (
 ):
     site.app.command()(command)
 
+for command in (
+    review_users.token,
+    review_users.link,
+    review_users.revoke,
+    review_users.users,
+    review_models.refit,
+    review_models.models,
+    review_patients.opt_outs,
+    review_patients.delete_patient,
+    review_patients.log,
+):
+    review.app.command()(command)
+
 groups = {
     "data": data.app,
     "job": jobs.app,
     "encoder": deploying.encoder,
     "site": site.app,
+    "review": review.app,
     "provision": provisioning.app,
 }
 for name, group in groups.items():

@@ -14,6 +14,7 @@ import typer
 
 from fedicd.cli.coding import show_prediction
 from fedicd.cli.monitoring import keep_serving
+from fedicd.cli.serving import run_service
 from fedicd.cli.source_flags import CodeFiles, OneNoteEach, named_sources, one_note_flag
 from fedicd.cli.terminal import (
     JobChoice,
@@ -23,6 +24,7 @@ from fedicd.cli.terminal import (
     progress,
     say,
 )
+from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,17 +106,35 @@ def demo(
     monitor: Annotated[
         bool, typer.Option("--monitor", help="Show the run live, in Prometheus.")
     ] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="End in the coders' worklist, with synthetic reports.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For --serve. 0 takes a free one.")
+    ] = 0,
 ) -> None:
     """Train on synthetic notes of three hospitals, over real NVFlare, and code one note."""
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = out or next(Path("runs", name) for name in names if not Path("runs", name).exists())
     if monitor:
-        _watched_demo(out)
+        _watched_demo(out, lingers=not serve)
     else:
         _demo(out)
+    if serve:
+        _serve_demo(out, port)
 
 
-def _watched_demo(out: Path) -> None:
+def _serve_demo(out: Path, port: int) -> None:
+    from fedicd.review.serving import Address
+    from fedicd.simulation.demo import write_synthetic_reports
+
+    model, state = min(out.glob("sites/*/model")), out / "coders"
+    reports = write_synthetic_reports(out / "notes" / "reports.jsonl")
+    say(f"\nCtrl-C stops the service. To start it again: fedicd serve {model} --state {state}")
+    run_service(model, state, Address("127.0.0.1", port), Source(notes=reports))
+
+
+def _watched_demo(out: Path, *, lingers: bool) -> None:
     from fedicd.deploy.monitor import Prometheus, find_prometheus, watching
 
     find_prometheus()
@@ -126,7 +146,7 @@ def _watched_demo(out: Path) -> None:
             say(f"Watch the run at {started[0].page('federation')}?minutes=10")
 
         _demo(out, watch, stack)
-        if sys.stdout.isatty():
+        if lingers and sys.stdout.isatty():
             say(f"\nThe run is still shown at {started[0].page('federation')}?minutes=10")
             with contextlib.suppress(KeyboardInterrupt):
                 keep_serving(started[0])

@@ -15,8 +15,10 @@ from fedicd.corpus.readers.diagnoses import one_principal
 from fedicd.corpus.readers.documents import MARKUP, Unreadable, marked_up_text, markup_of
 from fedicd.corpus.readers.fhir.files import is_fhir
 from fedicd.corpus.readers.fhir.notes import FhirNotes
-from fedicd.corpus.readers.folder import folder_notes
+from fedicd.corpus.readers.folder import DOCUMENT_SUFFIXES, folder_notes
 from fedicd.corpus.readers.layouts import with_layout
+from fedicd.corpus.readers.signed_sheets import is_service_folder, signed_notes
+from fedicd.corpus.readers.single_note import is_single_note
 from fedicd.corpus.readers.tabular import NoteTable
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
@@ -79,8 +81,21 @@ def read_texts(source: Source | Path, findings: Findings | None = None) -> Itera
     return (note for _, note in _each_once(placed, source, findings))
 
 
+def read_texts_or_document(source: Source, findings: Findings) -> Iterator[Note]:
+    """A file may also be one note, which is then read as in a folder of them."""
+    path = source.notes
+    is_document = path.suffix.lower() in DOCUMENT_SUFFIXES and path.is_file()
+    if not (is_document or is_single_note(path, source.encoding)):
+        return read_texts(source, findings)
+    folder = Source(notes=path.parent, encoding=source.encoding)
+    placed = _as_text(folder_notes(folder, [path], [], findings), findings)
+    return (note for _, note in _each_once(placed, source, findings))
+
+
 def _open(source: Source, findings: Findings, *, with_codes: bool) -> tuple[Iterator[Placed], bool]:
     """The notes, and whether their texts come from a table's cells."""
+    if is_service_folder(source.notes):
+        return signed_notes(source, findings), False
     if source.notes.is_dir():
         source = with_layout(source, findings if with_codes else Findings())
     is_folder = source.notes.is_dir() and not parquet_parts(source.notes)

@@ -1,5 +1,6 @@
 """Setting up a site's state folder, changing its pins, and purging it."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedicd.corpus.findings import Findings
+from fedicd.corpus.readers.signed_sheets import is_service_folder
 from fedicd.corpus.reading import read_notes, require_patients
 from fedicd.corpus.source import Source
 from fedicd.corpus.splits import SPLITS, Splitter, stated_splits
@@ -18,6 +20,8 @@ from fedicd.documents import read_document, validate, write_document
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder, write_file
 from fedicd.flare.kit import Kit, Pointer
+from fedicd.review.store.database import Database
+from fedicd.review.store.patients import Patients
 from fedicd.secagg.identity import fingerprint
 from fedicd.settings import SplitShares
 from fedicd.site.changes import notice_changes
@@ -115,6 +119,10 @@ def init_site(
     if peers:
         write_document(site_state.peers_file, peers)
     notice_changes(site_state)
+    for source in choices.datasets.values():
+        if is_service_folder(source.notes):
+            with contextlib.closing(Database(source.notes)) as database:
+                Patients(database).link_site(site_state.folder)
     kit.harden()
     kit.point_to(Pointer(state=site_state.folder))
     if listed:

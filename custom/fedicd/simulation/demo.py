@@ -3,9 +3,12 @@
 import json
 import random
 from collections.abc import Iterator
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
+from fedicd.corpus.notes import Note
+from fedicd.corpus.writing import write_notes
 from fedicd.documents import read_mapping
 from fedicd.files import write_file
 
@@ -33,6 +36,23 @@ def write_synthetic_notes(folder: Path, patients: tuple[int, ...] = _PATIENTS) -
     titles = (f"{code}\t{title}\n" for code, (title, _, _) in material["conditions"].items())
     write_file(folder / TITLES_FILE, "".join(titles))
     return files
+
+
+def write_synthetic_reports(path: Path) -> Path:
+    """Uncoded discharge reports, of the last few days."""
+    reports = read_mapping(Path(__file__).with_name("synthetic_reports.yaml"))["reports"]
+    notes = (
+        Note(
+            f"demo-{number:03}",
+            own["text"].strip(),
+            patient=f"synthetic-{number:03}",
+            date=str(date.today() - timedelta(len(reports) - number)),
+            service=own["service"],
+        )
+        for number, own in enumerate(reports, 1)
+    )
+    write_notes(path, notes)
+    return path
 
 
 def _notes(

@@ -17,6 +17,7 @@ from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle
 from fedicd.models.heads.head import Table
 from fedicd.models.model import Model
+from fedicd.models.training.coding import Coding
 from fedicd.settings import DpSettings, Settings
 from fedicd.site.alone import Alone, Trained
 
@@ -29,12 +30,24 @@ def train_own_model(
     alone: Alone, shared: Model, bundle: Bundle, train: Sequence[Note], validation: Sequence[Note]
 ) -> Trained:
     """`shared` has counted `train`, and `bundle` was made from it."""
+    coding = _adapted(alone, shared, bundle, train, counted=True)
+    return Trained(coding.model, alone.decide(coding, validation, bundle.decision), [], None)
+
+
+def refit_own_model(alone: Alone, model: Model, bundle: Bundle, more: Sequence[Note]) -> Model:
+    """With notes that `model`, which was loaded from `bundle`, has never counted."""
+    return _adapted(alone, model, bundle, more, counted=False).model
+
+
+def _adapted(
+    alone: Alone, shared: Model, bundle: Bundle, train: Sequence[Note], *, counted: bool
+) -> Coding:
     settings = bundle.settings.model_copy(update={"dp": DpSettings(), "fedprox_mu": 0.0})
-    labels = _with_own_codes(shared.labels, train, shared.system)
+    labels = _with_own_codes(shared.labels, train, shared.system, counted)
     by_procedures = list(labelled(train, PROCEDURES))
     if settings.learns_procedures:
         blank = LabelSet("full", [], {}, 1, closed=False, head_version=labels.head_version)
-        own = _with_own_codes(shared.labels.procedures or blank, by_procedures, PROCEDURES)
+        own = _with_own_codes(shared.labels.procedures or blank, by_procedures, PROCEDURES, counted)
         labels = replace(labels, procedures=own if own.codes or shared.procedures else None)
     coding = alone.assembly.coding(settings, labels, bundle.catalogue)
     for prefix, scorer in coding.model.scorers.items():
@@ -48,10 +61,12 @@ def train_own_model(
     briefly = _briefly(bundle.settings, coding.model)
     for number in range(1, briefly.rounds + 1):
         coding.train(briefly, number, alone.pulse)
-    return Trained(coding.model, alone.decide(coding, validation, bundle.decision), [], None)
+    return coding
 
 
-def _with_own_codes(labels: LabelSet, train: Sequence[Note], system: LabelSystem) -> LabelSet:
+def _with_own_codes(
+    labels: LabelSet, train: Sequence[Note], system: LabelSystem, counted: bool
+) -> LabelSet:
     holders = {
         (code, note.subject)
         for note in train
@@ -60,9 +75,10 @@ def _with_own_codes(labels: LabelSet, train: Sequence[Note], system: LabelSystem
     own = Counter(code for code, _ in holders)
     codes = labels.codes if labels.closed else sorted({*labels.codes, *own})
     # Under differential privacy a listed code has weights, and no count.
-    patients = {**dict.fromkeys(labels.supported, 1), **own, **labels.patients}
-    counted = {code: patients[code] for code in codes if code in patients}
-    return replace(labels, codes=codes, patients=counted, floor=1, private=False, procedures=None)
+    known = {**own, **labels.patients} if counted else own + Counter(labels.patients)
+    patients = {**dict.fromkeys(labels.supported, 1), **known}
+    kept = {code: patients[code] for code in codes if code in patients}
+    return replace(labels, codes=codes, patients=kept, floor=1, private=False, procedures=None)
 
 
 def _added(tables: Sequence[Table]) -> Table:

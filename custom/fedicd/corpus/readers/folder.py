@@ -13,8 +13,9 @@ from fedicd.errors import InputError
 from fedicd.tables import limits
 from fedicd.tables.text import TextFile, open_bytes
 
+DOCUMENT_SUFFIXES = (".docx", ".rtf", ".html", ".htm", ".pdf", ".doc")
 # Of one note in several formats, the first is read.
-_SUFFIXES = (".txt", ".docx", ".rtf", ".html", ".htm", ".pdf", ".doc")
+_SUFFIXES = (".txt", *DOCUMENT_SUFFIXES)
 _ABOUT_THE_FOLDER = {"readme", "leeme", "léeme", "license", "licence", "changelog", "sha256sums"}
 
 

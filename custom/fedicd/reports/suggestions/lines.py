@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import IO, Any
 
-from fedicd.models.suggestion import Predictions, Suggestion
+from fedicd.models.suggestion import Prediction, Predictions, Suggestion
 
 # JSON allows these unescaped, but some readers end a line at them and terminals obey them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -20,12 +20,16 @@ def _listed(suggestions: Iterable[Suggestion]) -> list[dict[str, Any]]:
     ]
 
 
+def as_fields(prediction: Prediction) -> dict[str, object]:
+    fields: dict[str, object] = {"codes": _listed(prediction.codes)}
+    if prediction.sheet:
+        fields |= {"procedures": _listed(prediction.procedures), "sheet": asdict(prediction.sheet)}
+    return fields
+
+
 def render(predictions: Predictions) -> Iterator[str]:
     for note, prediction in predictions:
-        row: dict[str, object] = {"id": note.id, "codes": _listed(prediction.codes)}
-        if prediction.sheet:
-            row |= {"procedures": _listed(prediction.procedures), "sheet": asdict(prediction.sheet)}
-        line = json.dumps(row, ensure_ascii=False)
+        line = json.dumps({"id": note.id, **as_fields(prediction)}, ensure_ascii=False)
         yield _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
 
 

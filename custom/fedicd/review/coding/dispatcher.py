@@ -1,0 +1,183 @@
+"""Gives the model one note at a time, the most urgent first, and follows the choice of model."""
+
+import contextlib
+import functools
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from fedicd.errors import FedicdError
+from fedicd.reports.translation import translatable
+from fedicd.review.codebook import Codebook
+from fedicd.review.coding.worker import Worker, WorkerLost
+from fedicd.review.refusal import Refusal
+from fedicd.review.store.backlog import Backlog
+from fedicd.review.store.database import Database, StoreError
+from fedicd.review.store.refits import Chosen, Refits
+
+MOST_QUEUED = 2000
+# The worklist's backlog comes after both.
+_OPENED, _ASKED = range(2)
+_POLL_SECONDS, _RETRY_SECONDS, _OPENING_SECONDS = 0.5, 15, 10
+
+
+@dataclass(order=True)
+class _Task:
+    urgency: int
+    arrival: int
+    work: Callable[[], str | None] = field(compare=False)
+    done: Future[str | None] = field(compare=False, default_factory=Future)
+
+
+@dataclass(frozen=True)
+class _Running:
+    chosen: Chosen
+    worker: Worker
+
+
+class Dispatcher:
+    def __init__(self, database: Database, device: str, warn: Callable[[str], None]) -> None:
+        """Returns once the model has loaded, or raises what kept it from that."""
+        self._backlog, self._refits = Backlog(database), Refits(database)
+        self._device, self._warn = device, warn
+        self._tasks: queue.PriorityQueue[_Task] = queue.PriorityQueue()
+        self._arrivals = itertools.count()
+        self._closed, self._busy = threading.Event(), threading.Lock()
+        self._running: _Running | None = None
+        self.problem: str | None = None
+        """Why the chosen model is not the one that runs."""
+        self.codebook: Codebook
+        self._switch(self._refits.in_use())
+        for target in (self._dispatch, self._follow):
+            threading.Thread(target=target, daemon=True).start()
+
+    @property
+    def model(self) -> Chosen | None:
+        running = self._running
+        return running.chosen if running and running.worker.is_alive else None
+
+    def suggest(self, texts: Sequence[str]) -> list[Future[str | None]]:
+        if self._tasks.qsize() + len(texts) > MOST_QUEUED:
+            raise Refusal(
+                HTTPStatus.TOO_MANY_REQUESTS,
+                translatable("Over %(count)s notes would wait for the model. Send these later."),
+                count=MOST_QUEUED,
+                retry_after=10,
+            )
+        self._require_running()
+        return [self._submit(_ASKED, functools.partial(self._code, text)) for text in texts]
+
+    def draft_now(self, number: int) -> None:
+        """For a note that someone has asked for. Without a model, they get it with no draft."""
+        if self.model and self._backlog.text_if_waiting(number) is not None:
+            done = self._submit(_OPENED, lambda: self._draft_if_waiting(number))
+            with contextlib.suppress(TimeoutError, FedicdError):
+                done.result(_OPENING_SECONDS)
+
+    def close(self) -> None:
+        self._closed.set()
+        if running := self._running:
+            running.worker.kill()
+        self._replace(None)
+
+    def _submit(self, urgency: int, work: Callable[[], str | None]) -> Future[str | None]:
+        self._tasks.put(task := _Task(urgency, next(self._arrivals), work))
+        return task.done
+
+    def _dispatch(self) -> None:
+        idle = False
+        while not self._closed.is_set():
+            try:
+                task = self._tasks.get(idle, _POLL_SECONDS)
+            except queue.Empty:
+                idle = not self._draft_oldest()
+                continue
+            if task.done.set_running_or_notify_cancel():
+                try:
+                    task.done.set_result(task.work())
+                except Exception as error:
+                    task.done.set_exception(error)
+
+    def _draft_oldest(self) -> bool:
+        # The service's requests report the same faults, and the note waits until they pass.
+        with contextlib.suppress(Refusal, StoreError):
+            if self.model and (oldest := self._backlog.oldest()):
+                self._draft(*oldest)
+                return True
+        return False
+
+    def _draft_if_waiting(self, number: int) -> None:
+        if (text := self._backlog.text_if_waiting(number)) is not None:
+            self._draft(number, text)
+
+    def _draft(self, number: int, text: str) -> None:
+        with self._busy:
+            running = self._require_running()
+            prediction = self._ask(running, text)
+            if not self._closed.is_set():
+                self._backlog.keep(number, running.chosen.name, prediction)
+
+    def _code(self, text: str) -> str | None:
+        with self._busy:
+            return self._ask(self._require_running(), text)
+
+    def _ask(self, running: _Running, text: str) -> str | None:
+        try:
+            return running.worker.code(text)
+        except WorkerLost as error:
+            if not self._closed.is_set():
+                self._warn(str(error))
+            return None
+
+    def _require_running(self) -> _Running:
+        if (running := self._running) and running.worker.is_alive:
+            return running
+        raise Refusal(
+            HTTPStatus.SERVICE_UNAVAILABLE,
+            translatable(
+                "No model is running. Try again, and if this lasts see the service's log."
+            ),
+            retry_after=_RETRY_SECONDS,
+        )
+
+    def _follow(self) -> None:
+        while not self._closed.wait(_POLL_SECONDS):
+            chosen = None
+            try:
+                if (chosen := self._refits.in_use()) != self.model:
+                    self._switch(chosen)
+                    self._warn(f"The model in use is now {chosen.name}, in {chosen.folder}.")
+                self.problem = None
+            except StoreError:
+                continue
+            except (FedicdError, OSError) as error:
+                # Staff may have withdrawn the last one because it must not be used.
+                self._replace(None)
+                if self.problem != str(error):
+                    self.problem = str(error)
+                    self._warn(f"No model is running. {error}")
+                # Loading is too much work to repeat at every look.
+                self._closed.wait(_RETRY_SECONDS if chosen else 0)
+
+    def _switch(self, chosen: Chosen) -> None:
+        """The last model goes on coding until this one has loaded."""
+        worker = Worker(chosen.folder, self._device)
+        try:
+            codebook = Codebook.of(chosen.folder)
+            worker.wait_until_loaded()
+        except BaseException:
+            worker.stop()
+            raise
+        self.codebook = codebook
+        self._replace(_Running(chosen, worker))
+        self._backlog.start_with(chosen.digest)
+
+    def _replace(self, running: _Running | None) -> None:
+        with self._busy:
+            last, self._running = self._running, running
+        if last:
+            last.worker.stop()

@@ -1,0 +1,1 @@
+"""All that the service keeps, in one SQLite database."""
