@@ -21,6 +21,7 @@ def refit(state: State, since: Since = None, device: Device = "auto") -> None:
 
     pace = Pace(progress())
     made = run(opened(state), seconds(since), device, pace.now, pace.pulse)
+    say(f"Wordings that it was taught, which the Models page lists: {len(made.wordings):,}")
     if made.comparison:
         _show(made.comparison)
     else:

@@ -24,6 +24,7 @@ from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.encoders.cache import Arrays
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.settings import Settings
+from fedicd.text.wordings import Wording
 
 MANIFEST, TENSORS, CATALOGUE, ENCODER = (
     "bundle.json",
@@ -58,6 +59,7 @@ class _Manifest(Document):
     labels: LabelSet
     own: bool = False
     procedure_threshold: Threshold = UNTUNED_FOR_PROCEDURES
+    wordings: tuple[Wording, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,6 +74,8 @@ class Bundle:
     guarantee: Guarantee
     own: bool = False
     """Whether it is a hospital's own model, which is as sensitive as its notes."""
+    wordings: tuple[Wording, ...] = ()
+    """Those that its coders taught it. Only an own model has any."""
 
     def to_files(self) -> dict[str, bytes]:
         """Every file but the encoder's."""
@@ -92,6 +96,7 @@ class Bundle:
             labels=self.labels,
             own=self.own,
             procedure_threshold=self.decision.procedures,
+            wordings=self.wordings,
         )
         return files | {MANIFEST: manifest.model_dump_json(indent=1).encode()}
 
@@ -113,6 +118,8 @@ class Bundle:
                 manifest.labels.procedures and not manifest.settings.learns_procedures
             ):
                 raise ValueError("lists something that is not one of its procedures")
+            if manifest.wordings and not manifest.own:
+                raise ValueError("is shared, and has a hospital's wordings")
             return cls(
                 manifest.settings,
                 manifest.labels,
@@ -122,6 +129,7 @@ class Bundle:
                 manifest.encoder_digest,
                 manifest.privacy,
                 manifest.own,
+                manifest.wordings,
             )
         except (KeyError, ValueError, TypeError, SafetensorError):
             raise InputError(f"The model in {source} is damaged. {_REMEDY}") from None

@@ -25,6 +25,7 @@ from fedicd.models.heads.head import Head
 from fedicd.models.principal import PrincipalWeights
 from fedicd.models.scorer import Scorer
 from fedicd.settings import Settings
+from fedicd.text.wordings import Wordings
 
 Continuable = Head | PrincipalWeights
 
@@ -140,6 +141,9 @@ class Model(Scorer):
         for name, tensor in model._tensors().items():
             if not (derive and is_derived(name)):
                 tensor.detach().copy_(_stored(bundle.tensors, name, tensor.shape))
+        model.wordings = Wordings(own for own in bundle.wordings if not own.procedure)
+        if model.procedures:
+            model.procedures.wordings = Wordings(own for own in bundle.wordings if own.procedure)
         return model
 
     def continue_from(self, bundle: Bundle) -> None:

@@ -34,12 +34,12 @@ def _ranked(
     """Best first: every suggested code, filled up to `top`. And what the sheet is drafted from."""
     head, system = scorer.head, scorer.system
     example = head.example(text)
-    codes = [head.codes[position] for position in example.candidates.tolist()]
-    ranking, order = Ranking.of(codes, scorer.logits(example), system)
+    codes, logits = scorer.scored(example)
+    ranking, order = Ranking.of(codes, logits, system)
     suggested = ranking.decided(decision).suggested(DECIDED)
     rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
     chosen = order[rows].tolist()
-    reasons = zip(head.evidence(example, chosen), scorer.ancestors(example, chosen), strict=True)
+    reasons = scorer.reasons(example, codes, chosen)
     shown = [
         Suggestion(
             system.shown(ranking.codes[row]),

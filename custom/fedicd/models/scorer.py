@@ -1,5 +1,6 @@
 """A head with all that it is built from: it scores the labels of one system."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,9 +17,10 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.hardware import Hardware, one_thread
-from fedicd.models.heads.head import Ancestor, Example, Head
+from fedicd.models.heads.head import Ancestor, Example, Head, Span
 from fedicd.models.heads.hierarchy import HierarchicalHead
 from fedicd.settings import Settings
+from fedicd.text.wordings import Wordings
 
 
 class Scorer:
@@ -46,6 +48,7 @@ class Scorer:
             self.head = HierarchicalHead(self.head, self.system, labels.level, fuzzy=fuzzy)
         self.head.to(hardware.device)
         self.light = self.head.light and not self.transformer
+        self.wordings = Wordings()
 
     def gold(self, note: Note) -> frozenset[str]:
         return self.system.all_at_level(note.codes or (), self.labels.level)
@@ -62,6 +65,28 @@ class Scorer:
         logits = logits.nan_to_num(nan=-1e4)
         return (_softmax_logits(logits) if self.system.single else logits).cpu().numpy()
 
+    def scored(self, example: Example) -> tuple[list[str], NDArray[np.float32]]:
+        """The head's candidates, then any other code that the note has a taught wording of."""
+        codes = [self.head.codes[position] for position in example.candidates.tolist()]
+        logits = self.logits(example)
+        if not (worded := self.wordings.of(example.text)):
+            return codes, logits
+        codes += sorted(worded.keys() - set(codes))
+        logits = np.pad(logits, (0, len(codes) - len(logits)), constant_values=-np.inf)
+        for code, (score, _) in worded.items():
+            row = codes.index(code)
+            logits[row] = max(logits[row], math.log(score / (1 - score)))
+        return codes, logits
+
+    def reasons(
+        self, example: Example, codes: Sequence[str], chosen: Sequence[int]
+    ) -> list[tuple[list[Span], list[Ancestor]]]:
+        """The evidence and the ancestors of the `chosen` among the `codes` that were scored."""
+        worded = self.wordings.of(example.text)
+        own = [row for row in chosen if codes[row] not in worded]
+        by_head = zip(self.head.evidence(example, own), self.ancestors(example, own), strict=True)
+        return [(worded[codes[r]][1], []) if codes[r] in worded else next(by_head) for r in chosen]
+
     @torch.no_grad()
     def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
         """With the threads of `logits`, so that no rounding puts a parent under its child."""
@@ -73,8 +98,7 @@ class Scorer:
     ) -> Iterator[ScoredNote]:
         for note in notes:
             example = example_of(note) if example_of else self.head.example(note.text)
-            codes = [self.head.codes[position] for position in example.candidates.tolist()]
-            logits = self.logits(example)
+            codes, logits = self.scored(example)
             scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
             yield replace(scored, about=About.of(note))
 

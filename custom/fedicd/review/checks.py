@@ -14,7 +14,7 @@ from fedicd.filing.rules import Rules
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.codes import parse_code
 from fedicd.icd.instructions import instruction_on
-from fedicd.icd.pcs import PROCEDURES
+from fedicd.icd.procedures import parse_procedure
 from fedicd.languages.rules import ENGLISH
 from fedicd.reports.translation import translatable
 from fedicd.review.codebook import Codebook, Kind, bare
@@ -53,7 +53,7 @@ class Doubt:
 
 
 def spelt(kind: Kind, typed: str) -> str:
-    code = (parse_code if kind == "diagnosis" else PROCEDURES.parse)(bare(typed))
+    code = (parse_code if kind == "diagnosis" else parse_procedure)(bare(typed))
     if code is None:
         raise _unfit(
             translatable("%(code)s is not a diagnosis code, such as E11.9.")
@@ -92,6 +92,11 @@ def tidied(sheet: Worksheet, text: str, codebook: Codebook, known: set[str]) -> 
 
 def doubts(sheet: Worksheet, text: str, codebook: Codebook) -> list[Doubt]:
     return list(dict.fromkeys(_doubts(sheet, text, codebook)))
+
+
+def prepare(codebook: Codebook) -> None:
+    """Loads the rules, so that the first edit need not wait for them."""
+    doubts(Worksheet(diagnoses=[Line(code="I10"), Line(code="E11.9")]), "Varón.", codebook)
 
 
 def _doubts(sheet: Worksheet, text: str, codebook: Codebook) -> Iterator[Doubt]:
@@ -134,7 +139,7 @@ def _between(codes: list[str], rules: Rules) -> Iterator[Doubt]:
             yield Doubt("sibling" if fate.rule == "sibling" else "combination", code, fate.by)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _rules(codebook: Codebook) -> Rules:
     return Rules(codebook.edition, Completer(codebook.edition, vocabulary(ENGLISH)))
 

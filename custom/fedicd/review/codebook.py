@@ -48,6 +48,7 @@ class Codebook:
         self._axis_words = catalogue.procedure_wordings or builtin_procedure_wordings(
             catalogue.note_languages
         )
+        self._axes = Axes(self._axis_words)
         self._searching = threading.Lock()
 
     @classmethod
@@ -80,13 +81,16 @@ class Codebook:
     def title(self, kind: Kind, code: str) -> str:
         if kind == "diagnosis":
             return self.edition.describe(code)
-        words = self._procedures
-        if code in words.terms or self.catalogue.procedure_titles:
-            return words.describe(code)
-        axes = Axes(self._axis_words)
-        places = range(STEM if code[:STEM] in words.terms else 2, len(code))
-        named = [word for place in places for word in axes.of(code, place)[:1]]
-        return ", ".join([*words.terms.get(code[:STEM], [])[:1], *named])
+        if self.catalogue.procedure_titles:
+            return self._procedures.describe(code)
+        # The built-in words name an operation loosely, so each later axis is spelt out.
+        terms, axes = self._procedures.terms, self._axes
+        if named := terms.get(code) or terms.get(code[:STEM]):
+            start, places = [f"{named[0]} {axes.side(code)}".strip()], range(STEM, len(code))
+        else:
+            start, places = [], range(2, len(code))
+        words = (word for place in places for word in axes.of(code, place)[:1])
+        return ", ".join([*start, *(word for word in words if word not in "".join(start))])
 
     def describe(self, kind: Kind, code: str, wording: str = "") -> Found:
         title = self.title(kind, code)
@@ -95,15 +99,17 @@ class Codebook:
 
     def siblings(self, kind: Kind, code: str) -> list[Found]:
         """The nearest billable codes of its category or, of a procedure, of its operation."""
-        others = [own for own in self._under(kind, code[:3]) if own != code]
-        seventh = code[-1] if kind == "diagnosis" and self.edition.stem(code) != code else ""
+        stem = self.edition.stem if kind == "diagnosis" else str
 
-        def distance(other: str) -> tuple[int, bool]:
-            apart = sum(not other.startswith(code[:length]) for length in range(len(code) + 1))
-            return apart, not other.endswith(seventh)
+        def distance(other: str) -> int:
+            return sum(not other.startswith(code[:length]) for length in range(len(code) + 1))
 
-        others.sort(key=distance)
-        return [self.describe(kind, own) for own in others[:MOST_FOUND]]
+        others = sorted((own for own in self._under(kind, code[:3]) if own != code), key=distance)
+        encounters = [own for own in others if stem(own) == stem(code)]
+        seventh = code[-1] if stem(code) != code else ""
+        alike = [own for own in others if own.endswith(seventh) and own not in encounters]
+        nearest = [*alike[: MOST_FOUND - len(encounters)], *encounters]
+        return [self.describe(kind, own) for own in nearest]
 
     def search(self, kind: Kind, typed: str) -> list[Found]:
         by_code = dict.fromkeys(self._by_code(kind, bare(typed)), "")
@@ -115,7 +121,7 @@ class Codebook:
             if not (PROCEDURES.is_label(start) and any(map(str.isdigit, start))):
                 return []
             whole = [start] if self.is_billable(kind, start) else []
-            return [*whole, *self._under(kind, start)]
+            return [*whole, *self._under(kind, start), *self._one_axis_further(start)]
         if re.fullmatch(r"[A-Z]\d", start):
             return sorted(c for c in self.catalogue.terms if len(c) == 3 and c.startswith(start))
         if (code := parse_code(start)) is None:
@@ -124,6 +130,14 @@ class Codebook:
         if len(under) > MOST_FOUND:
             under = sorted({dotted(undotted(own)[: len(start) + 1]) for own in under})
         return under or [code] * self.exists(kind, code)
+
+    def _one_axis_further(self, start: str) -> list[str]:
+        """Without a table, a procedure is put together axis by axis. Z says there is none."""
+        if self.catalogue.procedure_titles or len(start) == WHOLE:
+            return []
+        longer = (start + value for value in PROCEDURES.alphabet)
+        none = start + "Z" if len(start) > STEM else ""
+        return [code for code in longer if code == none or self._axes.of(code, len(start))]
 
     def _under(self, kind: Kind, start: str) -> list[str]:
         if kind == "procedure":
@@ -134,23 +148,24 @@ class Codebook:
         return sorted(code for code in codes if code.startswith(start))
 
     def _by_words(self, kind: Kind, typed: str) -> dict[str, str]:
-        """Each code with the wording that fits best. All the words, or else any of them."""
+        """With all the words in one wording, then among a code's wordings, or else with any."""
         languages = [self.catalogue.languages[name] for name in self.catalogue.note_languages]
         idle = {fold(w) for own in languages for w in str(own.get("stop_words", "")).split()}
         words = _WORD.findall(typed)[:_MOST_WORDS]
         terms = [self._term(word) for word in [w for w in words if fold(w) not in idle] or words]
         found: dict[str, str] = {}
-        for joint in (" AND ", " OR ") if terms else ():
+        tries = [(kind, " AND "), (f"whole_{kind}", " AND "), (f"whole_{kind}", " OR ")]
+        for table, joint in tries if terms else ():
+            if found and joint == " OR ":
+                break
             with self._searching:
                 rows = self._index.execute(
-                    f"SELECT code, words FROM {kind} WHERE {kind} MATCH ? ORDER BY rank * weight"
+                    f"SELECT code, words FROM {table} WHERE {table} MATCH ? ORDER BY rank * weight"
                     " LIMIT ?",
                     [joint.join(terms), 5 * MOST_FOUND],
                 ).fetchall()
             for code, wording in rows:
-                found.setdefault(code, wording)
-            if found:
-                break
+                found.setdefault(code, wording if table == kind else "")
         return found
 
     def _term(self, word: str) -> str:
@@ -183,19 +198,25 @@ class Codebook:
         )
 
     def prepare(self) -> None:
-        """So that the first search need not wait."""
+        """Builds what a search by words or by a code needs, so that the first need not wait."""
         with self._searching:
             _ = self._index
+        self.search("diagnosis", "S72.141")
 
     @functools.cached_property
     def _index(self) -> sqlite3.Connection:
         index = sqlite3.connect(":memory:", check_same_thread=False)
         for kind, rows in {"diagnosis": self._diagnoses(), "procedure": self._operations()}.items():
-            index.execute(
-                f"CREATE VIRTUAL TABLE {kind} USING fts5(code UNINDEXED, words, weight UNINDEXED,"
-                " tokenize = 'unicode61 remove_diacritics 2')"
-            )
+            for table in (kind, f"whole_{kind}"):
+                index.execute(
+                    f"CREATE VIRTUAL TABLE {table} USING fts5(code UNINDEXED, words,"
+                    " weight UNINDEXED, tokenize = 'unicode61 remove_diacritics 2')"
+                )
             index.executemany(f"INSERT INTO {kind} VALUES (?, ?, ?)", rows)
+            index.execute(
+                f"INSERT INTO whole_{kind} SELECT code, group_concat(words, ' '), max(weight)"
+                f" FROM {kind} GROUP BY code"
+            )
         index.commit()
         return index
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from sqlite3 import Row
 
+from fedicd.corpus.readers.signed_sheets import SIGNED_BY
 from fedicd.corpus.writing import write_notes
 from fedicd.digest import digest_all
 from fedicd.errors import InputError
@@ -72,7 +73,7 @@ def cmbd_lines(database: Database, since: float | None, *, comma: bool) -> Itera
         numbered = [("D", diagnoses), ("POAD", diagnoses), ("PROC", procedures)]
         names = [f"{kind}{n}" for kind, count in numbered for n in range(1, count + 1)]
         yield "\ufeff" + line(
-            ["EPISODIO", "HISTORIA", "FECALT", "SERVICIO", *names, "FIRMADO_POR", "FIRMADO_EL"]
+            ["EPISODIO", "HISTORIA", "FECALT", "SERVICIO", *names, SIGNED_BY, "FIRMADO_EL"]
         )
         for row in connection.execute(f"SELECT * {_FILED} ORDER BY number", [since or 0]):
             yield line(_cells(row, diagnoses, procedures, other))

@@ -4,7 +4,6 @@ import contextlib
 import ipaddress
 import socket
 import ssl
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +119,6 @@ def running(
         if site.config_file.is_file() and site.split_key_file.is_file():
             Patients(database).link_site(folder)
     with contextlib.closing(Dispatcher(database, device, warn)) as dispatcher:
-        threading.Thread(target=dispatcher.codebook.prepare, daemon=True).start()
         yield Service(database, dispatcher)
 
 

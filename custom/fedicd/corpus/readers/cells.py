@@ -9,6 +9,7 @@ from fedicd.corpus.findings import Findings
 from fedicd.corpus.notes import SplitName
 from fedicd.corpus.readers.columns import Columns
 from fedicd.corpus.readers.dates import read_date
+from fedicd.corpus.readers.signed_sheets import SIGNED_BY
 from fedicd.corpus.readers.verdicts import FIELD
 from fedicd.errors import InputError
 from fedicd.icd.spellings import EMPTY
@@ -104,8 +105,8 @@ class Cells:
                 f"`{self.columns.name(column)}` is neither text nor an exact whole number, as when "
                 "a spreadsheet has rounded it. Export it as text.",
             )
-        if self.columns[FIELD] and not self._table.is_json:
-            # `predict` puts it before an id that Excel would convert.
+        if (self.columns[FIELD] or SIGNED_BY in self._table.header) and not self._table.is_json:
+            # `predict` and `review export` put it before an id that Excel would convert.
             text = text.removeprefix("'")
         if not self._table.is_json and (wrapped := _WRAPPED.fullmatch(text)):
             return wrapped[1] or wrapped[2] or ""

@@ -12,6 +12,8 @@ from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
 DATABASE = "review.sqlite"
+SIGNED_BY = "FIRMADO_POR"
+"""The column by which a table of signed sheets is known."""
 
 
 def is_service_folder(path: Path) -> bool:

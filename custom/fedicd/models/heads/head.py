@@ -119,6 +119,10 @@ class Head(torch.nn.Module, ABC):
         """Those that it would learn from, if they are shared."""
         return whole_words(text)
 
+    def patients_with(self, words: str) -> int | None:
+        """At most how many of those that it counted have these words together, if it counts."""
+        return None
+
     def trainable(self, text: str) -> str:
         """All of a training note that may reach an encoder, or weights that tell words apart."""
         return self.shared_words.kept(text) if self.shared_words else text

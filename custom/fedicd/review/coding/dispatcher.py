@@ -12,6 +12,7 @@ from http import HTTPStatus
 
 from fedicd.errors import FedicdError
 from fedicd.reports.translation import translatable
+from fedicd.review import checks
 from fedicd.review.codebook import Codebook
 from fedicd.review.coding.worker import Worker, WorkerLost
 from fedicd.review.refusal import Refusal
@@ -168,6 +169,8 @@ class Dispatcher:
         worker = Worker(chosen.folder, self._device)
         try:
             codebook = Codebook.of(chosen.folder)
+            codebook.prepare()
+            checks.prepare(codebook)
             worker.wait_until_loaded()
         except BaseException:
             worker.stop()

@@ -18,6 +18,7 @@ from fedicd.reports.translation import translatable
 from fedicd.review.refusal import Refusal
 from fedicd.review.store import access_log
 from fedicd.review.store.database import Database, set_setting, setting
+from fedicd.text.wordings import Wording
 
 BASE = "base"
 """The name of the model that the service was given."""
@@ -45,6 +46,7 @@ class Refit(BaseModel):
     """The digest of the given model's manifest."""
     made: datetime
     sheets: int
+    wordings: tuple[Wording, ...]
     comparison: Comparison | None
 
 

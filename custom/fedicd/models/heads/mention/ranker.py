@@ -159,6 +159,13 @@ class MentionHead(Head):
         stems = {*map(as_stem, words.stems), *stems_as_written(text, words)}
         return stems | super().words(text) if self.meaning is not None else stems
 
+    def patients_with(self, words: str) -> int | None:
+        if self._labels.private:
+            return None
+        phrases = find_phrases(self._featuriser.readers.read(words))
+        # Words that say nothing by themselves are in every note.
+        return int(self._counts.lookup(phrases.distinct_short()[0]).min(initial=2**31))
+
     def training_example(self, note: Note) -> Example:
         own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
         keys = self._heading_keys

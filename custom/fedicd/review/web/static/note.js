@@ -368,7 +368,6 @@ byId("find").addEventListener("keydown", (event) => {
   else if (event.key !== "Enter") return;
   event.preventDefault();
   if (!by) draw();
-  if (event.key === "Enter" && words.span) say(_("D codes these words, Q as a procedure, and E makes them this code's evidence."));
 });
 
 addEventListener("click", (event) => {

@@ -8,7 +8,7 @@ function rowsOf(sheet) {
   const row = (group, kind, own, remark) => ({ ...own, key: `${group} ${own.code}`, group, kind, remark });
   const once = (own) => !listed.has(own.code) && listed.add(own.code);
   const origin = ({ code }) => {
-    if (lineOf(data.drafted, code)) return arrival(changes, code);
+    if (lineOf(data.drafted, code)) return arrival(changes.filter((own) => own.rule !== "stated"), code);
     return data.prediction ? _("Added by a coder.") : "";
   };
   const score = (own) => _("Score %(score)s", { score: scores.format(own.score) });
@@ -75,7 +75,7 @@ function rowElement(row, isChosen, look) {
   const tag = (text, className) => element("span", { className: `tag ${className}` }, text);
   const doubts = isOnSheet(row) ? look.doubts.filter((own) => own.code === row.code) : [];
   const [sign, status] = row.accepted ? ["✓", _("Accepted")] : ["○", _("Not reviewed")];
-  const quotes = look.view.quotes(row.evidence.slice(0, 3));
+  const quotes = [...new Set(row.evidence.slice(0, 5).map((span) => look.view.quotes([span])))].join(", ");
   const head = element(
     "button",
     { type: "button", className: "row", tabIndex: isChosen ? 0 : -1 },

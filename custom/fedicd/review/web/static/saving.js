@@ -15,7 +15,9 @@ async function ask(path, method = "GET", body = undefined) {
   return answer;
 }
 
-const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
+const byKey = (key, value) =>
+  value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value;
+const same = (first, second) => JSON.stringify(first, byKey) === JSON.stringify(second, byKey);
 const RETRY_MILLISECONDS = 2000;
 
 // Sends a note's changes in order, each with the version before it, until each is kept or refused.
