@@ -85,8 +85,8 @@ class Plan:
     def _furnish(self, kit: Kit) -> None:
         kit.harden()
         _keep_out_of_git(kit.folder)
-        if kit.role != "admin":
-            unit = f"fedicd-{kit.role}.service"
+        for name in {"site": ["site", "coders"], "server": ["server"]}.get(kit.role or "", []):
+            unit = f"fedicd-{name}.service"
             shutil.copyfile(asset_folder("provisioning") / unit, kit.folder / unit)
         if kit.role == "site":
             shutil.copyfile(self.policy, kit.offered_policy)
