@@ -88,7 +88,7 @@ def work(address: str, link: str, seconds: float, times: dict[str, list[float]])
     client, dice, end = Client(address), random.Random(link), time.monotonic() + seconds
     headers, _ = client.ask("GET", f"/sign-in?link={link}")
     client.headers["cookie"] = headers["set-cookie"].partition(";")[0]
-    client.headers["x-form-token"] = json.loads(client.ask("GET", "/account/token")[1])
+    client.headers["x-form-token"] = json.loads(client.ask("GET", "/account/token")[1])["token"]
 
     @contextlib.contextmanager
     def timed(step: str) -> Any:

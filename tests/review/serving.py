@@ -57,13 +57,14 @@ class Served:
         return self.client(authorization=f"Bearer {token}")
 
     def link(self, name, role="coder"):
-        return self.review("link", name, f"--role={role}")
+        """One that needs no click."""
+        return self.review("link", name, f"--role={role}").replace("invitation=", "link=")
 
     def person(self, name=None, role="coder"):
         """As their browser, which also sends the pages' token."""
         client = self.client()
         assert client.get(self.link(name or fresh("person"), role)).status_code == 303
-        client.headers["x-form-token"] = client.get("/account/token").json()
+        client.headers["x-form-token"] = client.get("/account/token").json()["token"]
         return client
 
     def add(self, text, **fields):

@@ -135,6 +135,26 @@ def test_an_id_never_gets_another_text_or_patient_and_a_refused_batch_adds_nothi
     assert program.get(review(other["id"])).status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("note", "cause"),
+    [({"text": r"{\rtf1 HTA}"}, "plain text"), ({"text": "HTA", "patient_id": "7"}, "`patient`")],
+)
+def test_a_note_that_would_be_misread_is_refused(served, note, cause):
+    answer = served.program().post("/v1/notes", json={"notes": [{"id": fresh("n"), **note}]})
+
+    assert (answer.status_code, cause in answer.text) == (422, True)
+
+
+def test_a_draft_that_the_coder_never_saw_is_not_counted_as_rejected(served):
+    (_, page), coder = served.add(NOTE), served.person()
+    assert coder.get(f"{page}/sheet").json()["sheet"]["diagnoses"]
+    edit = {"version": 0, "action": "signed", "sheet": {"diagnoses": [{"code": "E66.9"}]}}
+
+    answer = coder.put(f"{page}/sheet", json=edit | {"drafted": False})
+
+    assert answer.json()["history"][0]["changes"] == [["added", "E66.9", None]]
+
+
 def test_the_list_is_filtered_by_state_service_date_and_code(served):
     program, service = served.program(), fresh("Unidad ")
     dates = ["2026-03-01", "2026-04", "2026-05-20"]
@@ -147,6 +167,7 @@ def test_the_list_is_filtered_by_state_service_date_and_code(served):
 
     assert (listed(), listed(state="signed"), listed(state="open")) == (ids, ids[:1], ids[1:])
     assert listed(since="2026-04-15", until="2026-05-19") == ids[1:2]
+    assert (listed(until="2026-03"), listed(until="2026")) == (ids[:1], ids)
     assert listed(code="e119") == listed(code="E11") == ids[:1]
 
 
@@ -252,7 +273,11 @@ def test_a_link_works_once_and_secrets_are_stored_hashed_until_they_are_revoked(
     cookie = browser.get(link).headers["set-cookie"]
     assert {"httponly", "samesite=lax"} <= set(cookie.lower().split("; "))
     assert served.client().get(link).status_code == 401
-    form = {"token": browser.get("/account/token").json(), "new": PASSWORD, "again": PASSWORD}
+    form = {
+        "token": browser.get("/account/token").json()["token"],
+        "new": PASSWORD,
+        "again": PASSWORD,
+    }
     assert browser.post("/account", data=form).status_code == 303
 
     def sign_in(password, **headers):
@@ -263,7 +288,7 @@ def test_a_link_works_once_and_secrets_are_stored_hashed_until_they_are_revoked(
     assert sign_in(PASSWORD, origin="http://127.0.0.1:1").status_code == 403
     assert (
         browser.post(
-            "/account", data=form | {"token": browser.get("/account/token").json()}
+            "/account", data=form | {"token": browser.get("/account/token").json()["token"]}
         ).status_code
         == 403
     )

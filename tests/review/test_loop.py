@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from fedicd import Coder
@@ -65,6 +66,9 @@ def test_a_corrected_wording_is_suggested_after_a_refit_with_no_restart(model, t
         service.review("delete-patient", "p0", "--yes")
         assert not refitted.exists()
         until(lambda: drafted() == ["E03.9"])
+        (worker,) = psutil.Process(service.process.pid).children()
+        worker.kill()
+        until(lambda: not worker.is_running() and drafted() == ["E03.9"])
         link.unlink()
         until(lambda: drafted() is False)
         assert supervisor.get(page).status_code == 200

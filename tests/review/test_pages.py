@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import re
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 from fedicd.review.store.database import Database
 from tests.browser import chromium, serious_findings
 from tests.review.serving import SCRIPT, Served, fresh
+from tests.scenes import BIN
 
 REPORT = (
     "😀 ANTECEDENTES: HTA. Sin datos de epilepsia.\r\n"
@@ -263,7 +265,13 @@ def test_edits_wait_through_a_lost_answer_and_an_ended_session(served, sign_in):
         connection.execute("DELETE FROM credentials WHERE user = ?", [name])
     press(page, "x")
     expect(page.locator("#alert")).to_contain_text("session has ended")
-    page.context.new_page().goto(served.link(name))
+    other_tab = page.context.new_page()
+    with page.expect_response(lambda answer: answer.status == 403):
+        other_tab.goto(served.link(fresh("somebody-else")))
+    with page.expect_response("**/sheet"):
+        pass
+    assert filed(served, identifier)["version"] == 1
+    other_tab.goto(served.link(name))
 
     expect(page.locator("#status")).to_contain_text("Saved.")
     sheet = filed(served, identifier)
@@ -299,6 +307,24 @@ def test_the_printed_link_starts_a_supervisor_who_adds_a_coder_and_downloads_the
         page.get_by_role("link", name="Users").click()
         page.get_by_label("Name").fill("maría.josé")
         press(page, "Enter")
-        page.goto(page.locator(".secret").inner_text())
+        invitation = page.locator(".secret").inner_text()
+        assert served.client().get(invitation).status_code == 200
+        page.goto(invitation)
+        page.get_by_role("button", name="Sign in with this link").click()
         expect(page.locator("header")).to_contain_text("maría.josé")
         expect(page.get_by_role("link", name="Users")).to_have_count(0)
+
+
+@pytest.mark.long
+@pytest.mark.federation
+def test_the_demo_ends_in_a_worklist_of_synthetic_reports(tmp_path, browser):
+    command = [BIN / "fedicd", "demo", "--serve"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            page = browser.new_page()
+            page.goto(next(line for line in demo.stdout if "/sign-in?" in line).strip())
+            expect(page.locator("tbody tr")).to_have_count(8)
+            press(page, "n")
+            expect(codes(page, "diagnoses").first).to_have_text("S72.141A")
+        finally:
+            demo.terminate()

@@ -181,12 +181,8 @@ def test_a_later_version_a_damaged_file_and_a_wrong_folder_are_named(database, t
 def test_a_token_is_all_that_is_printed(tmp_path):
     ended = fedicd("review", "token", "historia", f"--state={tmp_path / 'new'}")
 
-    assert (ended.status, len(ended.out), ended.out.strip().isalnum(), ended.err) == (
-        0,
-        65,
-        True,
-        "",
-    )
+    assert (ended.status, len(ended.out), ended.out.strip().isalnum()) == (0, 65, True)
+    assert "Made a new state folder" in ended.err
 
 
 def test_a_folder_with_nothing_signed_says_so(database):
@@ -214,6 +210,7 @@ def test_a_file_with_a_late_fault_adds_nothing(database, tmp_path):
 
 
 def test_coded_history_comes_in_for_training_and_is_not_filed_again(database):
+    review(database, "import", INPUTS / "excel-es.csv")
     review(database, "import", INPUTS / "clean.csv", "--signed")
 
     coded = [note for note in read_notes(INPUTS / "clean.csv") if note.codes is not None]
@@ -249,3 +246,26 @@ def test_a_watched_export_is_read_once_it_is_quiet_and_again_if_it_changes(datab
     for now in (21, 31, 41, 51):
         watcher.look(now)
     assert (ids(database)[-1], review(database, "log").out.count("imported")) == ("n2", 3)
+
+
+def test_a_deleted_note_is_not_named_by_its_watched_file(database, tmp_path):
+    (folder := tmp_path / "inbox").mkdir()
+    for name in (f"{MARKER}.txt", f"{MARKER}2.txt"):
+        (folder / name).write_text("Varón con HTA.")
+    watcher = Watcher(database, folder, {})
+    for now in (0, 10):
+        watcher.look(now)
+
+    assert review(database, "delete-patient", MARKER, "--yes").status == 0
+
+    for now in (20, 30):
+        watcher.look(now)
+    assert {row["file"] for row in latest_imports(database, 9)} == {"….txt", f"{MARKER}2.txt"}
+
+
+def test_a_signed_note_without_a_patient_stops_no_job(database):
+    for identifier, patient in (("n1", "p"), ("n2", None)):
+        change(database, store(database, identifier, patient), sheet_of("I10"))
+
+    assert [note.id for note in read_notes(database.folder)] == ["n1"]
+    assert len(list(read_notes(Source(notes=database.folder, one_note_per_patient=True)))) == 2

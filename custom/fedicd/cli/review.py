@@ -8,6 +8,7 @@ import typer
 
 from fedicd.cli.source_flags import Flags, NotesPath, source_of, with_source_flags
 from fedicd.cli.terminal import new_app, say, warn, with_progress
+from fedicd.corpus.readers.signed_sheets import is_service_folder
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
 
@@ -26,7 +27,11 @@ Since = Annotated[
 def opened(state: Path, *, create: bool = False) -> "Database":
     from fedicd.review.store.database import Database
 
-    return Database.open_or_create(state) if create else Database(state)
+    if not create or is_service_folder(state):
+        return Database(state)
+    database = Database.open_or_create(state)
+    warn(f"Made a new state folder: {database.folder}")
+    return database
 
 
 def seconds(since: datetime | None) -> float | None:

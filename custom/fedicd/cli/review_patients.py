@@ -59,6 +59,11 @@ def opt_outs(
     say(f"On the service's own list: {patients.objections():,}")
     for linked in patients.sites():
         say(f"The list of the site in {linked.folder} holds too.")
+    if objecting and patients.sites():
+        warn(
+            "Warning: a job may read these patients in the site's other datasets. "
+            f"Tell the site too: fedicd site init KIT --opt-out {opt_out}"
+        )
     if learnt := patients.refits_of_objectors():
         warn(
             f"Warning: {', '.join(learnt)} learnt from a patient who objects. Refit, switch, and "

@@ -44,7 +44,7 @@ def link(
     database = opened(state)
     address = database.address()
     secret = Users(database).issue("link", name, role.value if role else None, local_account())
-    say(f"{address}/sign-in?link={secret}")
+    say(f"{address}/sign-in?invitation={secret}")
 
 
 def revoke(name: Annotated[str, typer.Argument(help="The user.")], state: State) -> None:

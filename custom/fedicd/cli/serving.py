@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedicd.cli.coding import Device, ModelFolder
-from fedicd.cli.review import State, add_notes
+from fedicd.cli.review import State, add_notes, opened
 from fedicd.cli.source_flags import Flags, source_of, with_source_flags
 from fedicd.cli.terminal import say, warn
 from fedicd.corpus.source import Source
@@ -62,14 +62,13 @@ def run_service(
     """Until Ctrl-C."""
     from fedicd.models.bundle import find_bundle
     from fedicd.review.serving import running, sole_service, web_server
-    from fedicd.review.store.database import Database
     from fedicd.review.watching import watching
 
     find_bundle(model)
     address.check()
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(address.bind())
-        database = stack.enter_context(contextlib.closing(Database.open_or_create(state)))
+        database = stack.enter_context(contextlib.closing(opened(state, create=True)))
         stack.enter_context(sole_service(database))
         if notes:
             add_notes(database, notes)

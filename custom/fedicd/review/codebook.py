@@ -86,7 +86,7 @@ class Codebook:
         # The built-in words name an operation loosely, so each later axis is spelt out.
         terms, axes = self._procedures.terms, self._axes
         if named := terms.get(code) or terms.get(code[:STEM]):
-            start, places = [f"{named[0]} {axes.side(code)}".strip()], range(STEM, len(code))
+            start, places = [named[0], *filter(None, [axes.side(code)])], range(STEM, len(code))
         else:
             start, places = [], range(2, len(code))
         words = (word for place in places for word in axes.of(code, place)[:1])

@@ -35,10 +35,10 @@ def import_notes(
     total = sum(1 for _ in read(findings))
     notes, worklist = iter(progress(read(Findings()), total)), Worklist(database)
     while batch := list(itertools.islice(notes, _BATCH)):
-        added = intake.added
+        changed = intake.added + intake.signed
         with database.writing() as connection:
             worklist.add(connection, batch, intake, coded=coded)
-        time.sleep(_PAUSE_SECONDS if intake.added > added else 0)
+        time.sleep(_PAUSE_SECONDS if intake.added + intake.signed > changed else 0)
     with database.writing() as connection:
         access_log.record(connection, by, "imported", detail=str(intake.added))
     return [*_told(intake), *findings.lines()]
@@ -47,6 +47,8 @@ def import_notes(
 def _told(intake: Intake) -> Iterator[str]:
     known = f" Already there: {intake.unchanged:,}." if intake.unchanged else ""
     yield f"Notes added to the worklist: {intake.added:,}.{known}"
+    if intake.signed:
+        yield f"Notes of the worklist that are now signed with these codes: {intake.signed:,}"
     if intake.erased:
         yield f"Left out notes of patients who were deleted: {intake.erased:,}"
     if intake.differing:

@@ -56,27 +56,28 @@ def latest_imports(database: Database, most: int) -> list[Row]:
 class Watcher:
     def __init__(self, database: Database, folder: Path, flags: Mapping[str, Any]) -> None:
         self._database, self._folder, self._flags = database, folder, flags
-        self._first_seen: dict[str, tuple[str, float]] = {}
+        self._first_seen: dict[bytes, tuple[str, float]] = {}
 
     def look(self, now: float) -> None:
         """Each file or folder in it is one export. It is read again only when it has changed."""
         with self._database.reading() as connection:
-            done = dict(map(tuple, connection.execute("SELECT file, signature FROM imports")))
-        entries = {printable(p.name): p for p in sorted(self._folder.iterdir()) if _is_export(p)}
+            done = dict(map(tuple, connection.execute("SELECT digest, signature FROM imports")))
+        exports = filter(_is_export, sorted(self._folder.iterdir()))
+        entries = {self._database.keyed("file", path.name): path for path in exports}
         if gone := done.keys() - entries.keys():
             with self._database.writing() as connection:
-                query = "DELETE FROM imports WHERE file = ?"
-                connection.executemany(query, [[name] for name in gone])
+                query = "DELETE FROM imports WHERE digest = ?"
+                connection.executemany(query, [[key] for key in gone])
         earlier, self._first_seen = self._first_seen, {}
-        for name, path in entries.items():
-            if (signature := _signature(path)) in (None, done.get(name)):
+        for key, path in entries.items():
+            if (signature := _signature(path)) is None or signature == done.get(key):
                 continue
-            last, since = earlier.get(name, ("", now))
-            self._first_seen[name] = str(signature), since if last == signature else now
+            last, since = earlier.get(key, ("", now))
+            self._first_seen[key] = signature, since if last == signature else now
             if last == signature and now - since >= _QUIET_SECONDS:
-                self._import(name, path, str(signature))
+                self._import(key, path, signature)
 
-    def _import(self, name: str, path: Path, signature: str) -> None:
+    def _import(self, key: bytes, path: Path, signature: str) -> None:
         try:
             source = Source.model_validate({**self._flags, "notes": path})
             failed, lines = False, import_notes(self._database, source, "watched:folder")
@@ -85,10 +86,11 @@ class Watcher:
         except Exception as error:
             known = isinstance(error, InputError | OSError)
             failed, lines = True, [str(error) if known else f"Unexpected {type(error).__name__}."]
+        outcome = printable("\n".join(lines))
         with self._database.writing() as connection:
             connection.execute(
-                "REPLACE INTO imports VALUES (?, ?, ?, ?, ?)",
-                [name, signature, time.time(), failed, printable("\n".join(lines))],
+                "REPLACE INTO imports VALUES (?, ?, ?, ?, ?, ?)",
+                [key, printable(path.name), signature, time.time(), failed, outcome],
             )
         if failed or len(lines) > 1:
             # The cause may quote a cell, and a file's name may be a patient's.

@@ -12,7 +12,7 @@ from fedicd.documents import Document
 
 LONGEST = 6
 
-_SENTENCE = re.compile(r"(?:[^.;:,!?()]|[.,](?=\w))+")
+_SENTENCE = re.compile(r"(?:[^.;:,!?()\n]|[.,](?=\w)|\n(?![ \t\r]*\n))+")
 
 
 class Wording(Document):

@@ -32,16 +32,21 @@ def signed_notes(source: Source, findings: Findings) -> Iterator[Placed]:
         with contextlib.closing(connection):
             connection.row_factory = sqlite3.Row
             for row in connection.execute("SELECT * FROM signed_notes ORDER BY number"):
+                place = f"note {row['number']}"
+                # A note cannot be given its patient later, and one such would stop every job.
+                if row["patient"] is None and not source.one_note_per_patient:
+                    findings.leave_out("signed notes that name no patient", place)
+                    continue
                 count += 1
-                yield f"note {row['number']}", filed_note(row)
+                yield place, filed_note(row)
     except sqlite3.Error as error:
         raise InputError(
             f"{path}: {error}. Run this as the service's account, or restore a backup."
         ) from None
     if not count:
         raise InputError(
-            f"{source.notes} has no signed sheet of a patient who has not objected. "
-            "Sign some first."
+            f"{source.notes} has no signed sheet of a named patient who has not objected. Sign "
+            "some. If notes name no patient and no person has two, give --one-note-per-patient."
         )
     findings.detected["Notes"] = f"{source.notes}: the signed sheets of the coders' service"
 

@@ -21,6 +21,8 @@ from fedicd.review.store.database import Database, StoreError
 from fedicd.review.store.refits import Chosen, Refits
 
 MOST_QUEUED = 2000
+LONGEST_NOTE = 200_000
+"""In characters. Every other note would wait minutes for one of five times that."""
 # The worklist's backlog comes after both.
 _OPENED, _ASKED = range(2)
 _POLL_SECONDS, _RETRY_SECONDS, _OPENING_SECONDS = 0.5, 15, 10
@@ -49,6 +51,7 @@ class Dispatcher:
         self._arrivals = itertools.count()
         self._closed, self._busy = threading.Event(), threading.Lock()
         self._running: _Running | None = None
+        self._in_hand_when_lost: int | None = None
         self.problem: str | None = None
         """Why the chosen model is not the one that runs."""
         self.codebook: Codebook
@@ -118,9 +121,15 @@ class Dispatcher:
     def _draft(self, number: int, text: str) -> None:
         with self._busy:
             running = self._require_running()
-            prediction = self._ask(running, text)
-            if not self._closed.is_set():
-                self._backlog.keep(number, running.chosen.name, prediction)
+            try:
+                prediction = self._ask(running, text) if len(text) <= LONGEST_NOTE else None
+            except Refusal:
+                # The second time, it is this note that kills the model.
+                if self._in_hand_when_lost != number or self._closed.is_set():
+                    self._in_hand_when_lost = number
+                    raise
+                prediction = None
+            self._backlog.keep(number, running.chosen.name, prediction)
 
     def _code(self, text: str) -> str | None:
         with self._busy:
@@ -132,18 +141,12 @@ class Dispatcher:
         except WorkerLost as error:
             if not self._closed.is_set():
                 self._warn(str(error))
-            return None
+            raise _no_model() from None
 
     def _require_running(self) -> _Running:
         if (running := self._running) and running.worker.is_alive:
             return running
-        raise Refusal(
-            HTTPStatus.SERVICE_UNAVAILABLE,
-            translatable(
-                "No model is running. Try again, and if this lasts see the service's log."
-            ),
-            retry_after=_RETRY_SECONDS,
-        )
+        raise _no_model()
 
     def _follow(self) -> None:
         while not self._closed.wait(_POLL_SECONDS):
@@ -184,3 +187,11 @@ class Dispatcher:
             last, self._running = self._running, running
         if last:
             last.worker.stop()
+
+
+def _no_model() -> Refusal:
+    return Refusal(
+        HTTPStatus.SERVICE_UNAVAILABLE,
+        translatable("No model is running. Try again, and if this lasts see the service's log."),
+        retry_after=_RETRY_SECONDS,
+    )

@@ -1,5 +1,6 @@
 """A patient's rights: to object to training, and to be deleted."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,11 +109,7 @@ class Patients:
                     [self._database.keyed("note", note)],
                 )
                 access_log.record(connection, by, "deleted", number)
-            # A file may be named for its note, and a fault in one may quote an id.
-            connection.executemany(
-                "DELETE FROM imports WHERE instr(file, ?1) OR instr(outcome, ?1)",
-                [[name] for name in (identifier, *erasure.notes)],
-            )
+            _blank_imports(connection, [identifier, *erasure.notes])
             for name in erasure.refits:
                 Refits(self._database).remove(connection, name, by)
         return erasure
@@ -129,3 +126,16 @@ class Patients:
             raise InputError(f"The service has no patient {identifier}. {hint}")
         refits = connection.execute("SELECT refit FROM refit_people WHERE person = ?", [person])
         return Erasure(notes, [name for (name,) in refits], others)
+
+
+def _blank_imports(connection: Connection, identifiers: Iterable[str]) -> None:
+    """A file may be named for its note, and a fault in one may quote an id."""
+    named = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, identifiers))})(?![^\W_])")
+    for key, file, outcome in connection.execute(
+        "SELECT digest, file, outcome FROM imports"
+    ).fetchall():
+        if named.search(file) or named.search(outcome):
+            connection.execute(
+                "UPDATE imports SET file = ?, outcome = ? WHERE digest = ?",
+                [named.sub("…", file), named.sub("…", outcome), key],
+            )

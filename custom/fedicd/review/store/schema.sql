@@ -91,7 +91,8 @@ CREATE TABLE objections (person BLOB PRIMARY KEY);
 CREATE TABLE erased_notes (digest BLOB PRIMARY KEY);
 CREATE TABLE sites (folder TEXT PRIMARY KEY);
 CREATE TABLE imports (
-    file TEXT PRIMARY KEY,
+    digest BLOB PRIMARY KEY, -- Of the file's name, which is blanked if it is a deleted patient's
+    file TEXT NOT NULL,
     signature TEXT NOT NULL,
     at REAL NOT NULL,
     failed INTEGER NOT NULL,

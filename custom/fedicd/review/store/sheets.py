@@ -91,6 +91,14 @@ class Sheets:
             )
             return [{**row, "changes": json.loads(row["changes"])} for row in rows]
 
+    def drop_unseen_draft(self, number: int) -> None:
+        """It came after the coder had opened the note, so they did not reject its codes."""
+        with self._database.writing() as connection:
+            if connection.execute(
+                "UPDATE notes SET waiting = 0 WHERE number = ? AND state = 'new'", [number]
+            ).rowcount:
+                connection.execute("DELETE FROM predictions WHERE note = ?", [number])
+
     def change(
         self, number: int, version: int, user: User, action: Action, sheet: Worksheet
     ) -> int:

@@ -76,7 +76,8 @@ class Users:
             )
         with self._database.writing() as connection:
             known = connection.execute("SELECT * FROM users WHERE name = ?", [name]).fetchone()
-            role = role or (known["role"] if known else "system" if kind == "token" else "coder")
+            usual: Role = "system" if kind == "token" else "coder"
+            role = role or (known["role"] if known and known["active"] else usual)
             if kind == "link" and role not in PEOPLE:
                 raise Refusal(
                     HTTPStatus.CONFLICT,

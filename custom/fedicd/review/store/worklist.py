@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any, Literal
+from unicodedata import normalize
 
 from fedicd.corpus.notes import Note
 from fedicd.icd.codes import undotted
@@ -23,6 +24,8 @@ Listed = Mapping[str, Any]
 class Intake:
     added: int = 0
     unchanged: int = 0
+    signed: int = 0
+    """Those that were waiting for a coder, and have now come coded."""
     erased: int = 0
     differing: list[str] = field(default_factory=list)
     """The ids that the worklist has with another text or patient. Its own are kept."""
@@ -44,7 +47,7 @@ class Filter:
             (self.service, "service = ?", [self.service]),
             # A note that has only its year or month is of every day in it.
             (self.since, "date >= substr(?, 1, length(date))", [self.since]),
-            (self.until, "date <= ?", [self.until]),
+            (self.until, "date <= ? || '~'", [self.until]),
             (
                 self.code,
                 "number IN (SELECT note FROM note_codes WHERE code >= ? AND code < ? || '~')",
@@ -65,11 +68,17 @@ class Worklist:
         """With `coded`, a note that has codes comes in as signed."""
         for note in notes:
             known = connection.execute(
-                "SELECT patient, text FROM notes JOIN texts ON note = number WHERE id = ?",
+                "SELECT number, patient, state, text FROM notes JOIN texts ON note = number"
+                " WHERE id = ?",
                 [note.id],
             ).fetchone()
-            if known and tuple(known) == (note.patient, note.text):
-                intake.unchanged += 1
+            signed = coded and note.codes is not None
+            if known and known["patient"] == note.patient and _alike(known["text"], note.text):
+                if signed and known["state"] == "new":
+                    _sign_as_it_came(connection, known["number"], note)
+                    intake.signed += 1
+                else:
+                    intake.unchanged += 1
             elif known:
                 intake.differing.append(note.id)
             elif connection.execute(
@@ -78,22 +87,20 @@ class Worklist:
             ).fetchone():
                 intake.erased += 1
             else:
-                self._insert(connection, note, signed=coded and note.codes is not None)
+                number = self._insert(connection, note)
+                if signed:
+                    _sign_as_it_came(connection, number, note)
                 intake.added += 1
 
-    def _insert(self, connection: Connection, note: Note, *, signed: bool) -> None:
+    def _insert(self, connection: Connection, note: Note) -> int:
         person = self._database.person(note.id if note.patient is None else note.patient)
         (number,) = connection.execute(
-            "INSERT INTO notes (id, patient, person, date, service, split, state, waiting)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-            [
-                *(note.id, note.patient, person, note.date, note.service, note.split),
-                *(("signed", False) if signed else ("new", True)),
-            ],
+            "INSERT INTO notes (id, patient, person, date, service) VALUES (?, ?, ?, ?, ?)"
+            " RETURNING number",
+            [note.id, note.patient, person, note.date, note.service],
         ).fetchone()
         connection.execute("INSERT INTO texts VALUES (?, ?)", [number, note.text])
-        if signed:
-            put_sheet(connection, number, Worksheet.of_coded(note), note.evidence)
+        return number
 
     def page(self, chosen: Filter, after: int, size: int) -> list[Listed]:
         """In the order in which they came."""
@@ -152,3 +159,19 @@ class Worklist:
                     hold(connection, row[0], user)
                     return row[0]
         return None
+
+
+def _alike(first: str, second: str) -> bool:
+    """But for how a file was saved."""
+    return first == second or normalize("NFC", first).split() == normalize("NFC", second).split()
+
+
+def _sign_as_it_came(connection: Connection, number: int, note: Note) -> None:
+    """With its own text, in which its evidence counts."""
+    connection.execute(
+        "UPDATE notes SET state = 'signed', waiting = 0, split = ? WHERE number = ?",
+        [note.split, number],
+    )
+    connection.execute("UPDATE texts SET text = ? WHERE note = ?", [note.text, number])
+    connection.execute("DELETE FROM predictions WHERE note = ?", [number])
+    put_sheet(connection, number, Worksheet.of_coded(note), note.evidence)

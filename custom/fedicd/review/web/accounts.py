@@ -22,18 +22,24 @@ _checking = threading.BoundedSemaphore(4)
 
 
 @router.get("/sign-in")
-def sign_in_page(visit: Visiting, link: str = "") -> Response:
-    if not link:
-        return page(visit, "sign-in.html", problem="", name="", then="/")
-    if session := visit.service.users.sign_in_by_link(link):
-        return _signed_in(visit, session, "/")
-    return _turned_away(visit, translatable("This link is used up or too old. Ask for a new one."))
+def sign_in_page(visit: Visiting, link: str = "", invitation: str = "") -> Response:
+    """An invitation waits for a click, since a mail program that previews it would use it up."""
+    if link:
+        return _by_link(visit, link)
+    return page(visit, "sign-in.html", problem="", name="", then="/", invitation=invitation)
 
 
 @router.post("/sign-in")
 def sign_in(
-    request: Request, visit: Visiting, name: Field = "", password: Field = "", then: Field = "/"
+    request: Request,
+    visit: Visiting,
+    name: Field = "",
+    password: Field = "",
+    then: Field = "/",
+    link: Field = "",
 ) -> Response:
+    if link:
+        return _by_link(visit, link)
     caller = f"{name.strip().casefold()} {request.client.host if request.client else ''}"
     visit.door.passwords.spend(caller)
     if not _checking.acquire(timeout=1):
@@ -63,9 +69,9 @@ def account(visit: Visiting, done: bool = False) -> Response:
 
 
 @router.get("/account/token")
-def form_token(visit: Visiting) -> str:
+def form_token(visit: Visiting) -> dict[str, str]:
     """For a note's page that has edits to save after its user signed in again."""
-    return visit.door.form_token(visit.session)
+    return {"user": visit.user.name, "token": visit.door.form_token(visit.session)}
 
 
 @router.post("/account")
@@ -89,6 +95,12 @@ def set_password(
             shortest=SHORTEST_PASSWORD,
         )
     return _signed_in(visit, session, "/account?done=1")
+
+
+def _by_link(visit: Visit, link: str) -> Response:
+    if session := visit.service.users.sign_in_by_link(link):
+        return _signed_in(visit, session, "/")
+    return _turned_away(visit, translatable("This link is used up or too old. Ask for a new one."))
 
 
 def _signed_in(visit: Visit, session: str, then: str) -> Response:

@@ -14,7 +14,7 @@ from fastapi.security import HTTPBearer
 from fedicd.reports.translation import translatable
 from fedicd.review.checks import spelt
 from fedicd.review.codebook import Kind, bare
-from fedicd.review.coding.dispatcher import MOST_QUEUED
+from fedicd.review.coding.dispatcher import LONGEST_NOTE, MOST_QUEUED
 from fedicd.review.refusal import Refusal
 from fedicd.review.sheet import Line, Worksheet
 from fedicd.review.store import access_log
@@ -26,7 +26,7 @@ from fedicd.review.web.visit import Visit, Visiting
 T = TypeVar("T")
 DESCRIPTION = (
     f"A request holds at most {limits.BODY_BYTES:,} bytes and {limits.NOTES_IN_A_REQUEST:,} notes, "
-    f"each of at most {limits.NOTE_CHARACTERS:,} characters. Offsets count Unicode code points. "
+    f"each of at most {LONGEST_NOTE:,} characters. Offsets count Unicode code points. "
     "`fedicd review token NAME` gives a token."
 )
 _PROBLEMS = {

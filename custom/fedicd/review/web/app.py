@@ -51,6 +51,8 @@ async def _malformed(request: Request, error: RequestValidationError) -> Respons
     )
     status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if too_many else HTTPStatus.UNPROCESSABLE_ENTITY
     if request.scope["path"].startswith("/v1/"):
+        if request.method != "GET" and "json" not in request.headers.get("content-type", ""):
+            faults = ["Send the body as JSON, with Content-Type: application/json."]
         return JSONResponse({"detail": "; ".join(faults)}, status)
     message = translatable("The request is malformed: %(fault)s")
     return refused(request, Refusal(status, message, fault=faults[0]))

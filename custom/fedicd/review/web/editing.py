@@ -24,6 +24,8 @@ class Edit(Strict):
     version: int = Field(ge=0)
     action: Action
     sheet: Worksheet
+    drafted: bool = True
+    """Whether the page had the model's draft."""
 
 
 @router.get("/notes/{number}")
@@ -55,6 +57,8 @@ def change(visit: Visiting, number: Number, edit: Edit) -> Response:
     def edited(stored: Worksheet) -> Worksheet:
         return stored if edit.action == "reopened" else edit.sheet
 
+    if not edit.drafted:
+        service.sheets.drop_unseen_draft(number)
     done = service.change(number, edit.version, visit.user, edit.action, edited)
     doubts = (
         service.doubts(done.sheet, done.text, visit.language) if edit.action == "saved" else None

@@ -1,22 +1,33 @@
 """What the API takes and gives."""
 
 import datetime
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from fedicd.corpus.notes import Note
 from fedicd.filing.sheet import Sheet
 from fedicd.models.suggestion import Suggestion
+from fedicd.review.coding.dispatcher import LONGEST_NOTE
 from fedicd.review.sheet import MOST_CODES, MOST_SPANS, Presence, Span, Spelling, Strict
 from fedicd.review.store.worklist import State
 from fedicd.review.web import limits
+
+_DOCUMENT = re.compile(r"[\s\ufeff]*(?:\{\\rtf|<html|<!doctype html|<\?xml)", re.IGNORECASE)
 
 
 def _plain_name(text: str) -> str:
     """As a file's reader gives it, so that an id is the same by either way in."""
     if not (text := text.strip()).isprintable() or not text:
         raise ValueError("give it without line breaks or control characters, and not blank")
+    return text
+
+
+def _plain_text(text: str) -> str:
+    """Not converted, since the caller could not place the evidence in a text that they lack."""
+    if _DOCUMENT.match(text):
+        raise ValueError("it is an RTF or HTML document. Send its plain text")
     return text
 
 
@@ -38,13 +49,22 @@ Day = Annotated[
 
 class TextToCode(BaseModel):
     id: Name
-    text: str = Field(max_length=limits.NOTE_CHARACTERS, examples=["Varón de 70 años con HTA."])
+    text: Annotated[str, AfterValidator(_plain_text)] = Field(
+        max_length=LONGEST_NOTE, examples=["Varón de 70 años con HTA."]
+    )
 
 
 class NewNote(TextToCode):
     patient: Name | None = Field(None, description="Needed to train on the signed sheet.")
     date: Day | None = None
     service: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_misspelt(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "patient" not in given and given.keys() - cls.model_fields:
+            raise ValueError("it has an unknown field and no `patient`. Give `patient`, or null")
+        return given
 
     def as_note(self) -> Note:
         return Note(self.id, self.text, None, self.patient, None, self.date, self.service)

@@ -76,7 +76,7 @@ def issue(request: Request, visit: Visiting, name: Name, role: Annotated[Role, F
     except Refusal as refusal:
         return _users_page(visit, status=refusal.status, problem=refusal.worded(visit.language))
     origin = visit.door.origin or str(request.base_url).rstrip("/")
-    return _users_page(visit, name, link=f"{origin}/sign-in?link={link}")
+    return _users_page(visit, name, link=f"{origin}/sign-in?invitation={link}")
 
 
 @router.post("/users/revoke")

@@ -71,6 +71,7 @@ function drawStanding() {
   byId("sign").classList.toggle("main", !signed);
   byId("next").classList.toggle("main", signed);
   byId("undo").disabled = !done.length || !isEditable();
+  byId("redo").hidden = !undone.length || !isEditable();
   for (const button of document.querySelectorAll(".edits")) button.hidden = !isEditable();
   const general = doubts.filter((own) => !own.code);
   byId("doubts").replaceChildren(...general.map((own) => element("p", { className: "doubt" }, `⚠ ${own.message}`)));

@@ -15,6 +15,14 @@ async function ask(path, method = "GET", body = undefined) {
   return answer;
 }
 
+// Signing in again, in another tab, gives another token. Returns whether it has changed.
+async function renewToken() {
+  const { user, token } = await ask("/account/token");
+  // Or this page's edits and signature would be kept in the name of whoever came next.
+  if (user !== document.body.dataset.user) throw Object.assign(new Error(), { status: 401 });
+  return formToken !== (formToken = token);
+}
+
 const byKey = (key, value) =>
   value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value;
 const same = (first, second) => JSON.stringify(first, byKey) === JSON.stringify(second, byKey);
@@ -57,8 +65,7 @@ class Saver {
         this.#on.delayed(error);
         if (error.status === 404) break;
         await new Promise((resume) => setTimeout(resume, RETRY_MILLISECONDS));
-        // After signing in again in another tab, the session has another token.
-        formToken = await ask("/account/token").catch(() => formToken);
+        await renewToken().catch(() => {});
       }
     }
     this.#sending = false;
@@ -68,10 +75,10 @@ class Saver {
     const change = this.#queue[0];
     let answer;
     try {
-      answer = await ask(this.#path, "PUT", { ...change, version: this.version });
+      answer = await ask(this.#path, "PUT", { ...change, version: this.version, drafted: Boolean(data.prediction) });
     } catch (error) {
       if (![403, 409, 413, 422].includes(error.status)) throw error;
-      if (error.status === 403 && formToken !== (await ask("/account/token"))) throw error;
+      if (error.status === 403 && (await renewToken())) throw error;
       answer = await ask(this.#path);
       if (!this.#wasKept(change, answer)) {
         const lost = this.#queue.at(-1).sheet;
