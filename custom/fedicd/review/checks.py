@@ -25,6 +25,8 @@ from fedicd.review.sheet import Line, Worksheet
 _MOST_COMPARED = 60
 # A note gives the patient's sex and age in its first words.
 _OPENING = 1500
+# Of the notes that coders have open. Most edits change neither the codes nor the patient.
+_REMEMBERED = 256
 
 _WARNINGS = {
     "empty": translatable("The sheet has no diagnosis."),
@@ -96,6 +98,9 @@ def doubts(sheet: Worksheet, text: str, codebook: Codebook) -> list[Doubt]:
 
 def prepare(codebook: Codebook) -> None:
     """Loads the rules, so that the first edit need not wait for them."""
+    # Or they would keep an earlier model's catalogue in memory.
+    _patient.cache_clear()
+    _between.cache_clear()
     doubts(Worksheet(diagnoses=[Line(code="I10"), Line(code="E11.9")]), "Varón.", codebook)
 
 
@@ -115,15 +120,25 @@ def _doubts(sheet: Worksheet, text: str, codebook: Codebook) -> Iterator[Doubt]:
     for code in sheet.procedure_codes or ():
         if not codebook.is_billable("procedure", code):
             yield Doubt("not_billable", code)
-    patient = Report(text[:_OPENING], codebook.catalogue.note_languages).patient
+    patient = _patient(text[:_OPENING], codebook)
     for code in codes:
         if not guidelines.fits(code, edition.title(code), *patient):
             yield Doubt("sex_or_age", code)
     if edition.is_clinical_modification:
-        yield from _between(codes, _rules(codebook))
+        yield from _between(tuple(codes), codebook)
 
 
-def _between(codes: list[str], rules: Rules) -> Iterator[Doubt]:
+@functools.lru_cache(_REMEMBERED)
+def _patient(opening: str, codebook: Codebook) -> tuple[str | None, float | None]:
+    return Report(opening, codebook.catalogue.note_languages).patient
+
+
+@functools.lru_cache(_REMEMBERED)
+def _between(codes: tuple[str, ...], codebook: Codebook) -> list[Doubt]:
+    return list(_by_rules(codes, _rules(codebook)))
+
+
+def _by_rules(codes: tuple[str, ...], rules: Rules) -> Iterator[Doubt]:
     """What the rules would change, had the model suggested these codes."""
     draft = Draft()
     for code in codes:

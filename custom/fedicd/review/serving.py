@@ -1,6 +1,7 @@
 """Starting the service: where it listens, and all that runs beside the pages."""
 
 import contextlib
+import gc
 import ipaddress
 import socket
 import ssl
@@ -119,6 +120,9 @@ def running(
         if site.config_file.is_file() and site.split_key_file.is_file():
             Patients(database).link_site(folder)
     with contextlib.closing(Dispatcher(database, device, warn)) as dispatcher:
+        # Looking for garbage in the catalogue would stop every page for a fifth of a second.
+        gc.collect()
+        gc.freeze()
         yield Service(database, dispatcher)
 
 

@@ -94,10 +94,13 @@ class Worksheet(Strict):
         return [Mention(own.code, ((s.start, s.end),)) for own in self.lines for s in own.evidence]
 
     def accepted(self) -> Self:
-        sheet = self.model_copy(deep=True)
-        for line in sheet.lines:
-            line.accepted = True
-        return sheet
+        def all_accepted(lines: list[Line]) -> list[Line]:
+            return [line.model_copy(update={"accepted": True}) for line in lines]
+
+        procedures = self.procedures and all_accepted(self.procedures)
+        return self.model_copy(
+            update={"diagnoses": all_accepted(self.diagnoses), "procedures": procedures}
+        )
 
     def changes_since(self, earlier: "Worksheet") -> Iterator[Change]:
         before, now = ({line.code: line for line in own.lines} for own in (earlier, self))

@@ -1,5 +1,6 @@
 """A note's sheet from the model's draft to the signature. Each change names the version before."""
 
+import functools
 import json
 import time
 from collections.abc import Iterable
@@ -26,13 +27,23 @@ Action = Literal["saved", "signed", "reopened"]
 @dataclass(frozen=True, repr=False)
 class Stored:
     note: Row
-    text: str
-    prediction: Prediction | None
-    sheet: Worksheet
 
     @property
+    def text(self) -> str:
+        return self.note["text"]
+
+    @functools.cached_property
+    def prediction(self) -> Prediction | None:
+        return json.loads(self.note["prediction"] or "null")
+
+    @functools.cached_property
     def drafted(self) -> Worksheet:
         return Worksheet.drafted(self.prediction)
+
+    @functools.cached_property
+    def sheet(self) -> Worksheet:
+        own = self.note["sheet"]
+        return Worksheet.model_validate_json(own) if own else self.drafted
 
     def may_be_reopened_by(self, user: User) -> bool:
         return user.role != "coder" or self.note["editor"] == user.name
@@ -122,7 +133,7 @@ class Sheets:
             )
             connection.execute("DELETE FROM signings WHERE note = ?", [number])
             if signed:
-                _count_corrections(connection, number, sheet, stored.prediction)
+                _count_corrections(connection, number, sheet, stored)
             if action != "saved":
                 access_log.record(connection, user.name, action, number)
         return version + 1
@@ -177,16 +188,15 @@ def _stored(connection: Connection, number: int) -> Stored:
     ).fetchone()
     if row is None:
         raise no_such_note()
-    prediction = json.loads(row["prediction"]) if row["prediction"] else None
-    own = row["sheet"] and Worksheet.model_validate_json(row["sheet"])
-    return Stored(row, row["text"], prediction, own or Worksheet.drafted(prediction))
+    return Stored(row)
 
 
 def _count_corrections(
-    connection: Connection, number: int, sheet: Worksheet, prediction: Prediction | None
+    connection: Connection, number: int, sheet: Worksheet, stored: Stored
 ) -> None:
     """Without a draft nothing was corrected. Nor were procedures, if they were not coded."""
-    drafted = Worksheet.drafted(prediction) if prediction else sheet
+    prediction = stored.prediction
+    drafted = stored.drafted if prediction else sheet
     offered = {
         own.code for own in (drafted.diagnoses if sheet.procedures is None else drafted.lines)
     }
