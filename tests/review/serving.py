@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 import signal
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -26,6 +27,9 @@ def fresh(prefix):
 
 
 class Served:
+    # Or each client would read the system's certificates.
+    trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
     def __init__(self, model, state, *options, port=0):
         self.state, self.log = state, state.with_name(f"{state.name}.log")
         command = [BIN / "fedicd", "serve", model, f"--state={state}", f"--port={port}", *options]
@@ -49,7 +53,8 @@ class Served:
         return succeed("review", command, *arguments, f"--state={self.state}").strip()
 
     def client(self, **headers):
-        made = httpx2.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        options = {"timeout": 120, "trust_env": False, "verify": self.trusted}
+        made = httpx2.Client(base_url=self.url, headers=headers, **options)
         return self._clients.enter_context(made)
 
     def program(self, name=None, role="system"):

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -483,3 +484,23 @@ def test_kill_9_during_a_stream_of_signings_loses_none_that_was_acknowledged(mod
     )
     assert workers
     until(lambda: not any(own.is_running() and own.status() != "zombie" for own in workers))
+
+
+@pytest.mark.long
+def test_over_tls_it_reads_the_watched_folder_and_holds_a_caller_to_the_rate(model, tmp_path):
+    certificate, key, inbox = (tmp_path / name for name in ("c.pem", "k.pem", "inbox"))
+    names = ["-subj", "/CN=coders", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", "req", "-x509", *files, *names], check=True, capture_output=True)
+    inbox.mkdir()
+    options = [f"--certificate={certificate}", f"--key={key}", f"--watch={inbox}", "--rate=2"]
+    with Served(model, tmp_path / "state", *options) as service:
+        service.trusted = ssl.create_default_context(cafile=certificate)
+        program = service.program()
+        write_rows(inbox / "today.jsonl", [{"id": "n1", "patient": "p1", "text": NOTE}])
+
+        until(lambda: program.get(review("n1")).status_code == 200, pause=1)
+
+        assert "; Secure" in service.client().get(service.printed.strip()).headers["set-cookie"]
+        answers = (program.get("/v1/notes") for _ in range(200))
+        assert next(own for own in answers if own.status_code != 200).headers["retry-after"] == "1"

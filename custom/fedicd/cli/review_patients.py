@@ -9,21 +9,16 @@ from typing import Annotated
 import typer
 
 from fedicd.cli.review import State, opened
+from fedicd.cli.source_flags import OptInFile, OptOutColumn, OptOutFile
 from fedicd.cli.terminal import say, warn
 from fedicd.errors import FedicdError, InputError
 
 
 def opt_outs(
     state: State,
-    opt_out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of patients who object.")
-    ] = None,
-    opt_in: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of patients who no longer do.")
-    ] = None,
-    opt_out_column: Annotated[
-        str | None, typer.Option(metavar="NAME|NUMBER", help="Their identifiers' column.")
-    ] = None,
+    opt_out: OptOutFile = None,
+    opt_in: OptInFile = None,
+    opt_out_column: OptOutColumn = None,
     site: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A site's state folder, whose list holds too."),

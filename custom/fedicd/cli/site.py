@@ -13,6 +13,9 @@ from fedicd.cli.source_flags import (
     CodeFiles,
     EditionChoice,
     OneNoteEach,
+    OptInFile,
+    OptOutColumn,
+    OptOutFile,
     named_sources,
     one_note_flag,
 )
@@ -53,15 +56,9 @@ def init(
     peers: Annotated[
         Path | None, typer.Option(help="The members file. Default: the kit's.")
     ] = None,
-    opt_out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of patients who object.")
-    ] = None,
-    opt_in: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of patients who no longer do.")
-    ] = None,
-    opt_out_column: Annotated[
-        str | None, typer.Option(metavar="NAME|NUMBER", help="Their identifiers' column.")
-    ] = None,
+    opt_out: OptOutFile = None,
+    opt_in: OptInFile = None,
+    opt_out_column: OptOutColumn = None,
     opt_out_is_whole: Annotated[
         bool, typer.Option("--opt-out-is-whole", help="Accept a shorter list than a lost one.")
     ] = False,

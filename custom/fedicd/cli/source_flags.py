@@ -40,6 +40,15 @@ OneNoteEach = Annotated[
         "--one-note-per-patient", help="No two notes without a patient are about the same person."
     ),
 ]
+OptOutFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of patients who object.")
+]
+OptInFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of patients who no longer do.")
+]
+OptOutColumn = Annotated[
+    str | None, typer.Option(metavar="NAME|NUMBER", help="Their identifiers' column.")
+]
 _Text = Annotated[str | None, typer.Option(help="Default: detected.")]
 
 
