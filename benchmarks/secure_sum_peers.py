@@ -41,8 +41,9 @@ FLOWER_WHOLE_SITES, FLOWER_FEW_SITES = 10, 3
 NOTES = f"""\
 - Site: one site's work for one aggregation. A dash is a figure that was not measured.
 - Keystreams: K for a site and K for the server, generated and thrown away.
-- fedicd: a site checks its update, signs an offer, verifies the roster, agrees keys, encodes, masks
-  and reveals. Uploads stay arrays, and the blind sum of the sites' counts is not included.
+- fedicd: a site checks its update, signs an offer, verifies the roster, agrees keys, encodes,
+  masks, tags its update, reveals, and verifies the total. Uploads stay arrays. The blind sum of the
+  sites' counts is not included, nor is adding the total to the model, hashing that and signing it.
 - Flower: the median over the sites of one sum, every site a neighbour, at the default ranges and
   with the largest count as max_weight, its most precise setting. A site's time is the
   collect-masked-vectors stage, which includes Flower's conversion of arrays from and to bytes. Key
@@ -107,7 +108,7 @@ def fedicd_cost(updates: Vectors, counts: Sequence[int], *, with_error: bool) ->
     trust = Trust(authority.root, pins_of(identities))
     clocks, server = {identity.name: Clock() for identity in identities}, Clock()
 
-    sites, roster, seeds = {}, [], {}
+    sites, roster, seeds, sealed = {}, [], {}, {}
     for identity, update in zip(identities, updates, strict=True):
         with clocks[identity.name].running():
             sites[identity.name] = Update(identity, trust, {"w": update}, DEFAULT_RANGE)
@@ -124,9 +125,13 @@ def fedicd_cost(updates: Vectors, counts: Sequence[int], *, with_error: bool) ->
         del upload
     for name, site in sites.items():
         with clocks[name].running():
-            seeds[name] = site.reveal(digest)
+            seeds[name], sealed[name] = site.reveal(digest, sites[min(sites)].sealed_keys)
     with server.running():
-        average = decode(total.open(seeds), size, DEFAULT_RANGE)
+        opened = total.open(seeds)
+        average = decode(opened, size, DEFAULT_RANGE)
+    for name, site in sites.items():
+        with clocks[name].running():
+            site.verify(opened, sealed)
 
     error = largest_error(average, updates, counts) if with_error else None
     return Cost(median_seconds(list(clocks.values())), server.seconds, uploaded / size, error)
@@ -235,7 +240,9 @@ def ckks_cost(updates: Vectors, counts: Sequence[int]) -> Cost:
     return Cost(site, server.seconds, uploaded / size, largest_error(average, updates, counts))
 
 
-def measure(size: int, site_counts: Sequence[int], repeats: int) -> dict[int, dict[str, Cost]]:
+def measure(
+    size: int, site_counts: Sequence[int], repeats: int, *, with_ckks: bool
+) -> dict[int, dict[str, Cost]]:
     random = np.random.default_rng(0)
     updates, counts, costs = [], [], {}
     for sites in site_counts:
@@ -253,6 +260,8 @@ def measure(size: int, site_counts: Sequence[int], repeats: int) -> dict[int, di
             FEDICD: median_cost(ours),
             FLOWER: flower_cost(updates, counts),
         }
+        if not with_ckks:
+            continue
         if sites == site_counts[0]:
             costs[sites][CKKS] = ckks = ckks_cost(updates, counts)
         else:
@@ -260,9 +269,10 @@ def measure(size: int, site_counts: Sequence[int], repeats: int) -> dict[int, di
     return costs
 
 
-def ratios(costs: dict[str, Cost]) -> tuple[float, float, float]:
+def ratios(costs: dict[str, Cost]) -> tuple[float, float | None, float]:
     ours = costs[FEDICD].site
-    return costs[FLOWER].site / ours, costs[CKKS].site / ours, ours / costs[BARE].site
+    ckks = costs[CKKS].site / ours if CKKS in costs else None
+    return costs[FLOWER].site / ours, ckks, ours / costs[BARE].site
 
 
 def print_tables(costs: dict[int, dict[str, Cost]]) -> None:
@@ -282,7 +292,7 @@ def print_tables(costs: dict[int, dict[str, Cost]]) -> None:
     print("|--:|--:|--:|--:|")
     for sites, schemes in costs.items():
         flower, ckks, bare = ratios(schemes)
-        print(f"| {sites} | {flower:.1f} | {ckks:.0f} | {bare:.2f} |")
+        print(f"| {sites} | {flower:.1f} | {cell(ckks, '.0f')} | {bare:.2f} |")
 
 
 def failures(costs: dict[int, dict[str, Cost]]) -> Iterator[str]:
@@ -294,7 +304,7 @@ def failures(costs: dict[int, dict[str, Cost]]) -> Iterator[str]:
     where = f"at {TARGET_SITES} sites"
     if flower < LEAST_FLOWER:
         yield f"{where}, Flower costs {flower:.2f} times fedicd, under {LEAST_FLOWER}"
-    if ckks < LEAST_CKKS:
+    if ckks is not None and ckks < LEAST_CKKS:
         yield f"{where}, CKKS costs {ckks:.1f} times fedicd, under {LEAST_CKKS}"
     if bare > MOST_BARE:
         yield f"{where}, fedicd costs {bare:.2f} times its keystreams, over {MOST_BARE}"
@@ -311,17 +321,24 @@ def main() -> None:
         help=f"{TARGET_SITES} is always measured, because the targets are set there",
     )
     parser.add_argument("--repeats", type=int, default=5, help="of fedicd and the keystreams")
+    parser.add_argument("--no-ckks", action="store_true", help="it takes most of the time")
     args = parser.parse_args()
     if args.parameters < 1 or args.repeats < 1 or min(args.sites) < 2:
         parser.error("give at least one parameter, one repeat and two sites")
     # Flower reads this when it is imported.
     os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
     try:
-        versions = [f"{n} {version(n)}" for n in ("flwr", "tenseal", "cryptography", "numpy")]
+        packages = ["flwr", *([] if args.no_ckks else ["tenseal"]), "cryptography", "numpy"]
+        versions = [f"{name} {version(name)}" for name in packages]
     except PackageNotFoundError as missing:
         sys.exit(f"{missing.name} is not installed. Install the `benchmarks` extra.")
 
-    costs = measure(args.parameters, sorted({TARGET_SITES, *args.sites}), args.repeats)
+    costs = measure(
+        args.parameters,
+        sorted({TARGET_SITES, *args.sites}),
+        args.repeats,
+        with_ckks=not args.no_ckks,
+    )
     print(f"{args.parameters:,} float32 parameters; {', '.join(versions)}")
     print(f"fedicd and the keystreams: median of {args.repeats}\n")
     print_tables(costs)

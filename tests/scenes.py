@@ -24,6 +24,7 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.protocol.replies import REPLIES
 from fedicd.protocol.tasks import TASKS
 from fedicd.protocol.wire import unpack
+from fedicd.secagg.fixed_point import DEFAULT_RANGE, decode
 from fedicd.secagg.identity import ThrowawayAuthority
 from fedicd.server.stages import Server
 from fedicd.settings import Settings, SplitShares
@@ -249,6 +250,16 @@ class Scene:
 
     def replies(self, kind):
         return [reply for _, reply in self.received if isinstance(reply, kind)]
+
+
+def averages(federation):
+    """Each round's, as the server sent it to site a."""
+    totals = (task.arrays for site, task in federation.sent if site == "a" and task.kind == "open")
+    return [
+        decode(total, sum(map(len, total)), DEFAULT_RANGE)
+        for total in totals
+        if total and total[0].itemsize == 4
+    ]
 
 
 @dataclass

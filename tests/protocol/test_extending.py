@@ -47,8 +47,8 @@ def test_a_new_sum_is_pooled_kept_resumed_and_used_alone(scene, toy_sum):
     job, federation, resumed = JOB | {"compare_alone": True}, scene(), scene()
     assert "alone" in federation.run(**job)
     asked = [t.purpose for to, t in federation.sent if to == "a" and isinstance(t, Contribute)]
-    opening = ["census", "labels", *5 * ["words"], "prevalence"]
-    assert asked == [*opening, "update", "validation", "final", "codes"]
+    opening = ["census", "labels", *6 * ["words"], "prevalence"]
+    assert asked == [*opening, "update", "validation", "final", "codes", "codes"]
 
     expected = Counter()
     for site in "abc":

@@ -16,10 +16,17 @@ from fedicd.models.heads.mention.phrases import CODE_MASK, RELATIONS, find_phras
 from fedicd.models.training.weights import Weights
 from fedicd.protocol.replies import FinalScores, LabelList
 from fedicd.protocol.tasks import Contribute
-from fedicd.protocol.wire import join
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.settings import SplitShares
-from tests.scenes import MARKER, READERS, files_with_marker, read_rows, titles_of, write_rows
+from tests.scenes import (
+    MARKER,
+    READERS,
+    averages,
+    files_with_marker,
+    read_rows,
+    titles_of,
+    write_rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -83,13 +90,10 @@ def test_a_round_is_the_average_of_local_updates_weighted_by_notes(scene):
 
     with mock.patch.object(Weights, "movement", record):
         federation.run()
-    sent = [
-        t for _, t in federation.sent if isinstance(t, Contribute) and t.purpose == "validation"
-    ]
     sizes = [len(federation.split("train", site)) for site in "abc"]
     assert len(set(sizes)) == 3
     expected = np.average(updates, axis=0, weights=sizes)
-    assert np.abs(join(sent[0].arrays, np.float32) - expected).max() < 1e-7 < np.abs(expected).max()
+    assert np.abs(averages(federation)[0] - expected).max() < 1e-7 < np.abs(expected).max()
 
 
 @pytest.mark.parametrize("level", ["letter", "category", "full"])

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 from fedicd import FedicdError
 from fedicd.icd.catalogue import Catalogue
 from fedicd.languages.rules import builtin_rules
+from fedicd.models.verification import signers
 from fedicd.secagg.identity import Trust
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.budget.statement import statement
@@ -30,7 +31,7 @@ TASKS = (
     "finish",
 )
 REPLIES = (
-    *("accepted", "offer", "masked_vector", "seed", "sealed_seeds", "done"),
+    *("accepted", "offer", "masked_vector", "seed", "sealed_seeds", "signature", "done"),
     *("census", "label_list", "word_count", "round_scores", "final_scores"),
 )
 
@@ -132,6 +133,8 @@ class Trial:
                 assert entry["validation"]["loss"] == pytest.approx(models[-1][0], abs=1e-4)
                 assert entry["validation"]["map"] in self._possible_rosters()
         assert self.private or metrics["test"]["micro_f1"] == 1
+        if metrics["test"]:
+            assert len(signers(self.federation.result)) >= len(self.sizes) - self.may_be_absent
         model = load_file(self.federation.result / "model/head.safetensors")["values"]
         assert np.abs(model - models[metrics["best_round"]]).max() < 1e-6
 
@@ -195,7 +198,7 @@ def test_any_one_fault_on_any_message_ends_in_the_right_model(
 ):
     trial = Trial(arithmetic_scene("abc"), monkeypatch, private=private, rounds=1)
     met = single_faults(trial)
-    # Only another fault leads to a regrouping: here a lost reveal, just before the validation.
+    # Only another fault leads to a regrouping: here another site's loss of the round's total.
     tasks = trial.run()[1].carried["task", "a"]
     met |= single_faults(
         trial, {("task", "a", tasks.index("parcel", tasks.index("next_piece"))): "drop"}

@@ -51,7 +51,7 @@ def nudged(task):
             ),
             "untrusted_peer",
         ),
-        (changing(Contribute, nudged, "b", purpose="validation"), "context_mismatch"),
+        (changing(Contribute, lambda t: {"attempt": 2}, "b", purpose="update"), "context_mismatch"),
         (
             changing(Start, lambda t: {"settings": t.settings | {"seed": 1}}, "c"),
             "context_mismatch",
@@ -64,13 +64,13 @@ def nudged(task):
         ),
         (changing(Contribute, lambda t: {"round": 1}, purpose="update", round=2), "out_of_order"),
         (
-            changing(Contribute, lambda t: {"arrays": [t.arrays[0][1:]]}, purpose="validation"),
+            changing(Contribute, lambda t: {"arrays": [np.ones(3)]}, purpose="validation"),
             "bad_task",
         ),
     ],
     ids=[
         "swapped key",
-        "another model for one site",
+        "another task for one site",
         "other settings at one site",
         "roster below the minimum",
         "altered blind sum",
@@ -85,14 +85,11 @@ def test_a_dishonest_server_is_refused(scene, tamper, rule):
     assert refused(federation, rounds=2) == {rule}
 
 
-def test_the_test_patients_are_scored_only_with_a_model_that_was_validated(scene):
+def test_the_test_patients_are_scored_only_at_the_threshold_that_was_validated(scene):
     federation = scene()
-
-    def another(_):
-        sent = (task for _, task in federation.sent if getattr(task, "purpose", "") == "validation")
-        return {"round": 1} | nudged(next(sent))
-
-    federation.tamper = changing(Contribute, another, purpose="final")
+    federation.tamper = changing(
+        Contribute, lambda task: {"scores": task.scores | {"threshold": 0.123}}, purpose="final"
+    )
     assert refused(federation, rounds=2) == {"bad_task"}
     assert "not the one validated" in federation.site_state("a").log_file.read_text()
 
@@ -153,15 +150,15 @@ def test_a_second_reveal_and_a_new_attempt_after_it_are_refused(scene):
     def ask_again(site, task):
         if isinstance(task, Contribute) and task.purpose == "validation":
             earlier = [sent for to, sent in federation.sent if to == site]
-            update, _, reveal = earlier[-3:]
+            update, _, reveal, total = earlier[-4:]
             assert isinstance(reveal, Reveal)
-            for repeat in (reveal, update.model_copy(update={"attempt": 2})):
+            for repeat in (reveal, total, update.model_copy(update={"attempt": 2})):
                 answers.append(federation.ask(site, repeat).rule)
         return task
 
     federation.tamper = ask_again
     federation.run()
-    assert answers == ["out_of_order"] * 6
+    assert answers == ["out_of_order"] * 9
 
 
 def test_no_site_can_be_given_a_model_of_its_own_to_evaluate(scene):

@@ -1,5 +1,6 @@
 """Whole jobs that lose a site, a message or the server, and what they make of it."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -16,14 +17,13 @@ from fedicd.models.training.loop import train_round
 from fedicd.models.training.weights import Weights
 from fedicd.protocol.replies import Accepted, Census, Done, Masked, Seed
 from fedicd.protocol.tasks import Contribute, Open, Regroup, Reveal, Start, Step, Upload
-from fedicd.protocol.wire import join
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.server.checkpoint import open_checkpoint
 from fedicd.snapshot import KEPT_DAYS
 from fedicd.telemetry.status import ServerStatus, SiteStatus, read_statuses
 from tests.protocol.test_private_jobs import dp, recomputed, spent, with_policy
 from tests.protocol.test_refusals import changing, refused
-from tests.scenes import files_with_marker, read_rows, write_rows
+from tests.scenes import averages, files_with_marker, read_rows, write_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_head")]
 
@@ -203,18 +203,13 @@ def test_by_default_a_missing_site_stops_the_job_ready_to_resume(scene, four):
 
 def test_an_absent_site_is_left_out_of_the_weights_without_retraining_and_rejoins(scene, four):
     federation, real = scene(notes=four, policy="open-data"), Weights.movement
-    updates, models = [], []
+    updates = []
 
     def record(weights):
         update = real(weights)
         updates.append(np.concatenate([update[name].ravel() for name in sorted(update)]))
         return update
 
-    def keep_model(task):
-        models.append(join(task.arrays, np.float32))
-        return {}
-
-    federation.tamper = changing(Contribute, keep_model, "a", purpose="validation")
     at(federation, Upload, "update", 1, lambda: federation.away.add("d"))
     at(federation, Open, "validation", 2, federation.away.clear)
     job = {"encoder": "tiny", "head": "linear", "tune": "lora", "local_steps": 2, **LETTERS}
@@ -229,7 +224,7 @@ def test_an_absent_site_is_left_out_of_the_weights_without_retraining_and_rejoin
     assert len(updates) == 4 + 3 + 4
     sizes = [len(federation.split("train", site)) for site in "abc"]
     expected = np.average(updates[:3], axis=0, weights=sizes)
-    assert np.abs(models[0] - expected).max() < 1e-7 < np.abs(expected).max()
+    assert np.abs(averages(federation)[0] - expected).max() < 1e-7 < np.abs(expected).max()
     assert [bool(census.notes) for census in federation.replies(Census)].count(True) == 4
     scores = Coder.load(federation.result).evaluate(federation.split("test"))
     assert metrics["test"].items() <= scores.items()
@@ -270,10 +265,14 @@ def test_sites_cannot_be_given_different_models_or_moments_when_they_regroup(sce
     job = {"encoder": "tiny", "head": "linear", "tune": "lora", "rounds": 2, "local_steps": 1}
     federation = scene()
     crash(federation, Contribute, "update", 2, **job, **LETTERS)
-    for change in (lambda t: {"arrays": [a * 2 for a in t.arrays]}, lambda t: {"moments": False}):
+    for change, rule in (
+        (lambda t: {"arrays": [a * 2 for a in t.arrays]}, "unverified_model"),
+        (lambda t: {"step": Step(purpose="update", round=1), "moments": False}, "context_mismatch"),
+        (lambda t: {"moments": False}, "context_mismatch"),
+    ):
         federation.restart()
         federation.tamper = changing(Regroup, change, "a")
-        assert refused(federation, **job, **LETTERS) == {"context_mismatch"}
+        assert refused(federation, **job, **LETTERS) == {rule}
         assert not federation.replies(Masked)
 
 
@@ -281,7 +280,7 @@ def test_sites_whose_moments_come_from_different_models_do_not_share_a_roster(sc
     """Or a server could mute all sites but one, by way of a run that only they took from."""
     job = {"encoder": "tiny", "head": "linear", "tune": "lora", "rounds": 3, "local_steps": 1}
     federation = scene()
-    crash(federation, Contribute, "update", 2, **job, **LETTERS)
+    crash(federation, Contribute, "update", 1, **job, **LETTERS)
     server, site = federation.scratch_sites.server_state, federation.site_state("a").checkpoints
     fork = shutil.copytree(server / "checkpoints", federation.folder / "fork")
     crash(federation, Contribute, "update", 3, **job, **LETTERS)
@@ -289,8 +288,10 @@ def test_sites_whose_moments_come_from_different_models_do_not_share_a_roster(sc
 
     shutil.rmtree(server / "checkpoints")
     shutil.copytree(fork, server / "checkpoints")
-    federation.tamper = changing(Regroup, lambda t: {"arrays": [a * 9 for a in t.arrays]})
-    crash(federation, Contribute, "update", 3, **job, **LETTERS)
+    # A round that is done again can give another true model, as it does with another roster.
+    real = Weights.movement
+    with mock.patch.object(Weights, "movement", lambda w: {n: t * 9 for n, t in real(w).items()}):
+        crash(federation, Contribute, "update", 3, **job, **LETTERS)
     shutil.rmtree(site)
     shutil.copytree(honest, site)
     assert refused(federation, **job, **LETTERS) == {"context_mismatch"}
@@ -298,8 +299,15 @@ def test_sites_whose_moments_come_from_different_models_do_not_share_a_roster(sc
 
 def test_a_sites_locally_trained_weights_are_never_scored(scene):
     federation = scene()
-    federation.tamper = changing(Contribute, lambda task: {"arrays": []}, purpose="validation")
-    assert refused(federation, **LETTERS) == {"bad_task"}
+    asked = []
+
+    def ask_to_score():
+        asked.append(federation.ask("b", Contribute(purpose="validation", round=1)).rule)
+
+    at(federation, Open, "update", 1, ask_to_score)
+    with contextlib.suppress(SiteRefusal):
+        federation.run(**LETTERS)
+    assert asked == ["out_of_order"]
 
 
 def flip(path, place=0.5):

@@ -18,20 +18,20 @@ PRETRAIN = {"stage": "pretrain", "encoder": "tiny", "tune": "lora", "local_steps
 EVALUATE = {"stage": "evaluate", "model": "coder"}
 PIPELINE = LINEAR | {"stage": "pipeline", "pretrain": {"rounds": 1, "local_steps": 1}}
 ROUNDS = "update 1, validation 1, update 2, validation 2"
-# The length of the lists, one sum for each of the three sites, and the tags.
-WORDS = "words 0, words 1, words 2, words 3, words 4"
+# The length of the lists, one sum for each of the three sites, and the tags with their sketch.
+WORDS = "words 0, words 1, words 2, words 3, words 4, words 5"
 
 # As they are sent. `final` carries the best round, which is written as N.
 SEQUENCES = {
     "mention": (
         {},
         "start, census 0, labels 0, labels 1, labels 2, labels 3, labels 4, "
-        f"{WORDS}, phrase_sizes 0, phrases 0, {ROUNDS}, final N, codes 0",
+        f"{WORDS}, phrase_sizes 0, phrases 0, {ROUNDS}, final N, codes 0, codes 1",
     ),
-    "linear": (LINEAR, f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0"),
+    "linear": (LINEAR, f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0, codes 1"),
     "compare": (
         LINEAR | {"compare_alone": True},
-        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0",
+        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0, codes 1",
     ),
     "mention with DP": (DP, f"start, census 0, labels 0, {ROUNDS}, final N"),
     "pretrain": (PRETRAIN, f"start, census 0, {WORDS}, validation 0, {ROUNDS}, final N"),
@@ -39,14 +39,14 @@ SEQUENCES = {
     "pipeline": (
         PIPELINE,
         f"start, census 0, {WORDS}, validation 0, update 1, validation 1, final N, "
-        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0",
+        f"start, census 0, labels 0, {WORDS}, {ROUNDS}, final N, codes 0, codes 1",
     ),
     "pipeline with DP": (
         PIPELINE | DP,
         "start, census 0, validation 0, update 1, validation 1, final N, "
         f"start, census 0, labels 0, {ROUNDS}, final N",
     ),
-    "evaluate": (EVALUATE, "start, census 0, final 0, codes 0"),
+    "evaluate": (EVALUATE, "start, census 0, final 0, codes 0, codes 1"),
     "evaluate with DP": (EVALUATE | DP, "start, census 0, final 0"),
     "preflight": ({"preflight": True}, "start, census 0"),
     "preflight with DP": ({"preflight": True} | DP, "start, census 0, labels 0"),

@@ -9,8 +9,12 @@ import yaml
 from fedicd import Coder
 from fedicd.icd.code_tables import read_titles
 from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.verification import signers
+from fedicd.protocol.tasks import Contribute, Regroup, Step
 from fedicd.server.aggregator import SiteRefusal
 from tests.protocol.test_private_jobs import recomputed, spent
+from tests.protocol.test_refusals import changing, nudged
+from tests.protocol.test_resume import crash
 from tests.released.frozen import assert_holds, assert_predicts, copy
 from tests.scenes import Scene, read_rows, succeed, write_rows
 
@@ -62,9 +66,40 @@ def test_a_job_resumes_and_gives_the_uninterrupted_result(released, tmp_path):
         assert metrics["test"][name] == pytest.approx(expected["test"][name], abs=0.01)
     losses = [[r["validation"]["loss"] for r in run["rounds"]] for run in (metrics, expected)]
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
+    assert [(s.site, s.unverified_rounds) for s in signers(scene.result)] == [(s, 2) for s in "abc"]
     unseen = released / "notes/unseen.jsonl"
     succeed("predict", scene.result / "model", unseen, "--out", tmp_path / "now.jsonl")
     assert_predicts(unseen, tmp_path / "now.jsonl", plain / "predictions.jsonl", 2e-3)
+
+
+def assert_model_refused(scene, change, **job):
+    scene.restart()
+    scene.tamper = changing(Regroup, change)
+    with pytest.raises(SiteRefusal) as stopped:
+        scene.run(**job)
+    assert stopped.value.rules == dict.fromkeys("abc", "unverified_model")
+
+
+def at_validation(number):
+    return lambda _: {"step": Step(purpose="validation", round=number), "moments": False}
+
+
+@pytest.mark.parametrize("change", [nudged, at_validation(4)], ids=["another", "a later round's"])
+def test_a_job_resumes_from_no_model_but_the_one_that_the_sites_validated(released, change):
+    scene, job = upgraded(released, "standard")
+    content = settings_in(job) | {"titles": read_titles(job / "descriptions.tsv")}
+    for site in scene.sites:
+        scene.ask(site, scene.job(**content).start(scene.sites))
+    scene.approve_waiting()
+    assert_model_refused(scene, change, **content)
+
+
+def test_a_model_that_the_sites_never_saw_is_taken_on_the_servers_word_just_once(released):
+    scene, job = upgraded(released, "dp")
+    content = settings_in(job) | {"label_list": (job / "labels.txt").read_text().split()}
+    crash(scene, Contribute, "update", 3, **content)
+    assert_model_refused(scene, nudged, **content)
+    assert_model_refused(scene, lambda task: nudged(task) | at_validation(3)(task), **content)
 
 
 def test_a_job_notices_that_a_patient_was_erased_since(released):

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedicd.secagg.contribution import Counts, Update
+from fedicd.secagg.check import PRIME, TAG_BYTES
+from fedicd.secagg.contribution import MODULUS, Counts, Residues, Update
 from fedicd.secagg.fixed_point import decode
 from fedicd.secagg.identity import ThrowawayAuthority, Trust, pins_of
 from fedicd.secagg.masks import BLOCK_BYTES, apply_masks
@@ -41,6 +43,10 @@ def upload(site, roster):
     return site.upload(roster, [offer.site for offer in roster], 1 / len(roster))
 
 
+def reveal(sites, name, roster):
+    return sites[name].reveal(roster_digest(roster), sites["a"].sealed_keys)
+
+
 def refusal(action, *arguments):
     with pytest.raises(ProtocolError) as caught:
         action(*arguments)
@@ -51,7 +57,7 @@ def open_sum(sites, rosters):
     total = MaskedTotal(sites, SIZE, np.uint32)
     for name, site in sites.items():
         total.add(name, upload(site, rosters[name]))
-    seeds = {name: site.reveal(roster_digest(rosters[name])) for name, site in sites.items()}
+    seeds = {name: reveal(sites, name, rosters[name])[0] for name in sites}
     return decode(total.open(seeds), SIZE, 16)
 
 
@@ -73,7 +79,7 @@ def test_an_upload_is_noise_even_without_its_self_mask():
     roster = offers(sites)
     (chunk,) = upload(sites["a"], roster)
     assert looks_uniform(chunk)
-    apply_masks(chunk, 0, add=[], subtract=[sites["a"].reveal(roster_digest(roster))])
+    apply_masks(chunk, 0, add=[], subtract=[reveal(sites, "a", roster)[0]])
     assert looks_uniform(chunk)
 
 
@@ -191,10 +197,10 @@ def test_a_refused_roster_burns_the_offer():
 def test_a_vector_is_revealed_only_after_its_upload_and_at_most_once():
     sites = Federation().updates()
     site, roster = sites["a"], offers(sites)
-    assert refusal(site.reveal, roster_digest(roster)) == "out_of_order"
+    assert refusal(reveal, sites, "a", roster) == "out_of_order"
     upload(site, roster)
-    site.reveal(roster_digest(roster))
-    assert refusal(site.reveal, roster_digest(roster)) == "out_of_order"
+    reveal(sites, "a", roster)
+    assert refusal(reveal, sites, "a", roster) == "out_of_order"
     assert refusal(site.offer, b"task") == "out_of_order"
 
 
@@ -203,7 +209,7 @@ def test_a_new_attempt_needs_no_new_vector_and_never_reveals_the_old_seed():
     first = offers(sites)
     upload(sites["a"], first)
     upload(sites["a"], second := offers(sites))
-    assert refusal(sites["a"].reveal, roster_digest(first)) == "bad_roster"
+    assert refusal(reveal, sites, "a", first) == "bad_roster"
     assert second != first
     assert np.allclose(open_sum(sites, dict.fromkeys(sites, offers(sites))), 0.5)
 
@@ -216,38 +222,137 @@ def test_a_damaged_upload_shows_when_the_sum_opens():
         chunks = upload(site, roster)
         chunks[0][17] ^= name == "b"
         total.add(name, chunks)
-    seeds = {name: site.reveal(roster_digest(roster)) for name, site in sites.items()}
+    seeds = {name: reveal(sites, name, roster)[0] for name in sites}
     assert refusal(total.open, seeds) == "altered_sum"
 
 
-def blind_sum():
-    sites = Federation().counts()
+def uploaded(sites):
+    """The roster, and the sum of the uploads."""
     roster = offers(sites)
-    uploads = {name: site.upload(roster, sites) for name, site in sites.items()}
-    return sites, uploads, {n: site.reveal(roster_digest(roster)) for n, site in sites.items()}
+    blind = isinstance(sites["a"], Counts)
+    total = MaskedTotal(sites, sites["a"].size, np.uint64 if blind else np.uint32)
+    for name, site in sites.items():
+        total.add(name, site.upload(roster, sites) if blind else upload(site, roster))
+    return roster, total
+
+
+def blind_sum(federation=None):
+    sites = (federation or Federation()).counts()
+    roster, total = uploaded(sites)
+    sealed = {name: reveal(sites, name, roster) for name in sites}
+    return {name: site.open for name, site in sites.items()}, total.close(), sealed
+
+
+def update_sum(federation=None):
+    sites = (federation or Federation()).updates()
+    roster, total = uploaded(sites)
+    seeds, sealed = zip(*(reveal(sites, name, roster) for name in sites), strict=True)
+    opened = total.open(dict(zip(sites, seeds, strict=True)))
+    checks = {name: site.verify for name, site in sites.items()}
+    return checks, opened, dict(zip(sites, sealed, strict=True))
+
+
+BOTH_KINDS = pytest.mark.parametrize("a_sum", [blind_sum, update_sum])
 
 
 def test_every_site_opens_a_blind_sum_once_and_the_server_gets_no_seed():
-    sites, uploads, sealed = blind_sum()
-    seed = sites["a"]._seed
-    assert not any(seed in box for box in sealed["a"].values())
+    sites = Federation().counts()
+    roster, total = uploaded(sites)
+    seeds = [site._seed for site in sites.values()]
+    sealed, masked = {name: reveal(sites, name, roster) for name in sites}, total.close()
+    assert not any(seed in box for seed in seeds for box in sealed.values())
+    assert 21 not in masked[0]
     for site in sites.values():
-        assert site.open(uploads, sealed).tolist() == [21, -6, 3 * 2**40]
-    assert refusal(sites["a"].open, uploads, sealed) == "out_of_order"
+        assert site.open(masked, sealed).tolist() == [21, -6, 3 * 2**40]
+    assert refusal(sites["a"].open, masked, sealed) == "out_of_order"
 
 
-def test_a_blind_sum_altered_so_that_its_check_word_still_holds_is_refused():
-    sites, uploads, sealed = blind_sum()
-    uploads["b"][0][:2] += np.array([1, -1]).view(np.uint64)
-    assert refusal(sites["a"].open, uploads, sealed) == "altered_sum"
+@BOTH_KINDS
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize("bit", [0, 31, -1])
+def test_a_total_with_one_word_altered_is_refused_and_there_is_no_second_guess(a_sum, place, bit):
+    checks, (true,), sealed = a_sum()
+    checks.pop("c")([true], sealed)
+    altered = true.copy()
+    altered[place] ^= true.dtype.type(1 << bit % (8 * true.itemsize))
+    if a_sum is blind_sum:
+        # As any server can, so that the word which detects accidents still holds.
+        altered[-1:] += true.sum(keepdims=True) - altered.sum(keepdims=True)
+    for check in checks.values():
+        with pytest.raises(ProtocolError, match="not the sum"):
+            check([altered], sealed)
+        assert refusal(check, [true], sealed) == "out_of_order"
 
 
-@pytest.mark.parametrize("change", ["reflect", "drop"])
-def test_a_blind_sum_with_a_wrong_or_missing_seal_is_refused(change):
-    sites, uploads, sealed = blind_sum()
+@BOTH_KINDS
+def test_a_total_of_another_size_or_type_is_refused(a_sum):
+    checks, (true,), sealed = a_sum()
+    longer = np.append(true, true[:1] * 0)
+    others = [longer], [true, true[:1] * 0], [true.view(f"f{true.itemsize}")]
+    for check, total in zip(checks.values(), others, strict=True):
+        with pytest.raises(ProtocolError, match="wrong size"):
+            check(total, sealed)
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("change", ["reflect", "drop", "replay"])
+def test_a_total_with_a_wrong_or_missing_seal_is_refused(a_sum, change):
+    federation = Federation()
+    checks, total, sealed = a_sum(federation)
     if change == "reflect":
-        sealed["b"]["a"], uploads["b"] = sealed["a"]["b"], uploads["a"]
+        sealed["b"] = sealed["a"]
+    elif change == "drop":
+        del sealed["b"]
     else:
-        del sealed["b"], uploads["b"]
-    with pytest.raises(ProtocolError, match="sealed seed"):
-        sites["a"].open(uploads, sealed)
+        _, total, sealed = a_sum(federation)
+    for check in checks.values():
+        with pytest.raises(ProtocolError, match="sealed"):
+            check(total, sealed)
+
+
+def test_a_site_reveals_nothing_under_a_key_that_its_peer_did_not_seal_for_it():
+    sites = Federation().updates()
+    roster, _ = uploaded(sites)
+    keys = sites["a"].sealed_keys
+    assert refusal(sites["b"].reveal, roster_digest(roster), {"b": keys["c"]}) == "altered_sum"
+    assert refusal(sites["c"].reveal, roster_digest(roster), {}) == "altered_sum"
+
+
+def test_residues_add_up_and_their_carries_do_not_show_how_many_sites_added_to_them():
+    federation, random, carries = Federation(), np.random.default_rng(0), []
+    for adding in ("a", "abc"):
+        own = {name: random.integers(0, MODULUS, SIZE) * (name in adding) for name in "abc"}
+        sites = {n: Residues(i, federation.trust, own[n]) for n, i in federation.identities.items()}
+        # An attempt that was given up leaves nothing behind.
+        uploaded(sites)
+        roster, total = uploaded(sites)
+        sealed, masked = {name: reveal(sites, name, roster) for name in sites}, total.close()
+        assert np.array_equal(sites["a"].open(masked, sealed), sum(own.values()) % MODULUS)
+        carries.append(np.mean(Counts.open(sites["b"], masked, sealed) // MODULUS))
+    assert carries == pytest.approx([1, 1], abs=0.05)
+
+
+def tag_in(site, sealed):
+    """What another site of the roster can read."""
+    key = site._derive(site._sites_key, "seal", site._identity.name)
+    return int.from_bytes(AESGCM(key).decrypt(bytes(12), sealed, None)[:TAG_BYTES], "big")
+
+
+@pytest.mark.parametrize("same_key", [True, False])
+def test_a_peer_learns_no_tag_but_that_of_the_total_even_if_it_deals_two_keys(same_key):
+    """Or it could test guesses at one site's vector."""
+    sites = Federation().counts()
+    roster, _ = uploaded(sites)
+    a, b, c = sites.values()
+    if not same_key:
+        other = AESGCM(a._derive(a._secrets["c"], "key")).encrypt(bytes(12), bytes(32), None)
+        a.sealed_keys["c"] = other
+    # What a knows: the masks that it shares with each, under the key that it dealt to that one.
+    known = sum(
+        int.from_bytes(a._derive(a._secrets[peer], "tag", key, "a", peer), "big")
+        for peer, key in (("b", a._sites_key), ("c", a._sites_key if same_key else bytes(32)))
+    )
+    seen = [tag_in(sites[name], reveal(sites, name, roster)) for name in "bc"]
+    true = [site._tag([np.array([7, -2, 2**40])]) for site in (b, c)]
+    assert not set(seen) & set(true)
+    assert ((sum(seen) + known - sum(true)) % PRIME == 0) == same_key

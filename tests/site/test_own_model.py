@@ -86,7 +86,12 @@ def test_the_server_gets_the_same_whether_it_is_trained_or_fails(scene, few_note
     def received(federation):
         federation.run(**LETTERS)
         opened = (r for _, r in federation.received if r.kind not in ("offer", "masked_vector"))
-        replies = [r.pack() for r in opened if "seed" not in r.kind]
+        # Each federation has keys of its own.
+        replies = [
+            (r.model_dump(exclude={"signature", "signatures"}), [a.tolist() for a in r.arrays])
+            for r in opened
+            if "seed" not in r.kind
+        ]
         return repr(replies), read_bundle_files(federation.result / "model")
 
     trained, failed = scene(notes=few_notes), scene(notes=few_notes)

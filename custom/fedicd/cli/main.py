@@ -23,6 +23,7 @@ from fedicd.cli import (
     site_requests,
     study,
     training,
+    verifying,
 )
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
@@ -38,6 +39,7 @@ for command in (
     training.train,
     coding.predict,
     coding.evaluate,
+    verifying.verify,
     deploying.start,
     monitoring.metrics,
     monitoring.monitor,

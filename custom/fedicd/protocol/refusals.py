@@ -133,6 +133,10 @@ FAULT_RULES = {
         "Compare the installations, and check the server."
     ),
     "altered_sum": "a sum was altered on the way. Run the job again, and check the server.",
+    "unverified_model": (
+        "the model that it was sent is not the sum of the job's rounds. Check the server, and "
+        "start the job afresh with `resume=false`."
+    ),
     "bad_update": (
         "its update held NaN, infinity or a value past `value_range`. "
         "Lower `learning_rate`. The site's own log names the tensor."

@@ -12,8 +12,9 @@ from fedicd.evaluation.scores import CodeRow, Scores
 from fedicd.evaluation.validation import CodeThreshold
 from fedicd.icd.labels import LabelSet
 from fedicd.protocol.refusals import REQUEST_DIGITS, RULES
+from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.wire import Message, cut, join
-from fedicd.secagg.messages import Offer
+from fedicd.secagg.messages import Offer, SiteSignature
 from fedicd.settings import ClassNames
 
 
@@ -53,16 +54,28 @@ class Offered(Message):
 
 class Masked(Message):
     kind: Literal["masked_vector"] = "masked_vector"
+    sealed_keys: dict[str, bytes] = Field(default_factory=dict)
+    """From the roster's first site: the sites' key for this sum, as only each peer can read it."""
 
 
 class Seed(Message):
     kind: Literal["seed"] = "seed"
     seed: bytes
+    sealed: bytes
+    """The site's part of the check on the total, as only the roster's sites can read it."""
 
 
 class SealedSeeds(Message):
     kind: Literal["sealed_seeds"] = "sealed_seeds"
-    sealed: dict[str, bytes]
+    sealed: bytes
+    """That part, and the seed too."""
+
+
+class Signed(Message):
+    """The site verified a round's total, and signs the model that it gives."""
+
+    kind: Literal["signature"] = "signature"
+    signature: SiteSignature
 
 
 class Census(Message):
@@ -116,6 +129,8 @@ class FinalScores(Message):
     """From the job or its model, which the server may not hold."""
     duplicates: Duplicates | None = None
     thresholds: list[CodeThreshold] = Field(default_factory=list)
+    signatures: list[BundleSignature] = Field(default_factory=list)
+    """Of the model that was scored, if the job trained it. Each site sends its own."""
 
 
 Reply = (
@@ -126,6 +141,7 @@ Reply = (
     | Masked
     | Seed
     | SealedSeeds
+    | Signed
     | Census
     | LabelList
     | WordCount

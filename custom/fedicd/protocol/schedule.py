@@ -35,7 +35,7 @@ class Row:
     sum: str
     """Its name in a site's table of sums."""
     releases: type[Reply] | None
-    """What each site answers once it has opened the total. None if the server opens it."""
+    """What each site answers once it has opened the total. None for an update, which it signs."""
     rounds: tuple[int, ...] = (0,)
     """The numbers that its task may carry. Only `final` has several: the server picks the best."""
     split: SplitName | None = None

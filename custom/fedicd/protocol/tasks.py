@@ -8,6 +8,7 @@ from fedicd.documents import Document
 from fedicd.dp.guarantee import Guarantee, RunId
 from fedicd.evaluation.scores import Scores
 from fedicd.protocol.schedule import is_purpose
+from fedicd.protocol.signatures import BundleSignature, RoundProof
 from fedicd.protocol.wire import Message
 from fedicd.secagg.messages import Offer
 
@@ -66,10 +67,11 @@ class Regroup(Request):
     """Whether all of them were in the model's round, and so keep their Adam moments."""
     privacy: Guarantee
     """So far, for the sake of the sites that have left."""
+    proof: RoundProof | None = None
 
 
 class Contribute(Request):
-    """Do the local work for one sum, and offer a key. Its arrays hold a new model, if any."""
+    """Do the local work for one sum, and offer a key. For `final`, its arrays may hold a model."""
 
     kind: Literal["contribute"] = "contribute"
     purpose: Annotated[str, AfterValidator(_known_purpose)]
@@ -77,6 +79,7 @@ class Contribute(Request):
     attempt: int = Field(1, ge=1)
     scores: Scores | None = None
     """For `final`: what the sites released of that round's validation, with its threshold."""
+    proof: RoundProof | None = None
 
 
 class Parcel(Request):
@@ -97,19 +100,22 @@ class Upload(Request):
 class Reveal(Request):
     kind: Literal["reveal"] = "reveal"
     roster: bytes
+    sealed_keys: dict[str, bytes]
 
 
 class Open(Request):
-    """Its arrays hold the uploads of a blind sum, in the order of `sealed`."""
+    """Its arrays hold the total for the site to verify. A blind sum's is still masked."""
 
     kind: Literal["open"] = "open"
-    sealed: dict[str, dict[str, bytes]]
+    sealed: dict[str, bytes]
 
 
 class Finish(Request):
     """After a coder's last sum, the time for a site to train its own model. It answers `Done`."""
 
     kind: Literal["finish"] = "finish"
+    signatures: list[BundleSignature] = Field(default_factory=list)
+    """For the site's copy of the shared model."""
 
 
 Task = Start | Regroup | Parcel | Contribute | Upload | NextPiece | Reveal | Open | Finish

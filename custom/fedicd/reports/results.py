@@ -1,5 +1,6 @@
 """What a finished job leaves: metrics, a report, and the bundle with its model card."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedicd.evaluation.frequency import f1_by_frequency
@@ -10,6 +11,8 @@ from fedicd.icd.edition import BUILT_IN_EDITION
 from fedicd.models.bundle import ENCODER, Bundle
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.origin import Origin
+from fedicd.models.signatures import write_signatures
+from fedicd.protocol.signatures import BundleSignature
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.rendering import render
 
@@ -45,6 +48,7 @@ def write_model(
     encoder_files: EncoderFiles | None,
     report: JobReport,
     origin: Origin,
+    signatures: Sequence[BundleSignature],
     *,
     share_disk: bool = False,
 ) -> None:
@@ -57,6 +61,8 @@ def write_model(
         edition=_edition(bundle),
     )
     bundle.write(folder / "model", card)
+    if signatures:
+        write_signatures(folder / "model", signatures)
     if encoder_files is not None:
         encoder_files.copy_to(folder / "model" / ENCODER, share_disk=share_disk)
 

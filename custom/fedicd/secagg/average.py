@@ -44,8 +44,12 @@ def weighted_average(
         masked.add(name, site.upload(roster, sites.keys(), int(count) / total))
         while site.uploading:
             masked.add(name, site.next_piece())
-    seeds = {name: site.reveal(roster_digest(roster)) for name, site in sites.items()}
-    return unflatten(decode(masked.open(seeds), size, value_range), shapes[0])
+    keys = sites[min(sites)].sealed_keys
+    revealed = {name: site.reveal(roster_digest(roster), keys) for name, site in sites.items()}
+    opened = masked.open({name: seed for name, (seed, _) in revealed.items()})
+    for site in sites.values():
+        site.verify(opened, {name: sealed for name, (_, sealed) in revealed.items()})
+    return unflatten(decode(opened, size, value_range), shapes[0])
 
 
 def _check_counts(updates: Sequence[Tensors], counts: Sequence[int]) -> None:
@@ -68,6 +72,9 @@ def _blind_totals(identities: list[Identity], trust: Trust, counts: Sequence[int
     }
     context = os.urandom(32)
     roster = [site.offer(context) for site in sites.values()]
-    uploads = {name: site.upload(roster, sites.keys()) for name, site in sites.items()}
-    sealed = {name: site.reveal(roster_digest(roster)) for name, site in sites.items()}
-    return [int(site.open(uploads, sealed)[0]) for site in sites.values()]
+    total = MaskedTotal(sites.keys(), 1, np.uint64)
+    for name, site in sites.items():
+        total.add(name, site.upload(roster, sites.keys()))
+    masked, keys = total.close(), sites[min(sites)].sealed_keys
+    sealed = {name: site.reveal(roster_digest(roster), keys) for name, site in sites.items()}
+    return [int(site.open(masked, sealed)[0]) for site in sites.values()]

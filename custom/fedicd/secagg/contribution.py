@@ -1,11 +1,12 @@
-"""A site's side of one secure sum: offer, upload, reveal, and for a blind sum, open.
+"""A site's side of one secure sum: offer, upload, reveal, and open.
 
-The class decides who can open the sum. An `Update` gives its seed to the server, and `Counts`
-has no way to: it only seals its seed to the other sites.
+The class decides who can read the total. An `Update` gives its seed to the server, and `Counts`
+has no way to: it only seals its seed to the other sites. Both verify the total that they are sent.
 """
 
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal
@@ -18,19 +19,31 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
-from fedicd.digest import digest, digest_all
+from fedicd.digest import digest
 from fedicd.secagg import fixed_point
+from fedicd.secagg.check import PRIME, TAG_BYTES, Integers, tag
 from fedicd.secagg.identity import Identity, Trust
-from fedicd.secagg.masks import KEY_BYTES, PIECE_CHUNKS, chunk_lengths, close_chunk, mask_chunks
-from fedicd.secagg.messages import Offer, ProtocolError, Words, chunk_digests, roster_digest
-from fedicd.secagg.total import MaskedTotal
+from fedicd.secagg.masks import (
+    KEY_BYTES,
+    PIECE_CHUNKS,
+    apply_masks,
+    chunk_lengths,
+    close_chunk,
+    mask_chunks,
+)
+from fedicd.secagg.messages import Offer, ProtocolError, Words, roster_digest
+from fedicd.secagg.total import unmasked
+
+# It leaves room in a word for the carries of 32,768 sites.
+MODULUS = 2**48
 
 _State = Literal["held", "offered", "uploading", "uploaded", "revealed", "spent"]
 _Step = Literal["offer", "upload", "continue", "reveal", "open"]
 
 # step: (the states it may start from, the state if it fails, the state if it succeeds).
 # No path leads back from "revealed", so a vector is revealed at most once. A failed upload burns
-# the offer, so a key and a seed mask one vector for one roster.
+# the offer, so a key and a seed mask one vector for one roster. A site looks at one total only, so
+# the server has one guess at the check.
 _TRANSITIONS: dict[_Step, tuple[set[_State], _State, _State]] = {
     "offer": ({"held", "offered", "uploading", "uploaded"}, "held", "offered"),
     "upload": ({"offered"}, "held", "uploading"),
@@ -39,19 +52,25 @@ _TRANSITIONS: dict[_Step, tuple[set[_State], _State, _State]] = {
     "open": ({"revealed"}, "spent", "spent"),
 }
 
-# Each sealing key encrypts one message, in one direction, for one roster of fresh keys.
+# Each sealing key encrypts one message of one site, for one roster of fresh keys.
 _NONCE = bytes(12)
 
 
-class Contribution:
+class Contribution(ABC):
     def __init__(self, identity: Identity, trust: Trust, size: int, word_bytes: int) -> None:
         self.size = size
         self.threads = 1
-        self._chunk_count = len(list(chunk_lengths(size, word_bytes)))
+        self._lengths = list(chunk_lengths(size, word_bytes))
         self._identity = identity
         self._trust = trust
         self._state: _State = "held"
         self._secrets: dict[str, bytes] = {}
+        self.sealed_keys: dict[str, bytes] = {}
+        """From the roster's first site alone: the sites' key for this sum, sealed to each other."""
+
+    @abstractmethod
+    def _chunks(self) -> Iterator[Words]:
+        """The vector in new arrays, each with room for a check word."""
 
     def offer(self, context: bytes) -> Offer:
         """Start an attempt. An earlier attempt's seed is lost, so its upload stays noise."""
@@ -88,17 +107,32 @@ class Contribution:
             }
         except ValueError:
             raise ProtocolError("bad_roster", "The roster holds an invalid key.") from None
+        self._sites = sorted(offer.site for offer in roster)
+        self._sites_key, self.sealed_keys = b"", {}
+        if self._identity.name == self._sites[0]:
+            self._sites_key = os.urandom(KEY_BYTES)
+            self.sealed_keys = {
+                peer: AESGCM(self._derive(secret, "key")).encrypt(_NONCE, self._sites_key, None)
+                for peer, secret in self._secrets.items()
+            }
 
-    def _derive(self, peer: str, *label: str) -> bytes:
-        info = digest("fedicd secure sum 1", self._offer.context, *label)
-        return HKDF(hashes.SHA256(), KEY_BYTES, self._roster, info).derive(self._secrets[peer])
+    def _derive(self, secret: bytes, *label: bytes | str) -> bytes:
+        info = digest("fedicd secure sum 2", self._offer.context, *label)
+        return HKDF(hashes.SHA256(), KEY_BYTES, self._roster, info).derive(secret)
 
-    def _mask(self, chunks: Iterable[Words]) -> list[Words]:
+    def _pairwise(self, *label: bytes | str) -> tuple[list[bytes], list[bytes]]:
+        """What this site adds and what it subtracts. Its peers do the opposite."""
         own = self._identity.name
-        keys = {peer: self._derive(peer, "mask", *sorted((own, peer))) for peer in self._secrets}
-        self._add = [self._seed, *(key for peer, key in keys.items() if own < peer)]
-        self._subtract = [key for peer, key in keys.items() if own > peer]
-        self._unsent, self._sent = iter(chunks), 0
+        keys = {
+            peer: self._derive(secret, *label, *sorted((own, peer)))
+            for peer, secret in self._secrets.items()
+        }
+        return [keys[p] for p in keys if own < p], [keys[p] for p in keys if own > p]
+
+    def _mask(self) -> list[Words]:
+        self._add, self._subtract = self._pairwise("mask")
+        self._add.append(self._seed)
+        self._unsent, self._sent = self._chunks(), 0
         self._succeed("upload")
         return self.next_piece()
 
@@ -115,17 +149,47 @@ class Contribution:
         mask_chunks(piece, self._sent, self._add, self._subtract, self.threads)
         self._sent += len(piece)
         self._succeed("continue")
-        if self._sent == self._chunk_count:
+        if self._sent == len(self._lengths):
             self._state, self._unsent, self._add, self._subtract = "uploaded", iter(()), [], []
         return piece
 
-    def _confirm(self, roster: bytes) -> None:
+    def _confirm(self, roster: bytes, sealed_keys: Mapping[str, bytes], seed: bytes) -> bytes:
+        """This site's masked tag and `seed`, sealed to all sites of the roster."""
         self._begin("reveal")
         if roster != self._roster:
             raise ProtocolError(
                 "bad_roster", "The reveal is for a roster that was not uploaded to."
             )
+        own, first = self._identity.name, self._sites[0]
+        if own != first:
+            key = self._derive(self._secrets[first], "key")
+            self._sites_key = _unsealed(key, sealed_keys.get(own, b""))
+        # Tags under two keys would add up to more than the total says. With the key in the
+        # masks, they add up to noise.
+        add, subtract = self._pairwise("tag", self._sites_key)
+        masks = sum(map(_number, add)) - sum(map(_number, subtract))
+        masked = (self._tag(_signed(chunk[:-1]) for chunk in self._chunks()) + masks) % PRIME
+        self._seed, self._secrets = b"", {}
         self._succeed("reveal")
+        content = masked.to_bytes(TAG_BYTES, "big") + seed
+        return AESGCM(self._derive(self._sites_key, "seal", own)).encrypt(_NONCE, content, None)
+
+    def _tag(self, chunks: Iterable[Integers]) -> int:
+        return tag(self._derive(self._sites_key, "check"), chunks)
+
+    def _unseal(self, sealed: Mapping[str, bytes]) -> tuple[int, list[bytes]]:
+        """The tag that the total must have, and the seeds, from what each site sealed."""
+        self._begin("open")
+        contents = [
+            _unsealed(self._derive(self._sites_key, "seal", site), sealed.get(site, b""))
+            for site in self._sites
+        ]
+        tags = sum(_number(content[:TAG_BYTES]) for content in contents)
+        return tags % PRIME, [content[TAG_BYTES:] for content in contents]
+
+    def _verify(self, total: Sequence[Words], expected: int) -> None:
+        if self._tag(map(_signed, total)) != expected:
+            raise ProtocolError("altered_sum", "The total is not the sum of the sites' vectors.")
 
 
 class Update(Contribution):
@@ -144,18 +208,29 @@ class Update(Contribution):
         self._join(roster, sites)
         if not 0 <= share <= 1:
             raise ProtocolError("bad_update", "A share lies between 0 and 1.")
-        return self._mask(fixed_point.encode(self._tensors, share, self._value_range))
+        self._share = share
+        return self._mask()
 
-    def reveal(self, roster: bytes) -> bytes:
-        self._confirm(roster)
-        seed, self._seed, self._tensors, self._secrets = self._seed, b"", {}, {}
-        return seed
+    def _chunks(self) -> Iterator[Words]:
+        return fixed_point.encode(self._tensors, self._share, self._value_range)
+
+    def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> tuple[bytes, bytes]:
+        """The seed, for the server, and the sealed tag."""
+        seed, sealed = self._seed, self._confirm(roster, sealed_keys, b"")
+        self._tensors = {}
+        return seed, sealed
+
+    def verify(self, total: Sequence[Words], sealed: Mapping[str, bytes]) -> None:
+        """Raises unless `total`, as the server opened it, is the sum of the sites' updates."""
+        expected, _ = self._unseal(sealed)
+        _require_shape(total, [length - 1 for length in self._lengths], np.uint32)
+        self._verify(total, expected)
 
 
 class Counts(Contribution):
-    """Integers whose total only the sites open.
+    """Integers whose total only the sites open. That total too must fit into 64 bits.
 
-    Words are 64 bits, so a count never needs splitting into limbs, whose carries would say
+    With words so wide, a count never needs splitting into limbs, whose carries would say
     something about the parts beyond their total.
     """
 
@@ -166,56 +241,65 @@ class Counts(Contribution):
 
     def upload(self, roster: Sequence[Offer], sites: Iterable[str]) -> list[Words]:
         self._join(roster, sites)
-        self._digests: list[bytes] = []
-        return self._mask(self._chunks())
-
-    def next_piece(self) -> list[Words]:
-        piece = super().next_piece()
-        self._digests += chunk_digests(piece)
-        return piece
+        return self._mask()
 
     def _chunks(self) -> Iterator[Words]:
         start = 0
-        for length in chunk_lengths(self.size, 8):
+        for length in self._lengths:
             yield np.append(self._counts[start : start + length - 1], 0).view(np.uint64)
             start += length - 1
 
-    def reveal(self, roster: bytes) -> dict[str, bytes]:
-        """The seed and the upload's digest, sealed to each peer."""
-        self._confirm(roster)
+    def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> bytes:
+        """The seed and the tag, sealed."""
+        sealed = self._confirm(roster, sealed_keys, self._seed)
         self._counts = np.zeros(0, np.int64)
-        self._upload_digest = digest_all(self._digests)
-        own = self._identity.name
-        return {
-            peer: AESGCM(self._derive(peer, "seal", own, peer)).encrypt(
-                _NONCE, self._seed + self._upload_digest, None
-            )
-            for peer in self._secrets
-        }
+        return sealed
 
-    def open(
-        self, uploads: Mapping[str, Sequence[Words]], sealed: Mapping[str, Mapping[str, bytes]]
-    ) -> NDArray[np.int64]:
-        """The total, from every site's upload and what each site sealed."""
-        self._begin("open")
-        own = self._identity.name
-        try:
-            openings = {own: self._seed + self._upload_digest} | {
-                peer: AESGCM(self._derive(peer, "seal", peer, own)).decrypt(
-                    _NONCE, sealed[peer][own], None
-                )
-                for peer in self._secrets
-            }
-        except (KeyError, InvalidTag):
-            raise ProtocolError("altered_sum", "A sealed seed is missing or altered.") from None
-        finally:
-            self._seed, self._secrets = b"", {}
-        total = MaskedTotal(openings.keys(), self.size, np.uint64)
-        for site, opening in openings.items():
-            if digest_all(chunk_digests(uploads.get(site, ()))) != opening[KEY_BYTES:]:
-                raise ProtocolError("altered_sum", f"The upload of {site} was altered on the way.")
-            total.add(site, uploads[site])
-        chunks = total.open(
-            {site: opening[:KEY_BYTES] for site, opening in openings.items()}, self.threads
-        )
-        return np.concatenate(chunks).view(np.int64).reshape(self._shape)
+    def open(self, masked: Sequence[Words], sealed: Mapping[str, bytes]) -> NDArray[np.int64]:
+        """The verified total, from the server's sum of the uploads and what each site sealed."""
+        expected, seeds = self._unseal(sealed)
+        _require_shape(masked, self._lengths, np.uint64)
+        total = unmasked([chunk.copy() for chunk in masked], seeds, self.threads)
+        self._verify(total, expected)
+        return np.concatenate(total).view(np.int64).reshape(self._shape)
+
+
+class Residues(Counts):
+    """Numbers of which the sites may learn only the total modulo `MODULUS`.
+
+    The check is over the integers, and would show how often that total wrapped around. So each
+    number first gets pairwise masks modulo `MODULUS`, after which the carries are mere chance.
+    """
+
+    def __init__(self, identity: Identity, trust: Trust, counts: NDArray[np.int64]) -> None:
+        super().__init__(identity, trust, counts)
+        self._residues = self._counts
+
+    def _mask(self) -> list[Words]:
+        words = self._residues.astype(np.uint64)
+        apply_masks(words, 0, *self._pairwise("residues"))
+        self._counts = (words % np.uint64(MODULUS)).view(np.int64)
+        return super()._mask()
+
+    def open(self, masked: Sequence[Words], sealed: Mapping[str, bytes]) -> NDArray[np.int64]:
+        return super().open(masked, sealed) % MODULUS
+
+
+def _number(content: bytes) -> int:
+    return int.from_bytes(content, "big")
+
+
+def _signed(words: Words) -> Integers:
+    return words.view(f"i{words.itemsize}")
+
+
+def _unsealed(key: bytes, sealed: bytes) -> bytes:
+    try:
+        return AESGCM(key).decrypt(_NONCE, sealed, None)
+    except InvalidTag:
+        raise ProtocolError("altered_sum", "What a site sealed is missing or altered.") from None
+
+
+def _require_shape(total: Sequence[Words], lengths: list[int], word: type) -> None:
+    if [len(chunk) for chunk in total] != lengths or any(c.dtype != word for c in total):
+        raise ProtocolError("altered_sum", "The total has the wrong size.")

@@ -1,6 +1,8 @@
 """Who a site is, whom it trusts, and which rosters it accepts."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, padding, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import NameOID
 
-from fedicd.secagg.messages import Offer, ProtocolError, signed_bytes
+from fedicd.digest import digest
+from fedicd.secagg.messages import Offer, ProtocolError, SiteSignature, Subject, signed_bytes
 
 SigningKey = rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
@@ -42,14 +45,43 @@ class Identity:
         return common_name(self.certificate)
 
     def offer(self, context: bytes, key: bytes) -> Offer:
-        content = signed_bytes(self.name, context, key)
-        if isinstance(self.key, rsa.RSAPrivateKey):
-            signature = self.key.sign(content, *_PSS)
-        else:
-            signature = self.key.sign(content)
+        signature = self._signature("offer", digest(self.name, context, key))
         return Offer(
             self.name, context, key, self.certificate.public_bytes(Encoding.DER), signature
         )
+
+    def sign(self, subject: Subject, content: bytes) -> SiteSignature:
+        parts = self.certificate.public_bytes(Encoding.DER), self._signature(subject, content)
+        return SiteSignature(self.name, *(b64encode(part).decode() for part in parts))
+
+    def _signature(self, subject: Subject, content: bytes) -> bytes:
+        if isinstance(self.key, rsa.RSAPrivateKey):
+            return self.key.sign(signed_bytes(subject, content), *_PSS)
+        return self.key.sign(signed_bytes(subject, content))
+
+
+def signer_of(signed: SiteSignature, subject: Subject, content: bytes) -> x509.Certificate:
+    """The certificate whose key made the signature. The caller decides whether to trust it."""
+    with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):
+        certificate = x509.load_der_x509_certificate(b64decode(signed.certificate))
+        signature, message = b64decode(signed.signature), signed_bytes(subject, content)
+        if common_name(certificate) == signed.site and _made(certificate, signature, message):
+            return certificate
+    raise ProtocolError("untrusted_peer", f"The signature of {signed.site!r} is false.")
+
+
+def _made(certificate: x509.Certificate, signature: bytes, message: bytes) -> bool:
+    key = certificate.public_key()
+    try:
+        if isinstance(key, rsa.RSAPublicKey):
+            key.verify(signature, message, *_PSS)
+        elif isinstance(key, ed25519.Ed25519PublicKey):
+            key.verify(signature, message)
+        else:
+            return False
+    except InvalidSignature:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -103,16 +135,24 @@ class Trust:
             raise untrusted("has another participant's certificate")
         if fingerprint(certificate) != self.pins[offer.site]:
             raise untrusted("has a certificate whose key is not the pinned one")
-        key, content = certificate.public_key(), signed_bytes(offer.site, offer.context, offer.key)
-        try:
-            if isinstance(key, rsa.RSAPublicKey):
-                key.verify(offer.signature, content, *_PSS)
-            elif isinstance(key, ed25519.Ed25519PublicKey):
-                key.verify(offer.signature, content)
-            else:
-                raise untrusted("has a kind of key that fedicd does not use")
-        except InvalidSignature:
-            raise untrusted("has a false signature") from None
+        message = signed_bytes("offer", digest(offer.site, offer.context, offer.key))
+        if not _made(certificate, offer.signature, message):
+            raise untrusted("has a false signature")
+
+    def signers(
+        self, signatures: Iterable[SiteSignature], subject: Subject, content: bytes
+    ) -> set[str]:
+        """The members whose pinned keys made one of these. Any other signature counts for nothing.
+
+        No certificate's dates matter here: the signature may be older than its renewal.
+        """
+        found = {}
+        for signed in signatures:
+            with contextlib.suppress(ProtocolError):
+                key = fingerprint(signer_of(signed, subject, content))
+                if key == self.pins.get(signed.site):
+                    found[key] = signed.site
+        return set(found.values())
 
 
 class ThrowawayAuthority:

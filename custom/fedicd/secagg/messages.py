@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.digest import digest, digest_all
+from fedicd.digest import digest_all
 from fedicd.errors import SecureSumError
 
 Words = NDArray[np.unsignedinteger[Any]]
@@ -42,10 +42,22 @@ class Offer:
     signature: bytes
 
 
-def signed_bytes(site: str, context: bytes, key: bytes) -> bytes:
+@dataclass(frozen=True)
+class SiteSignature:
+    """Its certificate and signature are in base64, since it is stored as well as sent."""
+
+    site: str
+    certificate: str
+    signature: str
+
+
+Subject = Literal["offer", "round", "bundle"]
+
+
+def signed_bytes(subject: Subject, content: bytes) -> bytes:
     # The kit's key also signs TLS handshakes and NVFlare's login challenges, whose text the
-    # server partly chooses. Neither can start with 0xFF, so neither can be passed off as an offer.
-    return b"\xfffedicd offer 1" + digest(site, context, key)
+    # server partly chooses. Neither can start with 0xFF, so neither can be passed off as this.
+    return b"\xfffedicd " + subject.encode() + b" 1" + content
 
 
 def roster_digest(roster: Sequence[Offer]) -> bytes:
@@ -54,7 +66,3 @@ def roster_digest(roster: Sequence[Offer]) -> bytes:
         for offer in sorted(roster, key=lambda offer: offer.site)
         for part in (offer.site, offer.context, offer.key, offer.certificate)
     )
-
-
-def chunk_digests(chunks: Sequence[Words]) -> list[bytes]:
-    return [digest(chunk.data) for chunk in chunks]

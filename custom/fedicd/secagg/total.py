@@ -1,4 +1,4 @@
-"""Adding masked uploads: the server's side of an open sum, and every site's in a blind one."""
+"""Adding masked uploads, as the server does, and taking the last masks off their total."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -29,11 +29,20 @@ class MaskedTotal:
             total += chunk
         self._received[site] += len(piece)
 
-    def open(self, seeds: Mapping[str, bytes], threads: int = 1) -> list[Words]:
+    def close(self) -> list[Words]:
+        """The total, still under each site's self mask."""
         if set(self._received.values()) != {len(self._chunks)} or not self._chunks:
             raise ProtocolError("out_of_order", "A sum opens once, after every upload.")
+        chunks, self._chunks = self._chunks, []
+        return chunks
+
+    def open(self, seeds: Mapping[str, bytes], threads: int = 1) -> list[Words]:
         if seeds.keys() != self._received.keys() or {len(s) for s in seeds.values()} != {KEY_BYTES}:
             raise ProtocolError("altered_sum", "A sum needs one seed from each site of its roster.")
-        chunks, self._chunks = self._chunks, []
-        mask_chunks(chunks, 0, (), list(seeds.values()), threads)
-        return [open_chunk(chunk) for chunk in chunks]
+        return unmasked(self.close(), list(seeds.values()), threads)
+
+
+def unmasked(chunks: Sequence[Words], seeds: Sequence[bytes], threads: int) -> list[Words]:
+    """In place, and without the check words."""
+    mask_chunks(chunks, 0, (), seeds, threads)
+    return [open_chunk(chunk) for chunk in chunks]

@@ -1,8 +1,9 @@
-"""The server's side of the protocol: it opens averages, and only relays blind sums."""
+"""The server's side of the protocol: it adds every sum, and can read only the averages."""
 
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -13,14 +14,17 @@ from fedicd.protocol.refusals import PASSING_RULES, POLICY_RULES, explain
 from fedicd.protocol.replies import (
     REPLIES,
     Done,
+    FinalScores,
     Masked,
     Offered,
     Refusal,
     Reply,
     SealedSeeds,
     Seed,
+    Signed,
 )
 from fedicd.protocol.schedule import Row
+from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.tasks import (
     Contribute,
     Finish,
@@ -36,7 +40,7 @@ from fedicd.protocol.tasks import (
 from fedicd.protocol.wire import LINK_BYTES_PER_SECOND, Damaged, Message, Packet, unpack
 from fedicd.secagg.fixed_point import add_decoded
 from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
-from fedicd.secagg.messages import Offer, Words, roster_digest
+from fedicd.secagg.messages import SiteSignature, roster_digest
 from fedicd.secagg.total import MaskedTotal
 from fedicd.server.transport import Transport
 from fedicd.server.watch import Watch
@@ -80,6 +84,15 @@ class SitesLost(JobStopped):
         super().__init__(f"Lost {', '.join(sorted(causes))}.")
         self.causes = dict(causes)
         self.for_good = for_good
+
+
+@dataclass(frozen=True)
+class Average:
+    offset: Offset
+    """The round's model."""
+    signatures: list[SiteSignature]
+    fault: SitesLost | SiteRefusal | None
+    """Why a site did not sign it. The round stands, since enough others did."""
 
 
 class Aggregator:
@@ -160,34 +173,63 @@ class Aggregator:
         for site, reply in self.replies(task, reply_bytes):
             yield site, _accept(site, reply, kind)
 
-    def _roster(self, task: Contribute) -> tuple[list[Offer], int]:
-        offers = dict(self.ask(task, Offered))
+    def _add_uploads(
+        self, offers: Mapping[str, Offered], word: type[np.uint32 | np.uint64]
+    ) -> tuple[MaskedTotal, Reveal]:
+        """Their total, and the task that then has the sites reveal it."""
+        roster, word_bytes = [offers[site].offer for site in self.sites], np.dtype(word).itemsize
         # If the sizes differ then so do the contexts, and the sites refuse the roster.
-        return [offers[site].offer for site in self.sites], offers[self.sites[0]].size
-
-    def _pieces(
-        self, roster: list[Offer], size: int, word_bytes: int
-    ) -> Iterator[tuple[str, list[Words]]]:
+        size = offers[self.sites[0]].size
+        total, sealed_keys = MaskedTotal(self.sites, size, word), dict[str, bytes]()
         lengths = list(chunk_lengths(size, word_bytes))
         for first in range(0, len(lengths), PIECE_CHUNKS):
             task = NextPiece() if first else Upload(roster=roster)
             expected = word_bytes * sum(lengths[first : first + PIECE_CHUNKS])
             for site, masked in self.ask(task, Masked, expected):
-                yield site, masked.arrays
+                sealed_keys |= masked.sealed_keys
+                with self._timed():
+                    total.add(site, masked.arrays)
+        return total, Reveal(roster=roster_digest(roster), sealed_keys=sealed_keys)
 
-    def add_average(self, task: Contribute, value_range: float, offset: Offset | None) -> Offset:
-        """`offset`, or zeros, with the sites' average update added in place."""
+    def add_average(
+        self, task: Contribute, value_range: float, offset: Offset | None, fewest_signers: int
+    ) -> Average:
+        """`offset`, or zeros, gets the average added in place, once enough sites verified it."""
         with self._watch.phase("training"):
-            roster, size = self._roster(task)
-        total = MaskedTotal(self.sites, size, np.uint32)
-        for site, piece in self._pieces(roster, size, 4):
-            with self._timed():
-                total.add(site, piece)
-        seeds = {site: r.seed for site, r in self.ask(Reveal(roster=roster_digest(roster)), Seed)}
-        offset = np.zeros(size, np.float32) if offset is None else offset
+            offers = dict(self.ask(task, Offered))
+        masked, reveal = self._add_uploads(offers, np.uint32)
+        seeds = dict(self.ask(reveal, Seed))
         with self._timed():
-            add_decoded(offset, total.open(seeds, available_cores()), value_range)
-        return offset
+            total = masked.open({site: r.seed for site, r in seeds.items()}, available_cores())
+        sealed = {site: seeds[site].sealed for site in self.sites}
+        signatures, fault = self._signatures(Open(sealed=sealed, arrays=total), fewest_signers)
+        offset = np.zeros(sum(map(len, total)), np.float32) if offset is None else offset
+        with self._timed():
+            add_decoded(offset, total, value_range)
+        return Average(offset, signatures, fault)
+
+    def _signatures(
+        self, task: Open, fewest: int
+    ) -> tuple[list[SiteSignature], SitesLost | SiteRefusal | None]:
+        """A fault at one site does not keep the total from the others, since it is paid for."""
+        signed: dict[str, SiteSignature] = {}
+        lost: dict[str, str] = {}
+        refusals: dict[str, Refusal] = {}
+        waiting = self.sites
+        while waiting and len(signed) + len(waiting) >= fewest:
+            try:
+                for site, reply in self.replies(task, sites=waiting):
+                    if isinstance(reply, Refusal):
+                        refusals[site] = reply
+                    else:
+                        signed[site] = expect(reply, Signed).signature
+            except SitesLost as fault:
+                lost |= fault.causes
+            waiting = [s for s in waiting if not (s in signed or s in lost or s in refusals)]
+        failure = _refusal(refusals) if refusals else SitesLost(lost) if lost else None
+        if failure and len(signed) < fewest:
+            raise failure
+        return [signed[site] for site in sorted(signed)], failure
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -197,17 +239,10 @@ class Aggregator:
 
     def blind(self, task: Contribute, kind: type[R]) -> R:
         """What the sites release of a total that only they can open."""
-        roster, size = self._roster(task)
-        uploads: dict[str, list[Words]] = {site: [] for site in self.sites}
-        for site, piece in self._pieces(roster, size, 8):
-            uploads[site] += piece
-        sealed = dict(self.ask(Reveal(roster=roster_digest(roster)), SealedSeeds))
-        relay = Open(
-            sealed={site: sealed[site].sealed for site in self.sites},
-            arrays=[array for site in self.sites for array in uploads[site]],
-        )
-        releases = self.unanimous(dict(self.replies(relay)))
-        return expect(releases, kind)
+        masked, reveal = self._add_uploads(dict(self.ask(task, Offered)), np.uint64)
+        sealed = {site: reply.sealed for site, reply in self.ask(reveal, SealedSeeds)}
+        releases = dict(self.replies(Open(sealed=sealed, arrays=masked.close())))
+        return expect(self.unanimous(_with_all_signatures(releases)), kind)
 
     def walk(self, rows: Sequence[Row], first: Contribute) -> Iterator[tuple[Row, Reply]]:
         """Each row's release. `first` is the task of the first row, which may bring a model."""
@@ -220,14 +255,12 @@ class Aggregator:
             assert row.releases is not None
             yield row, expect(reply, row.releases)
 
-    def let_sites_finish(self) -> list[str]:
+    def let_sites_finish(self, signatures: list[BundleSignature]) -> list[str]:
         """Those that did not say that they had. The job's result no longer rests on any site."""
-        waiting = set(self.sites)
+        waiting, task = set(self.sites), Finish(signatures=signatures)
         for _ in range(_TRIES_TO_FINISH):
             with contextlib.suppress(FedicdError):
-                for site, _reply in (
-                    self.replies(Finish(), sites=sorted(waiting)) if waiting else ()
-                ):
+                for site, _reply in self.replies(task, sites=sorted(waiting)) if waiting else ():
                     waiting.discard(site)
         return sorted(waiting)
 
@@ -249,8 +282,19 @@ def _size(arrays: Sequence[NDArray[np.generic]]) -> int:
 
 def require_no_refusal(replies: Mapping[str, Reply]) -> None:
     if refusals := {site: r for site, r in replies.items() if isinstance(r, Refusal)}:
-        requests = {site: r.request for site, r in refusals.items() if r.request}
-        raise SiteRefusal({site: r.rule for site, r in refusals.items()}, requests)
+        raise _refusal(refusals)
+
+
+def _refusal(refusals: Mapping[str, Refusal]) -> SiteRefusal:
+    requests = {site: r.request for site, r in refusals.items() if r.request}
+    return SiteRefusal({site: r.rule for site, r in refusals.items()}, requests)
+
+
+def _with_all_signatures(releases: Mapping[str, Reply]) -> dict[str, Reply]:
+    """A site's signature is all that may differ in its release."""
+    finals = {site: r for site, r in sorted(releases.items()) if isinstance(r, FinalScores)}
+    every = {"signatures": [signature for r in finals.values() for signature in r.signatures]}
+    return {**releases, **{site: r.model_copy(update=every) for site, r in finals.items()}}
 
 
 def _accept(site: str, reply: Reply, kind: type[R]) -> R:

@@ -15,6 +15,7 @@ from fedicd.errors import JobStopped
 from fedicd.evaluation.scores import Scores
 from fedicd.icd.labels import LabelSet
 from fedicd.job import Job
+from fedicd.protocol.signatures import BundleSignature, RoundProof
 from fedicd.protocol.tasks import Step
 from fedicd.reports.job_report import JobReport, Privacy
 from fedicd.server.aggregator import Offset
@@ -47,6 +48,9 @@ class StageProgress(BaseModel):
     guarantee: Guarantee = UNBOUNDED
     labels: LabelSet | None = None
     best: Best | None = None
+    proofs: dict[int, RoundProof] = Field(default_factory=dict)
+    """For each round whose model is kept. There is none for a round of the first release."""
+    signatures: list[BundleSignature] = Field(default_factory=list)
 
 
 class Progress(BaseModel):
@@ -110,6 +114,7 @@ class JobCheckpoint:
         if model is not None:
             new[f"model-{rounds[0]}"] = {"offset": model}
         rounds += [stage.best.round] if stage.best else []
+        stage.proofs = {number: stage.proofs[number] for number in rounds if number in stage.proofs}
         keep = [*self._statistics, *(f"model-{number}" for number in rounds)]
         self._snapshot.write(self.progress, new, keep if stage.step else ())
 

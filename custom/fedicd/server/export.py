@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from fedicd.errors import FedicdError
+from fedicd.errors import FedicdError, SecureSumError
 from fedicd.evaluation.ranking import Decision
 from fedicd.files import atomic_folder
 from fedicd.job import Job, catalogue_for
 from fedicd.models.bundle import ENCODER
 from fedicd.models.encoders.store import new_result
 from fedicd.models.origin import Origin
+from fedicd.models.signatures import signed_digest, signer
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.weights import shift
 from fedicd.reports.results import write_model
@@ -36,7 +37,18 @@ def export_model(
     decision = Decision.of(stage.best.scores, report.thresholds)
     bundle = coding.model.to_bundle(decision, stage.guarantee)
     origin = Origin.now(bundle, job_id, checkpoint.progress.run, parent)
-    write_model(result, bundle, assembly.encoder_files, report, origin)
+    signed, signatures = signed_digest(bundle.to_files()), []
+    for signature in stage.signatures:
+        try:
+            signer(signature, signed)
+        except SecureSumError:
+            report.warn(
+                f"{signature.signed.site} signed another model than the server's. Use the copy "
+                "that the site kept, and compare the installations."
+            )
+        else:
+            signatures.append(signature)
+    write_model(result, bundle, assembly.encoder_files, report, origin, signatures)
 
 
 def export_encoder(

@@ -90,6 +90,7 @@ class Releases:
 
     def _final(self, final: FinalScores) -> None:
         self._report.add_final(final)
+        self._stage.signatures = final.signatures
         if final.split != "test":
             self._report.warn(_NO_TEST_PATIENTS)
         if warning := collapse_warning(final.scores):

@@ -72,11 +72,8 @@ class Roster:
         while True:
             try:
                 result = work(self._ask_to_start(self._aggregator.sites))
-            except SitesLost as lost:
-                self._recover(lost)
-                continue
-            except SiteRefusal as refusal:
-                self._outlast(refusal)
+            except (SitesLost, SiteRefusal) as fault:
+                self.recover(fault)
                 continue
             self._stage.members = list(self._aggregator.sites)
             self._succeed()
@@ -101,14 +98,24 @@ class Roster:
                     with self._watch.phase("recovery"):
                         self._regroup(model)
                 result = work(regrouped)
-            except SitesLost as lost:
-                self._recover(lost)
-                continue
-            except SiteRefusal as refusal:
-                self._outlast(refusal)
+            except (SitesLost, SiteRefusal) as fault:
+                self.recover(fault)
                 continue
             self._succeed()
             return result
+
+    @property
+    def fewest_signers(self) -> int:
+        """With so many signatures, a site takes a model whose total it did not get."""
+        return max(self._fewest_sites, 2) - 1
+
+    def recover(self, fault: SitesLost | SiteRefusal) -> None:
+        """Raises unless the sites can regroup and go on."""
+        self._in_step = False
+        if isinstance(fault, SitesLost):
+            self._retry_or_leave_out(fault)
+        else:
+            self._outlast(fault)
 
     def _outlast(self, refusal: SiteRefusal) -> None:
         """Where an approval has expired, the site starts again once it is renewed."""
@@ -177,6 +184,7 @@ class Roster:
             step=stage.step,
             moments=bool(stage.carriers),
             privacy=stage.guarantee,
+            proof=stage.proofs.get(stage.step.model_round),
             arrays=[] if model is None else cut(model),
         )
         try:
@@ -206,7 +214,7 @@ class Roster:
             self._seat([*self._aggregator.sites, *back])
             self._in_step = False
 
-    def _recover(self, lost: SitesLost) -> None:
+    def _retry_or_leave_out(self, lost: SitesLost) -> None:
         self._failures.update(lost.causes.keys())
         idle = self._transport.idle()
         # A silent site that asks for work only lost a message. Any other has had its wait.

@@ -8,10 +8,11 @@ from fedicd.evaluation.scores import Scores, collapse_warning
 from fedicd.evaluation.validation import is_best
 from fedicd.protocol.replies import RoundScores
 from fedicd.protocol.schedule import Row, Schedule
+from fedicd.protocol.signatures import RoundProof
 from fedicd.protocol.tasks import Contribute, Step
 from fedicd.protocol.wire import cut
 from fedicd.reports.job_report import RoundEntry
-from fedicd.server.aggregator import Aggregator, Offset, SiteRefusal
+from fedicd.server.aggregator import Aggregator, Average, Offset, SiteRefusal
 from fedicd.server.checkpoint import Best, JobCheckpoint
 from fedicd.server.releases import Releases
 from fedicd.server.roster import Roster
@@ -116,26 +117,37 @@ class Rounds:
 
     def _update(self, row: Row, before: Offset | None) -> Offset:
         task, aggregator = Contribute(purpose=row.purpose, round=row.round), self._aggregator
-        value_range = self._settings.value_range
+        stage, roster, value_range = self._stage, self._roster, self._settings.value_range
+
+        def average(_: bool) -> Average:
+            return aggregator.add_average(task, value_range, before, roster.fewest_signers)
+
         with self._watch.phase("aggregation"):
-            after = self._step(before, lambda _: aggregator.add_average(task, value_range, before))
-        offset = before if after is None else after
+            after = self._step(before, average)
+        offset = after.offset if after else before
         assert offset is not None
-        self._stage.carriers = [] if after is None else list(aggregator.sites)
+        if after:
+            stage.proofs[row.round] = RoundProof(
+                round=row.round, privacy=stage.guarantee, signatures=after.signatures
+            )
+        elif row.round - 1 in stage.proofs:
+            stage.proofs[row.round] = stage.proofs[row.round - 1]
+        stage.carriers = list(aggregator.sites) if after else []
         self._add_entry(row.round, len(aggregator.sites))
         if absent := sorted(set(self._report.sites) - set(aggregator.sites)):
             self._report.rounds[-1].absent = absent
         self._go_to(self._schedule.after(row))
         self._save(model=offset)
+        if after and after.fault:
+            roster.recover(after.fault)
         return offset
 
     def _validate(self, row: Row, offset: Offset | None) -> None:
-        """Sends the round's model to the sites, whether or not they are to score it."""
+        """The sites show that they hold one model, whether or not they are to score it."""
         stage, number = self._stage, row.round
 
-        def validate(sent: bool) -> Scores | None:
-            arrays = [] if sent or offset is None else cut(offset)
-            task = Contribute(purpose=row.purpose, round=number, arrays=arrays)
+        def validate(_regrouped: bool) -> Scores | None:
+            task = Contribute(purpose=row.purpose, round=number)
             ((_, reply),) = self._aggregator.walk([row], task)
             return reply.scores if isinstance(reply, RoundScores) else None
 
@@ -158,8 +170,9 @@ class Rounds:
         def final(sent: bool) -> None:
             # The sites still hold the last round's model.
             arrays = [] if sent or best.round == self._settings.rounds else cut(offset)
+            proof = self._stage.proofs.get(row.round) if arrays else None
             task = Contribute(
-                purpose=row.purpose, round=row.round, scores=best.scores, arrays=arrays
+                purpose=row.purpose, round=row.round, scores=best.scores, arrays=arrays, proof=proof
             )
             for released in self._aggregator.walk(rows, task):
                 releases.take(*released)

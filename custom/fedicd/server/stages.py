@@ -171,7 +171,7 @@ class Server:
         if scores_now:
             self._announce("Each site trains its own model")
             with self._watch.phase("final"):
-                for site in aggregator.let_sites_finish():
+                for site in aggregator.let_sites_finish(stage.signatures):
                     self._announce(f"{site} did not say that it has finished its own model.")
         for site in sorted(roster.unchecked if not self._checkpoint.progress.finished else ()):
             self._report.warn(f"{site} did not confirm that its notes are as when the job began.")

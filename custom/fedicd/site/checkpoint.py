@@ -26,6 +26,14 @@ class Validated(BaseModel):
     scores: Scores
 
 
+class Inherited(BaseModel):
+    """What a stage had reached under a release that verified no model."""
+
+    rounds: int
+    models: dict[int, str]
+    """The digest of each round's model, as far as the site knows them."""
+
+
 class Record(BaseModel):
     format: Literal[1, 2] = 2
     """1 has no fingerprints of the notes beside it."""
@@ -37,6 +45,12 @@ class Record(BaseModel):
     validated: dict[int, Validated] = Field(default_factory=dict)
     lineages: dict[int, str] = Field(default_factory=dict)
     """For each round whose Adam moments are kept, the digest of the models that they came from."""
+    opening: str = ""
+    """The digest of the rosters before the rounds, whose fresh keys tell this start of the stage
+    from any other. Only a release that verified no model left it empty."""
+    verified: dict[int, str] = Field(default_factory=dict)
+    """For each round whose total the site verified, the statement that it signed."""
+    inherited: Inherited | None = None
 
 
 class SiteCheckpoint:
@@ -98,6 +112,12 @@ class SiteCheckpoint:
     def keep_validation(self, number: int, model: str, scores: Scores) -> None:
         validated = {number: Validated(model=model, scores=scores)}
         self._write({}, validated=self.record.validated | validated)
+
+    def keep_verified(self, number: int, statement: str) -> None:
+        self._write({}, verified=self.record.verified | {number: statement})
+
+    def keep_inherited(self, inherited: Inherited) -> None:
+        self._write({}, inherited=inherited)
 
     def forget_moments(self) -> None:
         if self.record.lineages:

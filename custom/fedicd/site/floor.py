@@ -18,6 +18,7 @@ from fedicd.protocol.replies import (
     RoundScores,
     SealedSeeds,
     Seed,
+    Signed,
     WordCount,
 )
 from fedicd.protocol.wire import Message, join
@@ -44,6 +45,9 @@ def respects_floor(reply: Message, floor: int) -> bool:
     patients: Iterable[int]
     match reply:
         case Refusal() | Accepted() | Done() | Offered() | Masked() | Seed() | SealedSeeds():
+            return True
+        case Signed():
+            # It is of a model that the server has.
             return True
         case RoundScores():
             # They are of a whole split, which the census held to the floor.

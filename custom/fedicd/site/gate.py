@@ -18,6 +18,7 @@ from fedicd.protocol.replies import (
     RoundScores,
     SealedSeeds,
     Seed,
+    Signed,
     WordCount,
 )
 from fedicd.protocol.wire import Packet, unpack
@@ -39,6 +40,7 @@ _HOLDS_EXACT_COUNTS: dict[type[Reply], Callable[[Any], object]] = {
     Masked: _never,
     Seed: _never,
     SealedSeeds: _never,
+    Signed: _never,
     RoundScores: _never,
     Census: lambda reply: reply.notes,
     LabelList: lambda reply: not reply.labels.private,

@@ -43,7 +43,9 @@ def keep_site_model(
     report = JobReport.begin(job.settings, job.start.sites, shared_words=shared_words)
     report.add_final(pooled)
     origin = Origin.now(bundle, job_id, job.start.run, job.bundle)
-    write_model(folder, bundle, job.encoder_files, report, origin, share_disk=True)
+    write_model(
+        folder, bundle, job.encoder_files, report, origin, pooled.signatures, share_disk=True
+    )
     write_document(folder / ORIGIN_FILE, origin)
 
 

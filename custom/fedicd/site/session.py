@@ -169,7 +169,7 @@ class Site:
                 return self._offer(task, stage)
             case Finish() if stage and stage.is_finished:
                 self._step = "finish"
-                stage.state.finish()
+                stage.state.finish(task.signatures)
                 return Done()
             case Upload() if stage and work:
                 stage.before_release()
@@ -181,26 +181,26 @@ class Site:
                 with self._timed(stage):
                     return Masked(arrays=work.vector.next_piece())
             case Reveal() if stage and work:
-                opening = work.vector.reveal(task.roster)
+                with self._timed(stage):
+                    revealed = _reveal(task, work.vector)
                 work.revealed = True
                 stage.revealed(work.row, task.roster)
-                return (
-                    Seed(seed=opening)
-                    if isinstance(opening, bytes)
-                    else SealedSeeds(sealed=opening)
-                )
-            case Open() if stage and work and isinstance(work.vector, Counts):
-                each = len(task.arrays) // max(len(task.sealed), 1)
-                uploads = {
-                    s: task.arrays[n * each : (n + 1) * each] for n, s in enumerate(task.sealed)
-                }
-                with self._timed(stage):
-                    totals = work.vector.open(uploads, task.sealed)
-                released = stage.release(work.row, work.task, totals)
-                if isinstance(released, Accepted):
-                    self._consent.hand_over(released.encoder_digest)
-                return released
+                return revealed
+            case Open() if stage and work:
+                return self._open(task, stage, work)
         raise Refused("out_of_order", f"{task.kind} is not expected now")
+
+    def _open(self, task: Open, stage: "Stage", work: _Work) -> Reply:
+        if isinstance(work.vector, Update):
+            with self._timed(stage):
+                work.vector.verify(task.arrays, task.sealed)
+            return stage.add_round(work.row, task.arrays)
+        with self._timed(stage):
+            totals = work.vector.open(task.arrays, task.sealed)
+        released = stage.release(work.row, work.task, totals)
+        if isinstance(released, Accepted):
+            self._consent.hand_over(released.encoder_digest)
+        return released
 
     def _start(self, task: Start) -> Accepted:
         if self._stage:
@@ -240,7 +240,8 @@ class Site:
         from fedicd.site.stage import Stage
 
         stage = Stage(
-            self._identity.name,
+            self._identity,
+            self._trust,
             spending,
             self._site_state,
             self._policy,
@@ -300,7 +301,7 @@ class Site:
             vector, fault = self._update(local, stage.settings)
         else:
             assert isinstance(local, np.ndarray)
-            vector, fault = Counts(self._identity, self._trust, local), None
+            vector, fault = stage.carrier(row)(self._identity, self._trust, local), None
         vector.threads = stage.threads
         return _Work(task.model_copy(update={"arrays": []}), row, asked, basis, vector, fault=fault)
 
@@ -346,5 +347,14 @@ def _read(packet: Mapping[str, Any]) -> Task:
 def _upload(task: Upload, stage: "Stage", current: Update | Counts) -> Masked:
     # N was counted over these sites, and holds for no others.
     if isinstance(current, Update):
-        return Masked(arrays=current.upload(task.roster, stage.state.sites, stage.state.share))
-    return Masked(arrays=current.upload(task.roster, stage.state.sites))
+        piece = current.upload(task.roster, stage.state.sites, stage.state.share)
+    else:
+        piece = current.upload(task.roster, stage.state.sites)
+    return Masked(arrays=piece, sealed_keys=current.sealed_keys)
+
+
+def _reveal(task: Reveal, current: Update | Counts) -> Seed | SealedSeeds:
+    if isinstance(current, Update):
+        seed, sealed = current.reveal(task.roster, task.sealed_keys)
+        return Seed(seed=seed, sealed=sealed)
+    return SealedSeeds(sealed=current.reveal(task.roster, task.sealed_keys))

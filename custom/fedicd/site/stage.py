@@ -4,7 +4,7 @@ A server can change the order only by a `Regroup`, which every site of the roste
 which gains it nothing that another job would not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,12 +17,15 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.loop import Pulse
 from fedicd.models.training.noise import SecretRandom
 from fedicd.protocol.refusals import Refused
-from fedicd.protocol.replies import Done, Reply
+from fedicd.protocol.replies import Done, Reply, Signed
 from fedicd.protocol.schedule import Row, Schedule, Turn
 from fedicd.protocol.tasks import Contribute, Regroup, Step
 from fedicd.protocol.wire import WIRE_VERSION
+from fedicd.secagg.contribution import Counts
 from fedicd.secagg.fixed_point import Tensors
+from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.masks import available_cores
+from fedicd.secagg.messages import Words
 from fedicd.site.admission import refusing
 from fedicd.site.budget.spending import Spending
 from fedicd.site.checkpoint import Record
@@ -54,7 +57,8 @@ def _running_the_model() -> Iterator[None]:
 class Stage:
     def __init__(
         self,
-        name: str,
+        identity: Identity,
+        trust: Trust,
         spending: Spending,
         site_state: SiteState,
         policy: Policy,
@@ -79,7 +83,9 @@ class Stage:
             self.hardware = site_hardware(site_state)
             self.threads = site_state.config().threads or available_cores()
             models = assembly(job.encoder_files, self.hardware, site_state.cache())
-        self.state = state = StageState(name, spending, site_state, policy, schedule, models, pulse)
+        self.state = state = StageState(
+            identity, trust, spending, site_state, policy, schedule, models, pulse
+        )
         self._sums = {name: kind(state) for name, kind in kinds.items()}
         with _running_the_model():
             state.load()
@@ -121,6 +127,11 @@ class Stage:
             counts = own.contribute(task)
         return basis, _noised(counts, noise) if own.protection is Protection.NOISED else counts
 
+    def carrier(self, row: Row) -> type[Counts]:
+        own = self._sums[row.sum]
+        assert isinstance(own, BlindSum)
+        return own.carrier
+
     def _account_for(self, row: Row, protection: Protection) -> float | None:
         """The noise of a noised sum, or None if this site may put no patient into it."""
         state = self.state
@@ -147,7 +158,15 @@ class Stage:
         self._chain = digest(self._chain, roster)
         if row.releases is None:
             self.state.model.update_revealed(row.round)
-            self._turn.complete(row)
+
+    def add_round(self, row: Row, total: Sequence[Words]) -> Signed:
+        """`total` is the sites' verified average."""
+        state = self.state
+        with _within_memory():
+            model = state.model.add_round(row.round, total)
+        signature = state.verified.sign_round(row.round, model, state.guarantee)
+        self._turn.complete(row)
+        return Signed(signature=signature)
 
     def release(self, row: Row, task: Contribute, totals: Totals) -> Reply:
         own = self._sums[row.sum]
@@ -190,7 +209,9 @@ class Stage:
         state = self.state
         floor, split = state.population.floor, state.population.final_split
         keep_first_stage(state.job, state.site_state)
-        record = Record(floor=floor, final_split=split, labels=state.labels)
+        record = Record(
+            floor=floor, final_split=split, labels=state.labels, opening=self._chain.hex()
+        )
         state.checkpoint.begin(record, state.job.notes, state.statistics, state.words)
         self._bind(record)
 
@@ -209,7 +230,7 @@ class Stage:
 
     def _take_model(self, task: Contribute) -> None:
         state = self.state
-        state.model.take(task)
+        state.model.take(task, state.guarantee)
         if task.purpose != "final":
             return
         state.checkpoint.forget_moments()

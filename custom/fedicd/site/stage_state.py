@@ -1,7 +1,7 @@
 """What a site has at hand in a stage, and what it has learnt from the sums that it opened."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from fedicd.corpus.notes import SplitName
@@ -14,7 +14,9 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import Pulse
 from fedicd.protocol.schedule import Schedule
+from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.tasks import Regroup
+from fedicd.secagg.identity import Identity, Trust
 from fedicd.site.admission import refusing
 from fedicd.site.budget.spending import Spending
 from fedicd.site.checkpoint import Record, SiteCheckpoint
@@ -22,6 +24,7 @@ from fedicd.site.policy import Policy
 from fedicd.site.shared_model import SharedModel
 from fedicd.site.state_folder import SiteState
 from fedicd.site.sums.population import Population
+from fedicd.site.verified_models import VerifiedModels
 from fedicd.snapshot import Arrays
 
 
@@ -35,7 +38,8 @@ class StageState:
 
     def __init__(
         self,
-        name: str,
+        identity: Identity,
+        trust: Trust,
         spending: Spending,
         site_state: SiteState,
         policy: Policy,
@@ -43,7 +47,7 @@ class StageState:
         assembly: Assembly,
         pulse: Pulse,
     ) -> None:
-        self.name = name
+        self.name = identity.name
         self.spending = spending
         self.job = job = spending.job
         self.settings = job.settings
@@ -53,7 +57,9 @@ class StageState:
         self.pulse = pulse
         self._planned_splits = schedule.splits
         self.checkpoint = SiteCheckpoint(site_state.checkpoints, job)
-        self.model = SharedModel(job, self.checkpoint, site_state.cache_folder(), pulse)
+        self.verified = VerifiedModels(job, self.checkpoint, identity, trust)
+        scratch = site_state.cache_folder()
+        self.model = SharedModel(job, self.checkpoint, self.verified, scratch, pulse)
         self.evaluates = job.settings.stage == "evaluate"
         self.size = job.dataset_patients if self.evaluates else job.sizes.patients["train"]
         """The patients by which this site counts toward `min_sites`."""
@@ -66,7 +72,7 @@ class StageState:
         self.words: SharedWords | None = None
         self.statistics: dict[str, Arrays] = {}
         self.masking_seconds = 0.0
-        self.unfinished: Callable[[], None] | None = None
+        self.unfinished: Callable[[Sequence[BundleSignature]], None] | None = None
         """Work that releases nothing, and so waits until the last reply has left."""
 
     @property
@@ -80,10 +86,10 @@ class StageState:
         assert isinstance(self.model.objective, Coding)
         return self.model.objective
 
-    def finish(self) -> None:
+    def finish(self, signatures: Sequence[BundleSignature]) -> None:
         work, self.unfinished = self.unfinished, None
         if work:
-            work()
+            work(signatures)
 
     def load(self) -> None:
         """Whatever must work for the site to accept the job."""

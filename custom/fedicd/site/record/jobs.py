@@ -14,7 +14,7 @@ from fedicd.site.budget.statement import JobSpending, job_spending
 from fedicd.site.events import JobStarted, RequestChanged
 from fedicd.site.record.fields import Fields, changed, flat
 
-_OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_seeds")
+_OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_seeds", "signature")
 _ALWAYS_SHOWN = ("encoder", "tune", "head", "rounds")
 _SHOWN_ELSEWHERE = ("name", "stage", "dataset", "preflight")
 

@@ -1,7 +1,7 @@
 """Which of a site's items another site has too. No item leaves, and no hash that could be tested.
 
 The sums carry `secagg.overlap`: each site's blinded list in a row of its own, a pass for every
-other site, and last the count of sites for each tag.
+other site, a sketch of the tags, and last the count of sites for each tag.
 """
 
 import itertools
@@ -43,7 +43,7 @@ def common_items(
         row = (own + step) % len(sites)
         lists = yield in_row(row, overlap.passed_on(lists[row]))
     tags = overlap.tags(lists[own])
-    table = sparse.pack(tags, np.ones(len(tags), np.int64), len(sites) * length)
+    table = yield from sparse.sized_table(tags, np.ones(len(tags), np.int64))
     keys, holders = sparse.unpack((yield table))
     common = keys[holders >= FEWEST_SITES]
     return set(itertools.compress(items, np.isin(tags, common))), len(common)

@@ -1,5 +1,6 @@
 """The final scores of a coder, after which each site keeps the model and adds its own."""
 
+import contextlib
 import functools
 from collections.abc import Generator, Sequence
 
@@ -14,9 +15,12 @@ from fedicd.evaluation.scorecard import Scorecard
 from fedicd.evaluation.scores import rounded
 from fedicd.files import atomic_folder
 from fedicd.job import Job
+from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.store import new_result
+from fedicd.models.signatures import signed_digest, write_signatures
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, FinalScores
+from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.tasks import Contribute
 from fedicd.site.admission import refusing
 from fedicd.site.alone import Alone
@@ -70,8 +74,7 @@ class ExactFinalScores(BlindSum):
             thresholds=final.thresholds,
             classes=state.job.labels.classes,
         )
-        _keep_result(state, pooled, final)
-        return pooled
+        return _signed_and_kept(state, pooled, final)
 
     @functools.cached_property
     def _scored_alone(self) -> list[ScoredNote]:
@@ -107,8 +110,7 @@ class NoisedFinalScores(BlindSum):
             only, patients = [self._final.decision.threshold], state.population.patients[split]
             scores = rounded(private.coding_scores(totals, only, patients, state.validation_noise))
         pooled = FinalScores(split=split, scores=scores, rows=[], classes=state.job.labels.classes)
-        _keep_result(state, pooled, self._final)
-        return pooled
+        return _signed_and_kept(state, pooled, self._final)
 
 
 def _scored(state: StageState, split: SplitName) -> Sequence[ScoredNote]:
@@ -130,14 +132,35 @@ def _scored_for(state: StageState, task: Contribute) -> FinalSums:
     )
 
 
-def _keep_result(state: StageState, pooled: FinalScores, final: FinalSums) -> None:
+def _signed_and_kept(state: StageState, pooled: FinalScores, final: FinalSums) -> FinalScores:
+    bundle, signed = None, b""
+    if not state.evaluates:
+        bundle = final.model.to_bundle(final.decision, state.guarantee)
+        signed = signed_digest(bundle.to_files())
+        pooled = pooled.model_copy(update={"signatures": [state.verified.sign_bundle(signed)]})
+    _keep_result(state, pooled, final, bundle, signed)
+    return pooled
+
+
+def _keep_result(
+    state: StageState, pooled: FinalScores, final: FinalSums, bundle: Bundle | None, signed: bytes
+) -> None:
     folder = new_result(state.site_state.folder, state.settings.name)
     with atomic_folder(folder, private=True) as draft:
-        bundle = None
-        if not state.evaluates:
-            bundle = final.model.to_bundle(final.decision, state.guarantee)
+        if bundle:
             job_id, kept_to = state.spending.job_id, state.words is not None
             keep_site_model(draft, state.job, job_id, bundle, pooled, shared_words=kept_to)
         report = keep_own_report(draft, state, final, pooled)
-    if bundle and report:
-        state.unfinished = functools.partial(add_own_model, folder, state, bundle, report)
+
+    def finish(signatures: Sequence[BundleSignature]) -> None:
+        peers = [
+            signature for signature in signatures if state.verified.is_peers(signature, signed)
+        ]
+        # Staff may have removed the result meanwhile.
+        if folder.exists():
+            with contextlib.suppress(OSError):
+                write_signatures(folder / "model", [*peers, *pooled.signatures])
+        if bundle and report:
+            add_own_model(folder, state, bundle, report)
+
+    state.unfinished = finish if bundle else None

@@ -1,8 +1,8 @@
 """The blind sums behind a job's final scores.
 
-The first agrees on the size of the last and on any thresholds by code. If there are groups, some
-sums then agree on those. The last pools the counts of every view. Every site opens it, so it holds
-no view that may not be released.
+The first agrees on what is counted, and on any thresholds by code. If there are groups, some sums
+then agree on those. The last two size and pool the counts of every view. Every site opens them, so
+they hold no view that may not be released.
 """
 
 from collections import Counter
@@ -27,7 +27,6 @@ from fedicd.evaluation.scorecard import (
     patients_by_text,
 )
 from fedicd.evaluation.validation import (
-    LOWEST_OWN_THRESHOLD,
     CodeThreshold,
     code_thresholds,
     count_by_code,
@@ -82,14 +81,14 @@ class FinalSums:
         votes = np.arange(_VOTES) == min(policy.min_sites, _VOTES - 1)
         by_text = patients_by_text(self.scored)
         too_few = any(0 < count < floor for count in by_text)
-        sizes = [self._most_keys(), *by_text, too_few, not by_code, bool(large)]
+        sizes = [*by_text, too_few, not by_code, bool(large)]
         filers = patients_by_kind(state.job.coded[state.population.final_split])
         totals = yield np.concatenate([sizes, votes, filers, *validated])
 
         pooled, voted, filers, counted = np.split(
             totals, np.cumsum([len(sizes), _VOTES, len(filers)])
         )
-        capacity, with_distinct, with_repeated, too_few_at_a_site, vetoes, naming = pooled.tolist()
+        with_distinct, with_repeated, too_few_at_a_site, vetoes, naming = pooled.tolist()
         if self.validation is not None:
             threshold = self.decision.threshold
             self.thresholds = code_thresholds(counted, codes, threshold, floor)
@@ -110,22 +109,9 @@ class FinalSums:
         if vetoes:
             uncounted = {kind for kind, _ in card.tallies}
         filing = self.own_filing(state) * (filers >= floor)[:, None]
-        card, filing = yield from _pool(card, filing, self.model.system, capacity, uncounted)
+        card, filing = yield from _pool(card, filing, self.model.system, uncounted)
         self.filing = list(filing_parts(filing))
         return card
-
-    def _most_keys(self) -> int:
-        """Whichever thresholds are agreed on."""
-        lowest = min([self.decision.threshold, *self.decision.by_code.values()])
-        lowest = lowest if self.validation is None else min(lowest, LOWEST_OWN_THRESHOLD)
-        keys: set[tuple[int, str]] = set()
-        for own_model, notes in enumerate([self.scored, self.alone or ()]):
-            for note in notes:
-                reached = np.flatnonzero(note.ranking.merits >= lowest).tolist()
-                codes = {*note.gold, *(note.ranking.codes[row] for row in reached)}
-                keys.update((own_model, code) for code in codes)
-        # Four kinds of count: by text, and by row at each level.
-        return 4 * (1 + len(self.model.system.levels)) * len(keys)
 
     def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
         card = self.model.scorecard(self.scored, self.decision, self.training, groups)
@@ -135,7 +121,7 @@ class FinalSums:
 
 
 def _pool(
-    card: Scorecard, filing: Totals, system: LabelSystem, capacity: int, uncounted: Collection[str]
+    card: Scorecard, filing: Totals, system: LabelSystem, uncounted: Collection[str]
 ) -> Generator[Totals, Totals, tuple[Scorecard, Totals]]:
     """Views of the kinds in `uncounted` are summed without their counts by code."""
     has_codes = [kind not in uncounted for kind, _ in card.tallies]
@@ -146,7 +132,7 @@ def _pool(
         for (code, kind), count in tally.codes.items()
     }
     keys, counts = np.array(list(by_code), np.uint64), np.array(list(by_code.values()), np.int64)
-    own = sparse.pack(keys, counts, capacity)
+    own = yield from sparse.sized_table(keys, counts)
     own_grids = (tally.grid.vector for tally in card.tallies.values())
     totals = yield np.concatenate(
         [own.reshape(-1), *own_grids, filing.ravel(), astuple(card.duplicates)]

@@ -64,7 +64,7 @@ def name_groups(
 def _packed(patients: dict[View, int]) -> NDArray[np.int64]:
     counts = {key: count for group, count in patients.items() for key in _keys(group)}
     keys, values = np.array(list(counts), np.uint64), np.array(list(counts.values()), np.int64)
-    return sparse.pack(keys, values, _CAPACITY)
+    return sparse.pack(keys, values, sparse.width_for(_CAPACITY))
 
 
 def _unpacked(table: NDArray[np.int64], floor: int) -> Sequence[View]:

@@ -17,6 +17,7 @@ from fedicd.corpus.notes import Note, labelled
 from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.icd.pcs import PROCEDURES
 from fedicd.job import Job
+from fedicd.secagg.contribution import MODULUS
 from fedicd.settings import LabelSettings, ProcedureLabels, Settings
 
 # Ends a whole code, to tell "E11 itself" from "any code that starts with E11".
@@ -79,7 +80,7 @@ class LabelWalk:
                 row[_NOTES] = self._notes[node]
             if self._settings.at_every_site and not row[_PATIENTS]:
                 # Random, so that the total says whether any site lacks the code, not how many do.
-                row[_LACKING] = secrets.randbits(64) - 2**63
+                row[_LACKING] = secrets.randbelow(MODULUS)
         return counts
 
     def advance(self, totals: NDArray[np.int64]) -> None:

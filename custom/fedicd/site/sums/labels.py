@@ -7,12 +7,14 @@ from fedicd.job import Job
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, LabelList
 from fedicd.protocol.tasks import Contribute
+from fedicd.secagg.contribution import Residues
 from fedicd.site.sums.label_walk import JobWalk, can_learn
 from fedicd.site.sums.sum import BlindSum, EmptySum, Protection, Totals
 
 
 class CountedLabels(BlindSum):
     protection = Protection.EXACT
+    carrier = Residues
 
     def contribute(self, task: Contribute) -> Totals:
         state = self.state

@@ -1,7 +1,5 @@
 """The mention head's table of phrases: first its size, and then its counts of patients."""
 
-import numpy as np
-
 from fedicd.models.heads.head import Table
 from fedicd.protocol.replies import CountTable, Done
 from fedicd.protocol.tasks import Contribute
@@ -9,6 +7,8 @@ from fedicd.secagg import sparse
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
 _NAME = "phrases"
+# The server is sent this table in the end, so a close fit tells it nothing.
+_WIDTHS_PER_DOUBLING = 16
 
 
 class Phrases(BlindSum):
@@ -16,17 +16,17 @@ class Phrases(BlindSum):
 
     protection = Protection.EXACT
     _own: Table
-    _capacity: int
+    _width: int
 
     def contribute(self, task: Contribute) -> Totals:
         if task.purpose != _NAME:
             self._own = self.state.coding.count(_NAME, self.state.job.coded["train"])
-            return np.array([len(self._own["keys"])])
-        return sparse.pack(self._own["keys"], self._own["counts"], self._capacity)
+            return sparse.sketch(self._own["keys"], self._own["counts"])
+        return sparse.pack(self._own["keys"], self._own["counts"], self._width)
 
     def release(self, task: Contribute, totals: Totals) -> Done | CountTable:
         if task.purpose != _NAME:
-            self._capacity = int(totals[0])
+            self._width = sparse.width_for(sparse.distinct_keys(totals), _WIDTHS_PER_DOUBLING)
             return Done()
         keys, counts = sparse.unpack(totals)
         self.state.use_statistic(_NAME, {"keys": keys, "counts": counts})

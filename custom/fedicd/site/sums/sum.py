@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedicd.protocol.replies import Reply
 from fedicd.protocol.tasks import Contribute
+from fedicd.secagg.contribution import Counts
 from fedicd.secagg.fixed_point import Tensors
 from fedicd.site.stage_state import StageState
 
@@ -34,6 +35,8 @@ class BlindSum(ABC):
     """
 
     protection: ClassVar[Protection]
+    carrier: ClassVar[type[Counts]] = Counts
+    """With `Counts`, no total may pass 64 bits."""
 
     def __init__(self, state: StageState) -> None:
         self.state = state
