@@ -32,7 +32,7 @@ Vectors = Sequence[NDArray[np.float32]]
 BARE, FEDICD, FLOWER, CKKS = "AES-CTR keystreams", "fedicd", "Flower SecAgg+", "CKKS (TenSEAL)"
 
 TARGET_SITES = 5
-LEAST_FLOWER, LEAST_CKKS, MOST_BARE = 10, 100, 2
+LEAST_FLOWER, LEAST_CKKS, MOST_BARE = 8, 100, 2
 # An error past this means that a scheme was driven wrongly, so that its time says nothing.
 WRONG = 1e-3
 # Flower's whole sum grows with the square of the sites. Past this, only a few sites upload.

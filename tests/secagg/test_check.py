@@ -1,45 +1,57 @@
+from collections import Counter
+
 import numpy as np
 import pytest
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from fedicd.secagg.check import PRIME, _of_narrow, tag
+from fedicd.digest import digest
+from fedicd.secagg.check import PRIME, add_up, tag
 
-KEY, ROW = bytes(range(32)), 4096
+KEY = bytes(range(100, 132))
+BOTH_WIDTHS = pytest.mark.parametrize("kind", [np.int32, np.int64])
 
 
-def by_the_formula(chunks):
+def by_the_formula(vector):
     """As docs/protocol.md states it, in Python's unbounded integers."""
-    stream = Cipher(algorithms.AES(KEY), modes.CTR(bytes(16))).encryptor().update(bytes(1 << 17))
-    point, result = int.from_bytes(stream[:32], "big") % PRIME, 0
-    weights = (np.frombuffer(stream, "<i2", 8 * ROW, 32) // 64).astype(object).reshape(ROW, 8)
-    assert (weights.min(), weights.max()) == (-512, 511)
-    for chunk in chunks:
-        for start in range(0, len(chunk), ROW):
-            row = chunk[start : start + ROW].astype(object)
-            for weighted in row @ weights[: len(row)]:
-                result = (result * point + weighted) % PRIME
-    return result
+    point = int.from_bytes(KEY[:16], "little") & 0x0FFFFFFC0FFFFFFC0FFFFFFC0FFFFFFF
+    bits, values, result = 8 * vector.itemsize, vector.tolist(), 0
+    for start in range(0, len(values), 128 // bits):
+        words = values[start : start + 128 // bits]
+        result = (result + sum(w << bits * n for n, w in enumerate(words))) * point % PRIME
+    return result * point**2 % PRIME
 
 
-@pytest.mark.parametrize("kind", [np.int32, np.int64])
-def test_a_tag_is_the_formula_over_the_integers_and_tags_add_up(kind):
-    random, limits = np.random.default_rng(0), np.iinfo(kind)
-    whole = [random.integers(limits.min, limits.max, size, kind) for size in (9 * ROW + 5, 3, 0)]
-    whole[1][:2] = limits.min, limits.max
-    assert tag(KEY, whole) == by_the_formula(whole)
-    part = [chunk // 3 for chunk in whole]
-    rest = [chunk - own for chunk, own in zip(whole, part, strict=True)]
-    assert (tag(KEY, part) + tag(KEY, rest)) % PRIME == tag(KEY, whole) != tag(bytes(32), whole)
+def dropped(vector, parts):
+    found = tag(KEY, parts, vector.itemsize)
+    return (by_the_formula(vector) - found) * pow(2**128, -1, PRIME) % PRIME
 
 
-def test_the_largest_weighted_sum_is_exact():
-    values, weights = np.full(ROW, 2**32 - 1), np.full((ROW, 8), -512.0)
-    weights[0] = -511
-    assert set(_of_narrow(values, weights)) == {-(2**32 - 1) * (512 * ROW - 1)}
+@BOTH_WIDTHS
+@pytest.mark.parametrize("size", [0, 1, 4, 40_003])
+def test_a_tag_is_the_formula_however_the_vector_is_cut(kind, size):
+    limits = np.iinfo(kind)
+    vector = np.random.default_rng(0).integers(limits.min, limits.max, size, kind)
+    vector[:2] = [limits.min, limits.max][:size]
+    for parts in ([vector], np.split(vector, [1, 1, 6])):
+        assert dropped(vector, parts) in range(4)
 
 
-@pytest.mark.parametrize("kind", [np.int32, np.int64])
-def test_a_change_to_the_top_bit_shows_under_every_key(kind):
-    """Modulo a power of two, it would pass under every other one."""
-    top = np.array([0, np.iinfo(kind).min], kind)
-    assert all(tag(bytes([number]) * 32, [top]) for number in range(64))
+def test_the_bits_that_a_tag_drops_are_chance():
+    """Other hospitals see their sum, by which they could otherwise test guesses at a vector."""
+    vector = np.array([5])
+    seen = Counter(dropped(vector, [vector]) for _ in range(1000))
+    assert sorted(seen) == [0, 1, 2, 3]
+    assert min(seen.values()) > 150
+
+
+@BOTH_WIDTHS
+def test_tags_add_up_to_that_of_the_total_and_of_no_neighbour_under_any_key(kind):
+    """Modulo a power of two, a change to the top bit would pass under every other key."""
+    limits, width = np.iinfo(kind), np.dtype(kind).itemsize
+    vectors = np.random.default_rng(0).integers(limits.min // 2, limits.max // 2, (2, 5), kind)
+    total = vectors.sum(axis=0, dtype=kind)
+    changes = [bit * place for bit in (1, limits.min) for place in np.eye(5, dtype=kind)]
+    for number in range(200):
+        key = digest(str(number))
+        tags = sum(tag(key, [vector], width) for vector in vectors)
+        assert add_up(tags, 2, tag(key, [total], width))
+        assert not add_up(tags, 2, tag(key, [total ^ changes[number % 10]], width))

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedicd.secagg.check import PRIME, TAG_BYTES
+from fedicd.secagg.check import TAG_BYTES, add_up
 from fedicd.secagg.contribution import MODULUS, Counts, Residues, Update
 from fedicd.secagg.fixed_point import decode
 from fedicd.secagg.identity import ThrowawayAuthority, Trust, pins_of
@@ -348,11 +348,14 @@ def test_a_peer_learns_no_tag_but_that_of_the_total_even_if_it_deals_two_keys(sa
         other = AESGCM(a._derive(a._secrets["c"], "key")).encrypt(bytes(12), bytes(32), None)
         a.sealed_keys["c"] = other
     # What a knows: the masks that it shares with each, under the key that it dealt to that one.
-    known = sum(
+    shared = [
         int.from_bytes(a._derive(a._secrets[peer], "tag", key, "a", peer), "big")
         for peer, key in (("b", a._sites_key), ("c", a._sites_key if same_key else bytes(32)))
-    )
+    ]
     seen = [tag_in(sites[name], reveal(sites, name, roster)) for name in "bc"]
     true = [site._tag([np.array([7, -2, 2**40])]) for site in (b, c)]
-    assert not set(seen) & set(true)
-    assert ((sum(seen) + known - sum(true)) % PRIME == 0) == same_key
+    assert not add_up(seen[0] + shared[0], 1, true[0])
+    doubled = b._tag([2 * np.array([7, -2, 2**40])])
+    of_both = doubled if same_key else sum(true)
+    # `of_both` may lack the dropped bits of two tags.
+    assert any(add_up(sum(seen) + sum(shared), 2, of_both + n * 2**128) for n in (0, 3)) == same_key

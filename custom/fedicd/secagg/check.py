@@ -1,58 +1,63 @@
 """A secret linear function of a vector of integers, by which sites verify a total.
 
-The tags of the sites' vectors add up to the tag of their total. Whoever lacks the key finds another
-vector with that tag with a probability under 2^-79. docs/protocol.md has the argument.
+It is the polynomial of Poly1305, modulo the prime 2^130 - 5. The tags of the sites' vectors add up
+to the tag of their total, and whoever lacks the key cannot find another vector with that tag.
+docs/protocol.md has the argument, and the probability of a forgery.
 """
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 from numpy.typing import NDArray
 
-from fedicd.secagg.masks import aligned_bytes
+from fedicd.secagg.masks import BLOCK_BYTES, aligned_bytes
 
-PRIME = 2**127 - 1
-TAG_BYTES = 16
+PRIME = 2**130 - 5
+TAG_BYTES = 17
 
 Integers = NDArray[np.signedinteger[Any]]
 
-# Each row of values becomes `_SUMS` weighted sums. With values under 2^32 and weights within 2^9,
-# no partial sum passes 2^53. So float64 gives the very integers, in whatever order it adds them.
-_ROW = 1 << 12
-_WEIGHT_BITS = 10
-_SUMS = 8
-# So many stay in the processor's cache, and are too few for BLAS to wake its threads.
-_ROWS_AT_ONCE = 8
+# From RFC 8439: the bytes of a coefficient, what is added to each, and the bits of the point.
+_TERM_BYTES, _PAD, _CLAMP = 16, 2**128, 0x0FFFFFFC0FFFFFFC0FFFFFFC0FFFFFFF
 
 
-def tag(key: bytes, chunks: Iterable[Integers]) -> int:
-    """Of 32-bit or 64-bit integers. Only vectors that are cut into chunks alike can be compared."""
-    stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
-    point = int.from_bytes(stream.update(bytes(32)), "big") % PRIME
-    drawn = np.frombuffer(stream.update(bytes(2 * _ROW * _SUMS)), "<i2")
-    weights = (drawn >> (16 - _WEIGHT_BITS)).astype(np.float64).reshape(_ROW, _SUMS)
-    result = 0
-    for chunk in chunks:
-        for weighted in _weighted_sums(chunk, weights):
-            result = (result * point + weighted) % PRIME
-    return result
+def tag(key: bytes, parts: Iterable[Integers], word_bytes: int) -> int:
+    """The polynomial of the vector that `parts` make up, less 0 to 3 times 2^128.
+
+    Poly1305 drops the top two bits of its result. Two random terms at the end, which are then
+    taken off again, make those bits chance, so that they say nothing of the vector.
+    """
+    point = int.from_bytes(key[:_TERM_BYTES], "little") & _CLAMP
+    state, written = Poly1305(key[:_TERM_BYTES] + bytes(16)), 0
+    # With half its range added no word is negative, so a term is linear in its words.
+    room = aligned_bytes(BLOCK_BYTES).view(f"<u{word_bytes}")
+    half = room.dtype.type(1 << (8 * word_bytes - 1))
+    for part in parts:
+        words = part.view(f"u{word_bytes}")
+        for start in range(0, len(words), len(room)):
+            block = words[start : start + len(room)]
+            state.update(np.bitwise_xor(block, half, out=room[: len(block)]).view(np.uint8).data)
+        written += words.nbytes
+    zeros = np.full(_TERM_BYTES // word_bytes, half, room.dtype).tobytes()
+    first, second = os.urandom(_TERM_BYTES), os.urandom(_TERM_BYTES)
+    state.update(zeros[: -written % _TERM_BYTES] + first + second)
+    of_zeros = _term(zeros) * _sum_of_powers(point, -(-written // _TERM_BYTES))
+    added = ((of_zeros + _term(first)) * point + _term(second)) * point
+    return (int.from_bytes(state.finalize(), "little") - added) % PRIME
 
 
-def _weighted_sums(chunk: Integers, weights: NDArray[np.float64]) -> Iterator[int]:
-    if chunk.itemsize == 4:
-        return _of_narrow(chunk, weights)
-    high, low = _of_narrow(chunk >> 32, weights), _of_narrow(chunk & 0xFFFFFFFF, weights)
-    return ((upper << 32) + lower for upper, lower in zip(high, low, strict=True))
+def add_up(tags: int, count: int, total: int) -> bool:
+    """Whether `tags`, the sum of `count` of them, is the tag `total` but for the dropped bits."""
+    return any((tags - total + dropped * _PAD) % PRIME == 0 for dropped in range(-3, 3 * count + 1))
 
 
-def _of_narrow(values: Integers, weights: NDArray[np.float64]) -> Iterator[int]:
-    room = aligned_bytes(8 * _ROWS_AT_ONCE * _ROW).view(np.float64)
-    sums = np.empty((-(-len(values) // _ROW), _SUMS))
-    for first in range(0, len(sums), _ROWS_AT_ONCE):
-        block, out = values[first * _ROW :][: len(room)], sums[first : first + _ROWS_AT_ONCE]
-        rows = room[: len(out) * _ROW]
-        rows[: len(block)], rows[len(block) :] = block, 0
-        np.matmul(rows.reshape(-1, _ROW), weights, out=out)
-    return iter(sums.astype(np.int64).reshape(-1).tolist())
+def _term(content: bytes) -> int:
+    return int.from_bytes(content, "little") + _PAD
+
+
+def _sum_of_powers(point: int, highest: int) -> int:
+    """From the first."""
+    return (pow(point, highest + 1, PRIME) - point) * pow(point - 1, -1, PRIME) % PRIME

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.secagg import fixed_point
-from fedicd.secagg.check import PRIME, TAG_BYTES, Integers, tag
+from fedicd.secagg.check import PRIME, TAG_BYTES, Integers, add_up, tag
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.masks import (
     KEY_BYTES,
@@ -61,6 +61,7 @@ class Contribution(ABC):
         self.size = size
         self.threads = 1
         self._lengths = list(chunk_lengths(size, word_bytes))
+        self._word_bytes = word_bytes
         self._identity = identity
         self._trust = trust
         self._state: _State = "held"
@@ -71,6 +72,10 @@ class Contribution(ABC):
     @abstractmethod
     def _chunks(self) -> Iterator[Words]:
         """The vector in new arrays, each with room for a check word."""
+
+    @abstractmethod
+    def _integers(self) -> Iterable[Integers]:
+        """The same vector, for reading once."""
 
     def offer(self, context: bytes) -> Offer:
         """Start an attempt. An earlier attempt's seed is lost, so its upload stays noise."""
@@ -168,17 +173,17 @@ class Contribution(ABC):
         # masks, they add up to noise.
         add, subtract = self._pairwise("tag", self._sites_key)
         masks = sum(map(_number, add)) - sum(map(_number, subtract))
-        masked = (self._tag(_signed(chunk[:-1]) for chunk in self._chunks()) + masks) % PRIME
+        masked = (self._tag(self._integers()) + masks) % PRIME
         self._seed, self._secrets = b"", {}
         self._succeed("reveal")
         content = masked.to_bytes(TAG_BYTES, "big") + seed
         return AESGCM(self._derive(self._sites_key, "seal", own)).encrypt(_NONCE, content, None)
 
-    def _tag(self, chunks: Iterable[Integers]) -> int:
-        return tag(self._derive(self._sites_key, "check"), chunks)
+    def _tag(self, parts: Iterable[Integers]) -> int:
+        return tag(self._derive(self._sites_key, "check"), parts, self._word_bytes)
 
     def _unseal(self, sealed: Mapping[str, bytes]) -> tuple[int, list[bytes]]:
-        """The tag that the total must have, and the seeds, from what each site sealed."""
+        """The sum of the tags, and the seeds, from what each site sealed."""
         self._begin("open")
         contents = [
             _unsealed(self._derive(self._sites_key, "seal", site), sealed.get(site, b""))
@@ -188,7 +193,8 @@ class Contribution(ABC):
         return tags % PRIME, [content[TAG_BYTES:] for content in contents]
 
     def _verify(self, total: Sequence[Words], expected: int) -> None:
-        if self._tag(map(_signed, total)) != expected:
+        found = self._tag(chunk.view(f"i{self._word_bytes}") for chunk in total)
+        if not add_up(expected, len(self._sites), found):
             raise ProtocolError("altered_sum", "The total is not the sum of the sites' vectors.")
 
 
@@ -213,6 +219,9 @@ class Update(Contribution):
 
     def _chunks(self) -> Iterator[Words]:
         return fixed_point.encode(self._tensors, self._share, self._value_range)
+
+    def _integers(self) -> Iterable[Integers]:
+        return fixed_point.integers(self._tensors, self._share, self._value_range)
 
     def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> tuple[bytes, bytes]:
         """The seed, for the server, and the sealed tag."""
@@ -248,6 +257,9 @@ class Counts(Contribution):
         for length in self._lengths:
             yield np.append(self._counts[start : start + length - 1], 0).view(np.uint64)
             start += length - 1
+
+    def _integers(self) -> Iterable[Integers]:
+        return [self._counts]
 
     def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> bytes:
         """The seed and the tag, sealed."""
@@ -287,10 +299,6 @@ class Residues(Counts):
 
 def _number(content: bytes) -> int:
     return int.from_bytes(content, "big")
-
-
-def _signed(words: Words) -> Integers:
-    return words.view(f"i{words.itemsize}")
 
 
 def _unsealed(key: bytes, sealed: bytes) -> bytes:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from fedicd.secagg.masks import BLOCK_BYTES, PIECE_CHUNKS, aligned_bytes, chunk_lengths
 from fedicd.secagg.messages import ProtocolError, Words
 
-Tensors = Mapping[str, NDArray[np.floating[Any]]]
+Floats = NDArray[np.floating[Any]]
+Tensors = Mapping[str, Floats]
 
 DEFAULT_RANGE = 16.0
 
@@ -44,14 +45,31 @@ def check_tensors(tensors: Tensors, value_range: float) -> None:
             )
 
 
-def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words]:
-    """Chunks of share x value, in the order of the names, with the check word left unset."""
+def _rounded(tensors: Tensors, share: float, value_range: float) -> Iterator[Floats]:
+    """Blocks of share x value, in the order of the names. Each overwrites the one before it."""
     factor = share * _scale(value_range)
     # A tiny share would underflow in half precision, so nothing narrower than float32 is used.
     dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
     scratch = aligned_bytes(BLOCK_BYTES // 4 * dtype.itemsize).view(dtype)
-    pending = (tensors[name].reshape(-1) for name in sorted(tensors))
-    values: NDArray[np.floating[Any]] = scratch[:0]
+    for values in (tensors[name].reshape(-1) for name in sorted(tensors)):
+        for start in range(0, len(values), len(scratch)):
+            block = values[start : start + len(scratch)]
+            scaled = np.multiply(block, factor, out=scratch[: len(block)], dtype=dtype)
+            yield np.rint(scaled, out=scaled)
+
+
+def integers(tensors: Tensors, share: float, value_range: float) -> Iterator[NDArray[np.int32]]:
+    """The values of `encode`, in blocks that stay in the cache. Each overwrites the last."""
+    scratch = aligned_bytes(BLOCK_BYTES).view(np.int32)
+    for block in _rounded(tensors, share, value_range):
+        scratch[: len(block)] = block
+        yield scratch[: len(block)]
+
+
+def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words]:
+    """Chunks of share x value, with the check word left unset."""
+    pending = _rounded(tensors, share, value_range)
+    values: Floats = np.zeros(0)
     lengths = list(chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4))
     for index, length in enumerate(lengths):
         if index % PIECE_CHUNKS == 0:
@@ -62,9 +80,8 @@ def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words
         while filled < length - 1:
             if not len(values):
                 values = next(pending)
-            count = min(len(values), len(scratch), length - 1 - filled)
-            scaled = np.multiply(values[:count], factor, out=scratch[:count], dtype=scratch.dtype)
-            chunk[filled : filled + count] = np.rint(scaled, out=scaled)
+            count = min(len(values), length - 1 - filled)
+            chunk[filled : filled + count] = values[:count]
             values, filled = values[count:], filled + count
         yield chunk.view(np.uint32)
 
