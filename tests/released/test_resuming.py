@@ -12,7 +12,9 @@ from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.verification import signers
 from fedicd.protocol.tasks import Contribute, Regroup, Step
 from fedicd.server.aggregator import SiteRefusal
-from tests.protocol.test_private_jobs import recomputed, spent
+from fedicd.site.checkpoint import Record
+from fedicd.snapshot import Snapshot
+from tests.protocol.test_private_jobs import recomputed, spent, with_policy
 from tests.protocol.test_refusals import changing, nudged
 from tests.protocol.test_resume import crash
 from tests.released.frozen import assert_holds, assert_predicts, copy
@@ -84,14 +86,40 @@ def at_validation(number):
     return lambda _: {"step": Step(purpose="validation", round=number), "moments": False}
 
 
-@pytest.mark.parametrize("change", [nudged, at_validation(4)], ids=["another", "a later round's"])
-def test_a_job_resumes_from_no_model_but_the_one_that_the_sites_validated(released, change):
-    scene, job = upgraded(released, "standard")
+def approved(scene, job):
     content = settings_in(job) | {"titles": read_titles(job / "descriptions.tsv")}
-    for site in scene.sites:
+    for site in "abc":
         scene.ask(site, scene.job(**content).start(scene.sites))
     scene.approve_waiting()
-    assert_model_refused(scene, change, **content)
+    return content
+
+
+@pytest.mark.parametrize(
+    ("change", "absent"),
+    [(nudged, False), (nudged, True), (at_validation(3), False)],
+    ids=["another", "where sites may be absent", "of a round that they never sent"],
+)
+def test_a_job_resumes_from_no_model_but_the_one_that_the_sites_validated(released, change, absent):
+    scene, job = upgraded(released, "standard")
+    for site in "abc" if absent else ():
+        with_policy(scene, site, "allow_absent_sites: false", "allow_absent_sites: true")
+    assert_model_refused(scene, change, **approved(scene, job))
+
+
+def test_a_job_that_stopped_between_a_round_and_its_validation_resumes(released):
+    scene, job = upgraded(released, "standard")
+    # As if the sites had stopped just before they validated round 2.
+    for state in map(scene.site_state, "abc"):
+        for folder in state.checkpoints.glob("*/"):
+            record = (snapshot := Snapshot(folder, Record)).read()
+            if record.validated.pop(2, None):
+                snapshot.write(record, keep=["phrases"])
+        log = state.audit.path.read_text()
+        state.audit.path.write_text(log[: log.rindex("\n", 0, log.index("validation 2")) + 1])
+    scene.restart()
+    content = approved(scene, job)
+    crash(scene, Contribute, "update", 3, **content)
+    assert_model_refused(scene, nudged, **content)
 
 
 def test_a_model_that_the_sites_never_saw_is_taken_on_the_servers_word_just_once(released):

@@ -27,7 +27,7 @@ class Validated(BaseModel):
 
 
 class Inherited(BaseModel):
-    """What a stage had reached under a release that verified no model."""
+    """What a stage had reached under the first release, which verified no model."""
 
     rounds: int
     models: dict[int, str]
@@ -47,7 +47,7 @@ class Record(BaseModel):
     """For each round whose Adam moments are kept, the digest of the models that they came from."""
     opening: str = ""
     """The digest of the rosters before the rounds, whose fresh keys tell this start of the stage
-    from any other. Only a release that verified no model left it empty."""
+    from any other. The first release left it empty."""
     verified: dict[int, str] = Field(default_factory=dict)
     """For each round whose total the site verified, the statement that it signed."""
     inherited: Inherited | None = None

@@ -57,7 +57,7 @@ class StageState:
         self.pulse = pulse
         self._planned_splits = schedule.splits
         self.checkpoint = SiteCheckpoint(site_state.checkpoints, job)
-        self.verified = VerifiedModels(job, self.checkpoint, identity, trust)
+        self.verified = VerifiedModels(job, self.checkpoint, site_state.audit, identity, trust)
         scratch = site_state.cache_folder()
         self.model = SharedModel(job, self.checkpoint, self.verified, scratch, pulse)
         self.evaluates = job.settings.stage == "evaluate"

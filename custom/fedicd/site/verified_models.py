@@ -11,15 +11,22 @@ from fedicd.protocol.signatures import BundleSignature, RoundProof, bundle_state
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.messages import SiteSignature
 from fedicd.site.admission import Admitted
+from fedicd.site.audit import AuditLog
 from fedicd.site.checkpoint import Inherited, SiteCheckpoint
 
 
 class VerifiedModels:
     def __init__(
-        self, job: Admitted, checkpoint: SiteCheckpoint, identity: Identity, trust: Trust
+        self,
+        job: Admitted,
+        checkpoint: SiteCheckpoint,
+        audit: AuditLog,
+        identity: Identity,
+        trust: Trust,
     ) -> None:
         self._job = job
         self._checkpoint = checkpoint
+        self._audit = audit
         self._identity = identity
         self._trust = trust
 
@@ -74,16 +81,19 @@ class VerifiedModels:
             raise Refused("unverified_model", "its ε is larger than the server states")
 
     def _inherit(self, number: int, model: bytes) -> None:
-        """Once, for a stage that a release began which verified no model.
+        """Once, for a stage that the first release began, which verified no model.
 
-        A model that the site validated then must be that very one. Only where it cannot have seen
-        the round's model does it take the server's word, for the last time.
+        A model that the site validated then must be that very one. Only for a round whose model it
+        cannot have recorded does it take the server's word, for the last time.
         """
         models = {n: known.model for n, known in self._checkpoint.record.validated.items()}
-        last = max(models, default=0)
-        # Under DP most rounds are not validated.
-        unseen = self._job.settings.private or self._trust.allow_absent_sites
-        if number == last + 1 or (number and unseen):
+        last, unscored = max(models, default=0), _unscored_rounds(self._audit)
+        if self._job.settings.private:
+            # Most rounds are not validated, and the last may have been skipped.
+            unrecorded = bool(unscored & {number, number - 1})
+        else:
+            unrecorded = number == last + 1 and number in unscored
+        if number and (unrecorded or self._trust.allow_absent_sites):
             models.setdefault(number, model.hex())
         self._checkpoint.keep_inherited(Inherited(rounds=max(models, default=0), models=models))
 
@@ -92,3 +102,16 @@ class VerifiedModels:
         known = inherited.models.items() if inherited else ()
         if not any(own == model.hex() and self._stands_for(n, number) for n, own in known):
             raise Refused("unverified_model", "no site has signed it")
+
+
+def _unscored_rounds(audit: AuditLog) -> set[int]:
+    """Those of any job in which the first release gave up an update, and then no scores.
+
+    Only that release wrote entries of format 1, so no server can add to these now.
+    """
+    rounds: set[tuple[str, int]] = set()
+    for _, entry, _ in audit.read():
+        if entry and entry.format == 1 and entry.kind in ("seed", "round_scores"):
+            change = rounds.add if entry.kind == "seed" else rounds.discard
+            change((entry.job, int(entry.step.split()[-1])))
+    return {number for _, number in rounds}
