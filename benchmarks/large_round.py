@@ -3,7 +3,8 @@
     python benchmarks/large_round.py                      # multilingual BERT, 3 sites
     python benchmarks/large_round.py --encoder google/bert_uncased_L-2_H-128_A-2 --sites 3 10
 
-Training is repeatable, so the plain average comes from repeating each site's steps afterwards.
+Training is repeatable, so the plain average comes from repeating each site's steps afterwards. The
+sites have the `open-data` policy, under which they train on every word, as that repeat does.
 """
 
 import argparse
@@ -68,7 +69,9 @@ def main() -> None:
                 f"{key}={value}" for key, value in (ROUND | {"encoder": args.encoder}).items()
             ]
             with peak_memory() as peaks:
-                simulate("pretrain", notes, run, overrides=overrides, announce=print)
+                simulate(
+                    "pretrain", notes, run, policy="open-data", overrides=overrides, announce=print
+                )
             payload = (run / "encoder" / "model.safetensors").stat().st_size / 1e9
             limit = 4 * payload + 0.5
             print(f"{sites} sites, payload {payload:.3f} GB: server peak {peaks['server']:.2f} GB")
