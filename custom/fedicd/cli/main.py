@@ -28,6 +28,7 @@ from fedicd.cli import (
     site_requests,
     study,
     training,
+    verifying,
 )
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
@@ -44,6 +45,7 @@ for command in (
     coding.predict,
     coding.evaluate,
     serving.serve,
+    verifying.verify,
     deploying.start,
     monitoring.metrics,
     monitoring.monitor,
