@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import Splitter
+from fedicd.garbage import space_out_full_collections
 from fedicd.models.encoders.cache import StateCache
 from fedicd.settings import SplitShares
 from fedicd.simulation.demo import TITLES_FILE
@@ -42,6 +43,7 @@ def pytest_collection_finish():
     """Sites collect garbage at each restart, and need not search the libraries for it."""
     gc.collect()
     gc.freeze()
+    space_out_full_collections()
 
 
 @pytest.fixture(scope="session", autouse=True)

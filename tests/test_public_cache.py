@@ -44,13 +44,15 @@ def test_each_function_builds_each_input_once_in_a_private_folder(upper, built, 
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
 
 
+@pytest.mark.parametrize("edited", ["deep/words.py", "languages/es/terms.tsv"])
 def test_an_edited_program_reads_no_earlier_entry_and_a_running_one_writes_none(
-    upper, built, folder, tmp_path, monkeypatch
+    upper, built, folder, tmp_path, monkeypatch, edited
 ):
     def start():
         monkeypatch.setattr(public_cache, "_LOADED_PROGRAM", public_cache._program())
 
-    source = tmp_path / "package/deep/words.py"
+    source = tmp_path / "package" / edited
+    source.parent.mkdir(parents=True, exist_ok=True)
     source.write_text("LONGEST = 40")
     start()
     upper(b"a")

@@ -26,17 +26,20 @@ def cache_home() -> Path:
 
 
 def _program() -> bytes:
-    """All of the source, so that no list of modules can fall behind. Python brings Unicode."""
-    return digest_all(
-        [sys.version, *(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))]
+    """All of the source and of the language data, so that no list of modules can fall behind.
+    Python brings Unicode."""
+    data = (
+        path for kind in ("tsv", "txt", "yaml") for path in _PACKAGE.glob(f"languages/*/*.{kind}")
     )
+    paths = sorted([*_PACKAGE.rglob("*.py"), *data], key=str)
+    return digest_all([sys.version, *(path.read_bytes() for path in paths)])
 
 
 _LOADED_PROGRAM = _program()
 
 
 def cached_on_disk(build: Build) -> Build:
-    """`build` must depend on nothing but its argument and this package's code."""
+    """`build` must depend on nothing but its argument, and this package's code and languages."""
 
     @functools.wraps(build)
     def fetch(given: bytes) -> bytes:

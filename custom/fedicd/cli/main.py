@@ -26,6 +26,7 @@ from fedicd.cli import (
 )
 from fedicd.cli.terminal import new_app, say, warn
 from fedicd.errors import FedicdError
+from fedicd.garbage import skip_the_last_collections, space_out_full_collections
 from fedicd.version import VERSION
 
 _TRACEBACK = "FEDICD_TRACEBACK"
@@ -86,6 +87,8 @@ def options(
 
 
 def main() -> None:
+    space_out_full_collections()
+    skip_the_last_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A title with an accent must not end the command on a terminal that lacks it.
         sys.stdout.reconfigure(errors="backslashreplace")

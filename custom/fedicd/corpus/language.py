@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain, filterfalse
 
-WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f])*")
+WORD = re.compile(r"[^\W_]+(?:[\u0300-\u036f][^\W_]*)*")
 
 
 def fold(text: str) -> str:
@@ -13,7 +14,7 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "".join(filterfalse(unicodedata.combining, letters))
 
 
 # What stands between a word and the one before it: anything but the end of a sentence or a line.
@@ -54,8 +55,8 @@ SAMPLE_TEXTS = 200
 
 def language_of(texts: Iterable[str]) -> str | None:
     """None if no language that is known here stands out."""
-    words = (word for text in texts for word in WORD.findall(text[:2000].lower()))
-    counts = Counter(_LANGUAGES[word] for word in words if word in _LANGUAGES)
+    words = chain.from_iterable(WORD.findall(text[:2000].lower()) for text in texts)
+    counts = Counter(filter(None, map(_LANGUAGES.get, words)))
     for name, count in counts.most_common(1):
         if count >= _FEWEST_TELLTALES and 2 * count > counts.total():
             return name

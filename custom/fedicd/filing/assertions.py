@@ -60,22 +60,23 @@ class Asserter:
         answers = language.layout.denials if language.layout else ()
         self._denials = {tuple(plain(answer).split()) for answer in answers}
 
-    def verdicts(self, words: Sequence[str], section: Section | None) -> list[Verdict | None]:
-        """`words` are a statement's plain tokens."""
-        found: list[list[Verdict]] = [[] for _ in words]
-        for verdict, places in self._scopes(words, section):
-            for place in places:
-                found[place].append(verdict)
-        return [min(own, key=lambda v: _PRECEDENCE.index(v.cue), default=None) for own in found]
+    def verdicts(self, words: Sequence[str], section: Section | None) -> dict[int, Verdict]:
+        """By place, for those that have one. `words` are a statement's plain tokens."""
+        scopes = sorted(self._scopes(words, section), key=lambda own: _PRECEDENCE.index(own[0].cue))
+        return {place: verdict for verdict, places in reversed(scopes) for place in places}
 
     def _scopes(
         self, words: Sequence[str], section: Section | None
     ) -> Iterator[tuple[Verdict, range]]:
-        answered = list(self._answers(words))
+        answered = list(self._answers(words)) if ":" in words else []
         yield from answered
-        yield from self._dates(words)
+        if any(map(_YEAR.fullmatch, filter(str.isdigit, words))) or has_any(
+            words, self._rules.years_ago
+        ):
+            yield from self._dates(words)
+        if not (cues := list(self._cues.within(words))):
+            return
         answers = {place for own, _ in answered for place in range(own.first, own.last + 1)}
-        cues = list(self._cues.within(words))
         inside = {place for start, end, _ in cues for place in range(start, end)}
         turns = {s: any(own) for s, _, own in self._turns.within(words) if s not in inside}
         starts = {start for start, _, _ in cues}

@@ -9,6 +9,7 @@ from fedicd.filing.vocabulary import Vocabulary
 from fedicd.icd.edition import Edition, with_seventh
 from fedicd.icd.instructions import seventh_titles
 from fedicd.languages.filing import Side
+from fedicd.text.memo import Memo
 
 _SAID, _UNSAID, _LOST, _OTHER, _AGREES, _KEPT, _VAGUE = 1.0, 1.3, 1.5, 0.6, 0.3, 0.2, 0.1
 # More than any that goes unsaid, and less than one that is said.
@@ -25,12 +26,13 @@ class Context:
     by_the_term: frozenset[str] = frozenset()
     """What only the mention's own words say. Their code has allowed for it."""
 
+    @functools.cached_property
+    def affirmed(self) -> frozenset[str]:
+        """What is said, and the negation of what is denied."""
+        return self.said.union([_NEGATING + word for word in self.denied])
+
     def says(self, need: Need) -> bool:
-        return any(
-            word in self.said
-            or (word.startswith(_NEGATING) and word[len(_NEGATING) :] in self.denied)
-            for word in need
-        )
+        return not self.affirmed.isdisjoint(need)
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,15 @@ class Completer:
     def __init__(self, edition: Edition, of_titles: Vocabulary) -> None:
         self._edition, self._vocabulary = edition, of_titles
         self._assumed = frozenset(of_titles.spellings(" ".join(of_titles.rules.titles.assumed)))
-        self.title = functools.lru_cache(maxsize=1 << 15)(self._title)
+        self.title = Memo(self._title, 1 << 15).__getitem__
+        self.twins = functools.lru_cache(maxsize=1 << 12)(self._find_twins)
         self._added = functools.lru_cache(maxsize=1 << 11)(self._find_added)
         self.joint_codes = functools.lru_cache(maxsize=1 << 12)(self._find_joint_codes)
 
     def _find_added(self, code: str) -> dict[str, list[Need]]:
         """What each stem of its category says beyond it."""
-        words = self.title(code).words
-        return {stem: self.title(stem).beyond(words) for stem in self._edition.stems(code[:3])}
+        own = self.title(code)
+        return {stem: self.title(stem).beyond(own) for stem in self._edition.stems(code[:3])}
 
     def _find_joint_codes(self, code: str) -> dict[str, list[Need]]:
         """Those of its category that are it "with" something more, and what that is."""
@@ -71,7 +74,7 @@ class Completer:
     def _title(self, code: str) -> Title:
         return parse_title(self._edition.title(self._edition.stem(code)), self._vocabulary)
 
-    def twins(self, code: str) -> dict[Side | None, str]:
+    def _find_twins(self, code: str) -> dict[Side | None, str]:
         """The stems that differ from its own only in their side."""
         own, stem = self.title(code), self._edition.stem(code)
         found = {
@@ -96,10 +99,11 @@ class Completer:
         if start in stems:
             added = self._added(start)
             context = replace(context, said=context.said - context.by_the_term)
+            is_unmet = (context.affirmed | (self._assumed - context.denied)).isdisjoint
             choices = [
                 stem
                 for stem in choices
-                if not self._count(added[stem], context)[1]
+                if not any(map(is_unmet, added[stem]))
                 and (
                     context.names_a_cause or own.names_a_cause or not self.title(stem).names_a_cause
                 )
@@ -159,17 +163,19 @@ class Completer:
             for seventh in self._edition.stems(stem[:3])[stem]
             if self._edition.is_billable(with_seventh(stem, seventh))
         ]
+        if not sevenths:
+            return stem
         texts, own = seventh_titles(stem), self.title(stem)
-        worded = frozenset(word for word in context.said if not word.isdigit())
+        # Any number in the note would say "fetus 3".
+        worded = replace(context, said=frozenset(w for w in context.said if not w.isdigit()))
         stated = given[-1] if self._edition.stem(given) != given else ""
 
         def merit(seventh: str) -> float:
             title = parse_title(texts.get(seventh, ""), self._vocabulary)
             needs = [need for need in title.needs if not need & own.words]
-            # Any number in the note would say "fetus 3".
-            said, unsaid = self._count(needs, replace(context, said=worded))
+            said, unsaid = self._count(needs, worded)
             # "Nonunion" itself says that the encounter is a later one.
             doubt = _UNSAID * min(unsaid, 1 + unsaid / 10) + 2 * _SAID * title.is_other
             return 2 * _SAID * said - doubt + _STATED_SEVENTH * (seventh == stated)
 
-        return with_seventh(stem, max(sevenths, key=merit, default=""))
+        return with_seventh(stem, max(sevenths, key=merit))

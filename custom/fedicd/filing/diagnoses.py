@@ -126,7 +126,8 @@ class Diagnoses:
     def _with_other_mentions(self, mention: Mention) -> tuple[str, Context]:
         """A list of diagnoses is brief. The side or the site may stand in the report's prose."""
         mentions, code, own = self._mentions, mention.code, self._mentions.context(mention)
-        bare = replace(self._title(code), side=None)
+        title = self._title(code)
+        bare = replace(title, side=None) if title.side else title
         others = [
             (other, mentions.context(other))
             for other in mentions.in_category(code, narrowly=False)
@@ -162,10 +163,11 @@ class Diagnoses:
         """A term such as "cetoacidosis diabética" assumes type 2, unless the note states type 1."""
         mentions, family = self._mentions, self._title(code[:3])
         for other in mentions.all if self._edition.is_clinical_modification else ():
+            if other.code[:2] != code[:2]:
+                continue
             twin, stated = other.code[:3] + code[3:], self._title(other.code[:3])
             if (
                 twin != code
-                and twin[:2] == code[:2]
                 and family.needs & stated.needs
                 and self._title(twin).needs - stated.needs == self._title(code).needs - family.needs
                 and mentions.assertion(other) in ("affirmed", "past")
@@ -200,12 +202,10 @@ class Diagnoses:
         draft, title = self.draft, self._title
         for code in draft if self._edition.is_clinical_modification else ():
             for note in instructions(code, "useAdditionalCode"):
+                if not note.ranges or code not in draft:
+                    continue
                 asked = parse_title(note.words, vocabulary(ENGLISH))
-                if (
-                    code not in draft
-                    or not (note.ranges and asked.needs)
-                    or any(map(note.names, draft))
-                ):
+                if not asked.needs or any(map(note.names, draft)):
                     continue
                 same = [
                     own

@@ -13,7 +13,7 @@ from fedicd.filing.principal import Standing, standings
 from fedicd.filing.procedures import ProcedureDrafter
 from fedicd.filing.report import BACKGROUND_SECTIONS, Report, vocabulary_of
 from fedicd.filing.sheet import REASONS, Change, Entry, Question, Scored, Sheet
-from fedicd.filing.terms import TermIndex, builtin_index, spelt
+from fedicd.filing.terms import Source, TermIndex, Texts, builtin_index, index_of
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import System
@@ -49,10 +49,10 @@ class Drafter:
         catalogue, built_in = self._catalogue, self.edition.is_clinical_modification
         # An official table repeats each title for every seventh character.
         titles = {c: [t] for c, t in catalogue.titles.items() if self.edition.stem(c) == c}
-        own = [*spelt(language, "synonym", catalogue.synonyms), *spelt(language, "title", titles)]
+        own: dict[Source, Texts] = {"synonym": catalogue.synonyms, "title": titles}
         if built_in:
-            return [TermIndex(own), builtin_index(language)]
-        return [TermIndex([*own, *spelt(language, "wording", catalogue.wordings)])]
+            return [index_of(language, own), builtin_index(language)]
+        return [index_of(language, own | {"wording": catalogue.wordings})]
 
     def read(self, text: str, ranked: Sequence[Scored]) -> Mentions:
         report = Report(text, self._catalogue.note_languages)

@@ -1,9 +1,7 @@
 """Where a note mentions each code, and what it says of it there."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import get_args
 
 from fedicd.filing.completion import Context
@@ -30,7 +28,7 @@ class Mentions:
         self.report = report
         scores = {own.code: own.score for own in ranked}
         found = [
-            replace(own, quality=own.quality + _SCORE_SHARE * scores.get(own.code, 0))
+            own._replace(quality=own.quality + _SCORE_SHARE * scores.get(own.code, 0))
             for own in by_terms
         ]
         named = {own.code for own in found}
@@ -45,7 +43,7 @@ class Mentions:
         self.rivalled = [own for own in found if own not in kept]
         """Those whose words went to another."""
         self.owners = {place: own for own in self.all for place in own.places}
-        self.context = functools.cache(self._context)
+        self._contexts: dict[Mention, Context] = {}
         self._by_category = defaultdict(list)
         for mention in self.all:
             self._by_category[mention.code[:3]].append(mention)
@@ -66,16 +64,12 @@ class Mentions:
         if last.cue == "denied" and last.cue_span and last.cue_span[0] > last.start:
             # In "neumonía COVID negativo" the code goes with what is denied.
             places = tuple(place for place in places if report.words[place].cue == "denied")
-        wanted = [report.words[place].forms.spelling for place in places]
-        runs = (
-            tuple(range(first, first + len(wanted)))
-            for first in report.by_spelling[wanted[0]]
-            if first + len(wanted) <= report.said(first).words.stop
-        )
+        wanted, size = [report.spellings[place] for place in places], len(places)
         return [
-            Mention(scored.code, run, quality - _MODEL_DOUBT, "model")
-            for run in runs
-            if [report.words[place].forms.spelling for place in run] == wanted
+            Mention(scored.code, tuple(range(first, first + size)), quality - _MODEL_DOUBT, "model")
+            for first in report.by_spelling[wanted[0]]
+            if report.spellings[first : first + size] == wanted
+            and first + size <= report.said(first).words.stop
         ]
 
     def of(self, scored: Scored) -> list[Mention]:
@@ -86,9 +80,11 @@ class Mentions:
             for own in related
             if own.code.startswith(scored.code) or scored.code.startswith(own.code)
         ]
+        if same:
+            return same
         evidence = [own for own in self._of_the_model(scored) if own.places]
         at_evidence = {place for own in evidence for place in own.places}
-        return same or [own for own in related if at_evidence & set(own.places)] or evidence
+        return [own for own in related if at_evidence & set(own.places)] or evidence
 
     def in_category(self, code: str, *, narrowly: bool = True) -> list[Mention]:
         """Narrowly, only those of its subcategory, if there are any."""
@@ -141,8 +137,13 @@ class Mentions:
         quote = self.report.quote(places)
         return Evidence(min(span.start, quote.start), max(span.end, quote.end))
 
-    def _context(self, mention: Mention) -> Context:
+    def context(self, mention: Mention) -> Context:
         """Its own words and those around them, up to the next thing that the note names."""
+        if mention not in self._contexts:
+            self._contexts[mention] = self._context(mention)
+        return self._contexts[mention]
+
+    def _context(self, mention: Mention) -> Context:
         if not mention.places:
             return Context()
         words = self.report.words
@@ -161,13 +162,15 @@ class Mentions:
         denied = [n for n in denied if n not in mention.places or mention.source == "model"]
 
         def meant(places: Iterable[int]) -> frozenset[str]:
-            return frozenset().union(*(words[place].forms.in_titles for place in places))
+            return frozenset().union(*[words[place].forms.in_titles for place in places])
 
         own = mention.places if mention.source in WORDED else ()
         return Context(
             meant(said),
             meant(denied),
-            self._side([n for n in said if self._may_give_the_side(mention, n)]),
+            self._side(
+                [n for n in said if words[n].forms.side and self._may_give_the_side(mention, n)]
+            ),
             has_any(tokens[words[mention.places[0]].token :], rules.causes),
             meant(own) - meant(n for n in said if n not in own),
         )

@@ -22,7 +22,8 @@ _SAMPLE_LETTERS = 2000
 _NEAR_THE_AGE, _LATEST_PERSON = 3, 6
 
 
-@dataclass(frozen=True, repr=False)
+# Not frozen, which would make it five times as slow to build.
+@dataclass(slots=True, repr=False)
 class Word:
     start: int
     end: int
@@ -59,25 +60,26 @@ class Report:
         self.words: list[Word] = []
         self.statements: list[Said] = []
         finder, asserter = _readers(own)
-        clause = 0
+        clause, conjunctions = 0, own.rules.conjunctions
         for number, statement in enumerate(finder.find(text)):
             tokens, first = statement.tokens, len(self.words)
-            plains = [own.negative if "-" in token[0] else plain(token[0]) for token in tokens]
-            for place, verdict in enumerate(asserter.verdicts(plains, statement.section)):
-                token = tokens[place]
-                clause += place == 0 or token[0] in ",:"
+            written = [token[0] for token in tokens]
+            plains = [own.negative if "-" in word else plain(word) for word in written]
+            verdicts = asserter.verdicts(plains, statement.section)
+            clause += 1
+            for place, word in enumerate(written):
+                if not word[0].isalnum():
+                    clause += place > 0 and word in ",:"
                 # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
-                is_link = plains[place] in own.rules.conjunctions and place + 1 < len(tokens)
-                if (
-                    token[0][0].isalnum()
-                    and not is_link
-                    and (forms := own.forms(token[0])).spelling
+                elif (forms := own.forms(word)).spelling and not (
+                    plains[place] in conjunctions and place + 1 < len(tokens)
                 ):
+                    (start, end), verdict = tokens[place].span(), verdicts.get(place)
                     self.words.append(
                         Word(
-                            token.start(),
-                            token.end(),
-                            token[0],
+                            start,
+                            end,
+                            word,
                             forms,
                             number,
                             place,
@@ -94,8 +96,10 @@ class Report:
         self.lists_diagnoses = any(word.section in DIAGNOSIS_SECTIONS for word in self.words)
         self.sides = {word.forms.side for word in self.words} - {None}
         self.by_spelling: dict[str, list[int]] = defaultdict(list)
-        for place, word in enumerate(self.words):
-            self.by_spelling[word.forms.spelling].append(place)
+        self.spellings = [word.forms.spelling for word in self.words]
+        for place, spelling in enumerate(self.spellings):
+            self.by_spelling[spelling].append(place)
+        self._starts = [word.start for word in self.words]
         self._ends = [word.end for word in self.words]
 
     def places(self, span: Evidence) -> tuple[int, ...]:
@@ -103,8 +107,8 @@ class Report:
         first = bisect.bisect_right(self._ends, span.start)
         if first == len(self.words):
             return ()
-        rest = range(first, self.said(first).words.stop)
-        return tuple(place for place in rest if self.words[place].start < span.end)
+        stop = self.said(first).words.stop
+        return tuple(range(first, bisect.bisect_left(self._starts, span.end, first, stop)))
 
     def said(self, place: int) -> Said:
         return self.statements[self.words[place].statement]
@@ -130,7 +134,7 @@ class Report:
         for said in self.statements:
             # Later in a statement, or beside a relative, it may be someone else: "nace un varón".
             opening = said.tokens[:_LATEST_PERSON]
-            if any(
+            if people.keys().isdisjoint(opening) or any(
                 self.words[place].assertion == "family" for place in said.words[:_LATEST_PERSON]
             ):
                 continue

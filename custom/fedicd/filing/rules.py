@@ -1,7 +1,6 @@
 """The catalogue's rules between codes. They are read from its instructions and its titles."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 
 from fedicd.filing import guidelines
@@ -9,7 +8,14 @@ from fedicd.filing.completion import Completer, Context
 from fedicd.filing.draft import Draft
 from fedicd.icd.codes import dotted
 from fedicd.icd.edition import Edition
-from fedicd.icd.instructions import Instruction, Kind, codes_with, instruction_on, instructions
+from fedicd.icd.instructions import (
+    Instruction,
+    Kind,
+    codes_with,
+    instruction_on,
+    instructions,
+    letters_named,
+)
 
 _LINKS: tuple[Kind, ...] = ("useAdditionalCode", "codeFirst", "codeAlso")
 _MOST_PASSES = 10
@@ -90,21 +96,22 @@ class Rules:
     def _combinations(self, draft: Draft) -> None:
         """A title's "with" presumes the link: section I.A.15 of the guidelines."""
         conditions = [c for c in draft if guidelines.is_disease(c) or guidelines.is_symptom(c)]
-        for code, other in itertools.permutations(conditions, 2):
-            may_join = guidelines.is_disease(code) and code[:3] not in (
-                other[:3],
-                *_hypertensive_categories(),
-            )
-            if may_join and (joint := max(self._joint_codes(code, other), default=None)):
-                draft.add(joint[-1], "combination", draft.lines[code].mentions, other)
+        for code in filter(guidelines.is_disease, conditions):
+            if code[:3] in _hypertensive_categories() or not self._completer.joint_codes(code):
+                continue
+            for other in conditions:
+                if other[:3] != code[:3] and (joints := list(self._joint_codes(code, other))):
+                    draft.add(max(joints)[-1], "combination", draft.lines[code].mentions, other)
 
     def _joint_codes(self, code: str, other: str) -> Iterator[tuple[int, bool, str]]:
         """Those that are it with the other, after how much they add."""
         second = self._title(other).words | self._title(other[:3]).words
         for stem, added in self._completer.joint_codes(code).items():
-            asks = any(note.names(other) for note in asked_by(stem))
+            asks = other[0] in letters_named(stem, "useAdditionalCode") and any(
+                note.names(other) for note in asked_by(stem)
+            )
             # A cataract is presumed diabetic, and a traumatic one is not.
-            named = all(need & second for need in added) and self._title(other).is_implied_by(
+            named = not any(map(second.isdisjoint, added)) and self._title(other).is_implied_by(
                 self._title(stem)
             )
             if named or (asks and self._is_only_way(stem, other)):
@@ -119,7 +126,11 @@ class Rules:
 
     def _siblings(self, draft: Draft) -> None:
         for code in draft:
+            # One that says no more than another is of its category, or shares a word with it.
+            words = self._title(code).words
             for other in draft:
+                if other[:3] != code[:3] and words.isdisjoint(self._title(other).words):
+                    continue
                 if other != code and code in draft and self._says_no_more(code, other):
                     draft.replace(
                         code, other, "sibling" if code[:3] == other[:3] else "combination"
@@ -168,8 +179,9 @@ class Rules:
 
     def _excludes(self, draft: Draft, strength: Strength) -> None:
         for code in draft:
-            for other in draft:
-                if other == code or code not in draft:
+            letters = letters_named(code, "excludes1")
+            for other in draft if letters else ():
+                if other[0] not in letters or other == code or code not in draft:
                     continue
                 if note := instruction_on(code, "excludes1", other):
                     # The note sends the coder to the other code, unless that is the vague one.
@@ -207,12 +219,11 @@ class Rules:
         for code in draft if self._edition.is_clinical_modification else ():
             notes, title = instructions(code, "codeFirst"), self._edition.title(code)
             required = "classified elsewhere" in title or code.startswith(guidelines.SEVERE_SEPSIS)
+            if not (required and notes):
+                continue
             # The notes give examples, so another code of an example's category will do.
             named = {low[:3] for own in notes for low, _ in own.ranges} - {code[:3]}
-            has_it = any(
-                other[:3] in named or instruction_on(code, "codeFirst", other) for other in draft
-            )
-            if required and notes and not has_it:
+            if not any(own[:3] in named or instruction_on(code, "codeFirst", own) for own in draft):
                 yield code
 
     def add_underlying(self, draft: Draft) -> None:

@@ -9,15 +9,16 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import chain, compress
 from typing import Literal, NamedTuple
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.report import Report
-from fedicd.filing.vocabulary import Vocabulary, has_any, plain, vocabulary
-from fedicd.icd.tabular import builtin_terms
+from fedicd.filing.vocabulary import has_any, plain, vocabulary
+from fedicd.icd.tabular import builtin_terms, tabular_digest
 from fedicd.languages.rules import ENGLISH, builtin_wordings
 from fedicd.public_cache import cached_on_disk
+from fedicd.text.memo import Memo
 
 Source = Literal["filing", "drug", "synonym", "wording", "title", "english", "model"]
 WORDED: tuple[Source, ...] = ("filing", "synonym", "wording")
@@ -53,8 +54,7 @@ _ENDING = re.compile("[aeo]?s?$")
 _WITHOUT = re.compile(r",? (?:without|not) .*")
 
 
-@dataclass(frozen=True)
-class Mention:
+class Mention(NamedTuple):
     code: str
     places: tuple[int, ...]
     """Of its words in the report, in order. Empty if the model gave none."""
@@ -73,50 +73,75 @@ def _alone(text: str) -> str:
     return text if text.isupper() else _bare(text)
 
 
-def _spelt(own: Vocabulary, source: Source, texts: Mapping[str, Sequence[str]]) -> Iterator[Term]:
-    short = own.language.abbreviations
+Texts = Mapping[str, Sequence[str]]
+
+
+def _spelt(language: str, source: Source, texts: Texts) -> list[Term]:
+    own, terms = vocabulary(language), []
+    short, conjunctions = own.language.abbreviations, frozenset(own.rules.conjunctions)
     for code, wordings in texts.items():
         for text in wordings if len(code) > 1 else ():
-            expanded = WORD.sub(lambda word: short.get(word[0], word[0]), text)
-            for variant in dict.fromkeys([text, expanded]):
-                is_list = not {*variant.split()}.isdisjoint(own.rules.conjunctions)
+            variants = [text]
+            if not short.keys().isdisjoint(WORD.findall(text)):
+                variants.append(WORD.sub(lambda word: short.get(word[0], word[0]), text))
+            for variant in variants:
+                is_list = not conjunctions.isdisjoint(variant.split())
                 if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
-                    yield Term(code, source, _alone(variant), is_list, spellings)
+                    terms.append(Term(code, source, _alone(variant), is_list, spellings))
+    return list(dict.fromkeys(terms))
 
 
-@cached_on_disk
-def _spell(given: bytes) -> bytes:
-    language, source, texts = json.loads(given)
-    return json.dumps(list(dict.fromkeys(_spelt(vocabulary(language), source, texts)))).encode()
-
-
-def spelt(language: str, source: Source, texts: Mapping[str, Sequence[str]]) -> list[Term]:
-    rows = json.loads(_spell(json.dumps([language, source, texts]).encode())) if texts else ()
-    return [Term(c, source, alone, is_list, tuple(words)) for c, _, alone, is_list, words in rows]
+def _packed(terms: Sequence[Term]) -> bytes:
+    """A line for each word, with the terms whose rarest it is, each after its next rarest."""
+    uses = Counter(word for term in terms for word in term.spellings)
+    by_rarest_word: dict[str, list[tuple[str, Term]]] = defaultdict(list)
+    for term in terms:
+        words = sorted(term.spellings, key=uses.__getitem__)[:2]
+        by_rarest_word[words[0]].append((words[-1], term))
+    lines = [list(by_rarest_word), *(own[:_MOST_WITH_A_WORD] for own in by_rarest_word.values())]
+    return "\n".join(map(json.dumps, lines)).encode()
 
 
 class TermIndex:
-    def __init__(self, terms: Sequence[Term]) -> None:
-        uses = Counter(word for term in terms for word in term.spellings)
-        self._by_rarest_word: dict[str, list[Term]] = defaultdict(list)
-        for term in terms:
-            if (
-                len(own := self._by_rarest_word[min(term.spellings, key=uses.__getitem__)])
-                < _MOST_WITH_A_WORD
-            ):
-                own.append(term)
+    """It unpacks a word's terms when a note first has that word. Most are never needed."""
+
+    def __init__(self, packed: bytes) -> None:
+        words, *lines = packed.split(b"\n")
+        self._lines = dict(zip(json.loads(words), lines, strict=True))
+        self._by_rarest_word = Memo(self._unpacked)
+
+    def _unpacked(self, word: str) -> tuple[list[str], list[Term]]:
+        seconds, rows = zip(*json.loads(self._lines[word]), strict=True)
+        return [*seconds], [Term._make([*row[:-1], tuple(row[-1])]) for row in rows]
 
     def mentions(self, report: Report) -> Iterator[Mention]:
-        for said in report.statements:
-            places = defaultdict(list)
-            for place in said.words:
-                for meaning in sorted(report.words[place].forms.meanings):
-                    places[meaning].append(place)
-            for meaning, anchors in places.items():
-                for term in self._by_rarest_word.get(meaning, ()):
-                    if all(map(places.__contains__, term.spellings)):
-                        found = (_near(report, term, places, anchor) for anchor in anchors)
-                        yield from filter(None, found)
+        if not self._lines:
+            return
+        by_word = [word.forms.meanings for word in report.words]
+        for words in (said.words for said in report.statements):
+            meant = dict.fromkeys(chain.from_iterable(by_word[words.start : words.stop]))
+            is_meant, places = meant.__contains__, Memo(functools.partial(_having, by_word, words))
+            for meaning in filter(self._lines.__contains__, meant):
+                seconds, terms = self._by_rarest_word[meaning]
+                for term in compress(terms, map(is_meant, seconds)):
+                    if all(map(is_meant, term.spellings)):
+                        for anchor in places[meaning]:
+                            if mention := _near(report, term, places, anchor):
+                                yield mention
+
+
+def _having(meanings: Sequence[tuple[str, ...]], words: range, meaning: str) -> list[int]:
+    return [place for place in words if meaning in meanings[place]]
+
+
+def index_of(language: str, texts: Mapping[Source, Texts]) -> TermIndex:
+    return TermIndex(_pack(json.dumps([language, texts]).encode()))
+
+
+@cached_on_disk
+def _pack(given: bytes) -> bytes:
+    language, texts = json.loads(given)
+    return _packed([term for source in texts for term in _spelt(language, source, texts[source])])
 
 
 def _near(
@@ -125,7 +150,8 @@ def _near(
     code, source, alone, is_list, spellings = term
     chosen, quality = {}, _TRUST[source]
     for spelling in spellings:
-        place = min(places[spelling], key=lambda other: abs(other - anchor + 0.1))
+        own = places[spelling]
+        place = own[0] if len(own) == 1 else min(own, key=lambda other: abs(other - anchor + 0.1))
         word = chosen[place] = report.words[place]
         if spelling == word.forms.spelling:
             quality += max(len(word.forms.expansion), 1)
@@ -146,11 +172,13 @@ def _near(
     order = tuple(sorted(chosen))
     words = [chosen[place] for place in order]
     gaps, commas = order[-1] - order[0] + 1 - len(order), words[-1].clause - words[0].clause
+    if gaps > _MOST_GAPS or commas > 1:
+        return None
     # "Neumonía sin derrame" is not "neumonía con derrame", and "sin" itself is never denied.
     negates = any(word.written.lower() in report.vocabulary.rules.simple_denials for word in words)
     mixed = len({word.cue == "denied" for word in words}) > 1
     sizes = sum(max(len(word.forms.expansion), 1) + bool(word.forms.expansion) for word in words)
-    if gaps > _MOST_GAPS or commas > 1 or mixed != negates or len(spellings) > sizes:
+    if mixed != negates or len(spellings) > sizes:
         return None
     quality += _IN_ORDER * (len(order) > 1 and order == tuple(chosen)) - _GAP * gaps
     between = report.said(anchor).tokens[words[0].token : words[-1].token]
@@ -165,15 +193,21 @@ def _near(
 @functools.cache
 def builtin_index(language: str) -> TermIndex:
     """Of ICD-10-CM."""
+    return TermIndex(_pack_builtin(f"{language} {tabular_digest()}".encode()))
+
+
+@cached_on_disk
+def _pack_builtin(given: bytes) -> bytes:
+    language, _ = given.decode().split()
     english = {
         code: [_WITHOUT.sub("", text) for text in own] for code, own in builtin_terms().items()
     }
     tables: dict[Source, str] = {"filing": "filing-terms", "drug": "drugs", "wording": "terms"}
-    own = [spelt(language, s, builtin_wordings(language, table)) for s, table in tables.items()]
-    titles = spelt(ENGLISH, "title" if language == ENGLISH else "english", english)
+    own = [_spelt(language, s, builtin_wordings(language, table)) for s, table in tables.items()]
+    titles = _spelt(ENGLISH, "title" if language == ENGLISH else "english", english)
     # One word of another language is too often a false friend.
     titles = [term for term in titles if language == ENGLISH or len(term.spellings) > 1]
-    return TermIndex([term for terms in (*own, titles) for term in terms])
+    return _packed([term for terms in (*own, titles) for term in terms])
 
 
 def strongest(report: Report, mentions: Iterable[Mention]) -> list[Mention]:

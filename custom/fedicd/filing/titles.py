@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from fedicd.corpus.language import WORD, fold
 from fedicd.filing.vocabulary import Vocabulary
 from fedicd.languages.filing import Side
+from fedicd.text.spelling import FOLDED
 
 _NONESSENTIAL = re.compile(r"\([^)]*\)|\[[^]]*\]|not elsewhere classified|secondary to")
 _PIECE = re.compile(rf"{WORD.pattern}|,")
+_NON = re.compile(r"non-(?<!\wnon-)")
 _SAME_ROOT = 6
 
 Need = frozenset[str]
@@ -32,14 +34,23 @@ class Title:
     def words(self) -> frozenset[str]:
         return frozenset().union(*self.needs)
 
-    def beyond(self, words: frozenset[str]) -> list[Need]:
-        """Its needs but for those words. "Diabetic" adds nothing to "diabetes"."""
-        roots = {word[:_SAME_ROOT] for word in words}
-        added = [need for need in self.needs if not need & words]
-        return [n for n in added if not any(word[:_SAME_ROOT] in roots for word in n)] or added
+    @functools.cached_property
+    def _roots(self) -> frozenset[str]:
+        return frozenset(word[:_SAME_ROOT] for word in self.words)
+
+    @functools.cached_property
+    def _rooted_needs(self) -> list[tuple[Need, list[str]]]:
+        return [(need, [word[:_SAME_ROOT] for word in need]) for need in self.needs]
+
+    def beyond(self, other: "Title") -> list[Need]:
+        """Its needs but for the other's words. "Diabetic" adds nothing to "diabetes"."""
+        words, roots = other.words, other._roots
+        return [need for need, own in self._rooted_needs if roots.isdisjoint(own)] or [
+            need for need in self.needs if words.isdisjoint(need)
+        ]
 
     def is_implied_by(self, other: "Title") -> bool:
-        return self.side in (None, other.side) and all(need & other.words for need in self.needs)
+        return self.side in (None, other.side) and not any(map(other.words.isdisjoint, self.needs))
 
 
 @functools.lru_cache(maxsize=1 << 15)
@@ -47,13 +58,14 @@ def parse_title(text: str, vocabulary: Vocabulary) -> Title:
     rules = vocabulary.rules.titles
     names_a_cause = any(words in text for words in rules.cause)
     text = fold(_NONESSENTIAL.sub(" ", text))
-    is_vague = any(fold(words) in text for words in rules.vague)
-    for words in rules.vague:
-        text = text.replace(fold(words), " ")
+    vague = FOLDED.of_all(rules.vague)
+    is_vague = any(map(text.__contains__, vague))
+    for words in vague:
+        text = text.replace(words, " ")
     empty = vocabulary.empty_in_titles
     needs: list[tuple[set[str], bool]] = []
     lacks, side, part, previous = set(), None, "", ""
-    for piece in _PIECE.findall(re.sub(r"\bnon-", "non", text)):
+    for piece in _PIECE.findall(_NON.sub("non", text)):
         # A spelling keeps the ending of a short word, and "nodes" must be "node".
         forms = vocabulary.forms(piece.removesuffix("s") if len(piece) == 5 else piece)
         if piece in rules.with_ and part != "whether":

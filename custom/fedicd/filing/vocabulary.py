@@ -1,28 +1,29 @@
 """A language's words, as drafting compares them: by spelling, abbreviation and meaning."""
 
 import functools
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Generic, TypeVar
+from itertools import chain, compress, count
+from typing import Generic, NamedTuple, TypeVar
 
 from fedicd.corpus.language import WORD, fold
 from fedicd.languages.filing import Side, filing_rules
 from fedicd.languages.rules import ENGLISH, Language, builtin_rules, builtin_wordings
-from fedicd.text.words import Reader
+from fedicd.public_cache import cached_on_disk
+from fedicd.text.memo import Memo
+from fedicd.text.spelling import FOLDED, speller_of
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Forms:
+class Forms(NamedTuple):
     spelling: str
     """Empty for a stop word."""
     expansion: tuple[str, ...]
     """What it abbreviates."""
-    meanings: frozenset[str]
-    """All of those, and their synonyms."""
+    meanings: tuple[str, ...]
+    """All of those, and their synonyms, sorted."""
     in_titles: frozenset[str]
     """And the English words of titles that it would make true."""
     side: Side | None
@@ -36,6 +37,7 @@ class Phrases(Generic[T]):
         for text, value in sorted(entries, key=lambda entry: -len(entry[0])):
             words = tuple(WORD.findall(plain(text)))
             self._by_first_word[words[0]].setdefault(words, []).append(value)
+        self.first_words = frozenset(self._by_first_word)
 
     def at(self, words: Sequence[str], start: int) -> tuple[int, list[T]]:
         """The end of the longest that starts there, and its values."""
@@ -46,17 +48,19 @@ class Phrases(Generic[T]):
 
     def within(self, words: Sequence[str]) -> Iterator[tuple[int, int, list[T]]]:
         end = 0
-        for start, word in enumerate(words):
-            if start >= end and word in self._by_first_word:
+        for start in compress(count(), map(self.first_words.__contains__, words)):
+            if start >= end:
                 end, values = self.at(words, start)
                 if values:
                     yield start, end, values
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def plain(word: str) -> str:
+def _plain(word: str) -> str:
     """Without case and accents, but for that of "sí", which is not "si"."""
-    return "sí" if word.lower() == "sí" else fold(word)
+    return "sí" if word.lower() == "sí" else FOLDED[word]
+
+
+plain = Memo(_plain).__getitem__
 
 
 @functools.cache
@@ -65,7 +69,8 @@ def _phrases(texts: tuple[str, ...]) -> Phrases[None]:
 
 
 def has_any(words: Sequence[str], texts: tuple[str, ...]) -> bool:
-    return any(_phrases(texts).within(words))
+    phrases = _phrases(texts)
+    return not phrases.first_words.isdisjoint(words) and any(phrases.within(words))
 
 
 class Vocabulary:
@@ -73,17 +78,8 @@ class Vocabulary:
         self.name = name
         self.language = language = Language.model_validate(builtin_rules(name))
         self.rules = rules = filing_rules(name)
-        self._reader = Reader(language.model_copy(update={"synonyms": ()}))
-        english = self if name == ENGLISH else vocabulary(ENGLISH)
-        self._synonyms: dict[str, set[str]] = defaultdict(set)
-        for group in map(" ".join, language.synonyms):
-            spellings, in_english = self.spellings(group), english.spellings(group)
-            for spelling in spellings:
-                self._synonyms[spelling].update(spellings, in_english)
-        self._qualifiers: dict[str, set[str]] = defaultdict(set)
-        for word, own in (builtin_wordings(name, "qualifiers") | rules.qualifiers).items():
-            for spelling in self.spellings(" ".join(own)):
-                self._qualifiers[spelling].update(english.spellings(word))
+        self.spellings = speller_of(language).title
+        self._synonyms, self._qualifiers = json.loads(_related(name.encode()))
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
         headings = [*rules.sections.values(), *(own.before for own in language.cues.values())]
         self.telltales = frozenset(fold(" ".join(chain(language.stop_words, *headings))).split())
@@ -92,26 +88,42 @@ class Vocabulary:
         """What a minus sign after a word says."""
         self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
-        self.forms = functools.lru_cache(maxsize=1 << 16)(self._find_forms)
-
-    def spellings(self, text: str) -> tuple[str, ...]:
-        return self._reader.title(text)
+        self.forms = Memo(self._find_forms, 1 << 16).__getitem__
 
     def _find_forms(self, word: str) -> Forms:
         own = self.spellings(word)
         short = self.language.abbreviations.get(word, "")
-        expansion = self.spellings(short)
-        meanings = {*own, *expansion}
-        in_titles = meanings.union(*(self._qualifiers.get(each, ()) for each in meanings))
-        meanings = meanings.union(*(self._synonyms.get(each, ()) for each in meanings))
-        sides = filter(None, map(self._sides.get, fold(f"{word} {short}").split()))
+        expansion = self.spellings(short) if short else ()
+        meanings, in_titles = set[str](), set[str]()
+        for each in own + expansion:
+            meanings.update((each,), self._synonyms.get(each, ()))
+            in_titles.update(self._qualifiers.get(each, ()))
+        sides = filter(None, map(self._sides.get, f"{FOLDED[word]} {FOLDED[short]}".split()))
         return Forms(
             "".join(own),
             expansion,
-            frozenset(meanings),
+            tuple(sorted(meanings)),
             frozenset(meanings | in_titles),
             next(sides, None),
         )
+
+
+@cached_on_disk
+def _related(language: bytes) -> bytes:
+    """For each spelling: its synonyms, and the English words of titles that it would make true."""
+    name = language.decode()
+    rules, of_english = (Language.model_validate(builtin_rules(own)) for own in (name, ENGLISH))
+    spell, in_english = speller_of(rules).title, speller_of(of_english).title
+    synonyms: dict[str, set[str]] = defaultdict(set)
+    for group in map(" ".join, rules.synonyms):
+        spellings = {*spell(group), *in_english(group)}
+        for spelling in spell(group):
+            synonyms[spelling] |= spellings
+    qualifiers: dict[str, set[str]] = defaultdict(set)
+    for word, own in (builtin_wordings(name, "qualifiers") | filing_rules(name).qualifiers).items():
+        for spelling in spell(" ".join(own)):
+            qualifiers[spelling].update(in_english(word))
+    return json.dumps([synonyms, qualifiers], default=sorted).encode()
 
 
 @functools.cache

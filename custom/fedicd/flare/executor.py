@@ -6,9 +6,10 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from fedicd.flare.housekeeping import space_out_full_collections, start_housekeeping
+from fedicd.flare.housekeeping import start_housekeeping
 from fedicd.flare.release import ReleaseFilter, audited_refusal, kit_of
 from fedicd.flare.simulator import SimulatorFilter, in_simulator
+from fedicd.garbage import space_out_full_collections
 
 
 class SiteExecutor(Executor):

@@ -4,7 +4,6 @@ NVFlare remembers each message for minutes. Each also leaves a buffer in a refer
 PyTorch's objects in the process Python seldom collects those. One thread here sees to both.
 """
 
-import atexit
 import functools
 import gc
 import threading
@@ -13,18 +12,9 @@ import time
 from nvflare.fuel.utils.memory_utils import try_malloc_trim
 
 from fedicd.flare.patches import forget_streams_without_threads
+from fedicd.garbage import skip_the_last_collections
 
 _SECONDS_BETWEEN_SWEEPS = 30
-_PARTIAL_COLLECTIONS_PER_FULL = 200
-
-
-def space_out_full_collections() -> None:
-    """For a site's job, whose start makes a million lasting objects: libraries and titles.
-
-    Python would search them all for cycles each time that they grew by a quarter.
-    """
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, _PARTIAL_COLLECTIONS_PER_FULL)
 
 
 @functools.cache
@@ -42,6 +32,5 @@ def start_housekeeping() -> None:
                 gc.collect()
                 try_malloc_trim()
 
-    # Python would otherwise take PyTorch's objects apart one by one before the process ends.
-    atexit.register(gc.freeze)
+    skip_the_last_collections()
     threading.Thread(target=keep_sweeping, name="fedicd housekeeping", daemon=True).start()

@@ -10,7 +10,8 @@ System = Literal["icd10cm", "icd10who", "icd10gm"]
 LONGEST = 7
 
 # QA0 is the one ICD-10-CM category whose second character is a letter.
-_CODE = re.compile(r"([A-Z][0-9][0-9A-Z]|QA[0-9])\.?([0-9A-Z]{0,4})")
+CATEGORY = "[A-Z][0-9][0-9A-Z]|QA[0-9]"
+_CODE = re.compile(rf"({CATEGORY})\.?([0-9A-Z]{{0,4}})")
 
 
 def parse_code(spelling: str) -> str | None:

@@ -5,8 +5,10 @@ import string
 from collections.abc import Mapping, Sequence
 
 from fedicd.icd.catalogue import Catalogue, Terms
-from fedicd.icd.codes import LONGEST, System, dotted, parse_code, undotted
+from fedicd.icd.codes import CATEGORY, LONGEST, System, dotted, parse_code, undotted
 from fedicd.icd.label_system import Labelled, LabelSystem
+
+_EXACT = re.compile(rf"(?:{CATEGORY})(?:\.[0-9A-Z]{{1,4}})?|[A-Z]")
 
 
 class Diagnoses(LabelSystem):
@@ -34,6 +36,14 @@ class Diagnoses(LabelSystem):
     def parse(spelling: str) -> str | None:
         letter = spelling.strip()
         return letter.upper() if re.fullmatch("[A-Za-z]", letter) else parse_code(spelling)
+
+    @classmethod
+    def is_label(cls, spelling: str) -> bool:
+        # A bundle has 50,000 to check.
+        return _EXACT.fullmatch(spelling) is not None
+
+    def parent(self, label: str) -> str:
+        return label[:-1].removesuffix(".") if len(label) > 3 else label
 
     def gold(self, note: Labelled) -> tuple[str, ...] | None:
         return note.codes

@@ -69,6 +69,8 @@ class Edition:
         if not self.is_clinical_modification:
             return self._catalogue.describe(code)
         terms = builtin_terms()
+        if code in terms:
+            return terms[code][0]
         return next((terms[own][0] for own in DIAGNOSES.lineage(code) if own in terms), "")
 
     def describe(self, code: str) -> str:

@@ -1,7 +1,6 @@
 """The instructions in ICD-10-CM's tabular list: Excludes1, "code first", "use additional code"."""
 
 import functools
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from xml.etree import ElementTree
 
 from fedicd.icd.codes import undotted, within
 from fedicd.icd.diagnoses import DIAGNOSES
-from fedicd.icd.tabular import notes_of, tabular_file
+from fedicd.icd.tabular import notes_of, tabular_digest, tabular_file
 from fedicd.public_cache import cached_on_disk
 
 Kind = Literal["excludes1", "codeFirst", "useAdditionalCode", "codeAlso", "includes"]
@@ -33,10 +32,12 @@ class Instruction:
 
     def names(self, code: str) -> bool:
         own = undotted(code)
-        in_range = any(within(own, low, high) for low, high in self.ranges)
-        return in_range and not (self.narrowing and not self.narrowing.match(own))
+        for low, high in self.ranges:
+            if within(own, low, high):
+                return not self.narrowing or bool(self.narrowing.match(own))
+        return False
 
-    @property
+    @functools.cached_property
     def words(self) -> str:
         return _RANGE.sub("", self.text)
 
@@ -65,12 +66,12 @@ def _narrowing(text: str) -> re.Pattern[str] | None:
 
 @functools.cache
 def _tabular() -> dict[str, Any]:
-    return json.loads(_as_json(tabular_file().read_bytes()))
+    return json.loads(_as_json(tabular_digest().encode()))
 
 
 @cached_on_disk
-def _as_json(tabular: bytes) -> bytes:
-    root = ElementTree.parse(io.BytesIO(tabular)).getroot()
+def _as_json(_digest: bytes) -> bytes:
+    root = ElementTree.parse(tabular_file()).getroot()
     notes, blocks, sevenths = {}, {}, {}
     for chapter in root.findall("chapter"):
         holders = {f"chapter {chapter.findtext('name')}": chapter}
@@ -112,7 +113,16 @@ def instructions(code: str, kind: Kind) -> tuple[Instruction, ...]:
 
 def instruction_on(code: str, kind: Kind, other: str) -> Instruction | None:
     """The one by which `code` names `other`."""
+    if other[:1] not in letters_named(code, kind):
+        return None
     return next((own for own in instructions(code, kind) if own.names(other)), None)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def letters_named(code: str, kind: Kind) -> str:
+    """With which the codes start that its instructions name. It rules out most pairs of codes."""
+    ranges = [ends for own in instructions(code, kind) for ends in own.ranges]
+    return "".join({chr(n) for low, high in ranges for n in range(ord(low[0]), ord(high[0]) + 1)})
 
 
 @functools.cache

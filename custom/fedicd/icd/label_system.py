@@ -118,6 +118,11 @@ class LabelSystem(ABC):
         if len(characters) < (self.levels[level] or self.longest):
             yield from (self.spelt(characters + character) for character in self.alphabet)
 
+    def parent(self, label: str) -> str:
+        """A root is its own."""
+        characters = self.characters(label)
+        return self.spelt(characters[:-1]) if len(characters) > len(self.roots[0]) else label
+
     def lineage(self, label: str) -> Iterator[str]:
         """The label, then each of its ancestors up to its root."""
         characters = self.characters(label)

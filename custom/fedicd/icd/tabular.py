@@ -6,11 +6,11 @@ in each process of a job and stays in memory. Titles and inclusion terms need fa
 
 import functools
 import importlib.util
-import io
 import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+from fedicd.digest import digest
 from fedicd.errors import FedicdError
 from fedicd.public_cache import cached_on_disk
 
@@ -27,6 +27,12 @@ def tabular_file() -> Path:
     return files[0]
 
 
+@functools.cache
+def tabular_digest() -> str:
+    """Stands for the list in the cache's keys, so that a process reads its megabytes only once."""
+    return digest(tabular_file().read_bytes()).hex()
+
+
 def notes_of(entry: ElementTree.Element, kind: str) -> list[str]:
     return [note.text for group in entry.findall(kind) for note in group if note.text]
 
@@ -34,14 +40,14 @@ def notes_of(entry: ElementTree.Element, kind: str) -> list[str]:
 @functools.cache
 def builtin_terms() -> dict[str, list[str]]:
     """Each code without a seventh character, in the list's order, and then each letter."""
-    return json.loads(_terms_as_json(tabular_file().read_bytes()))
+    return json.loads(_terms_as_json(tabular_digest().encode()))
 
 
 @cached_on_disk
-def _terms_as_json(tabular: bytes) -> bytes:
+def _terms_as_json(_digest: bytes) -> bytes:
     terms: dict[str, list[str]] = {}
     chapters: dict[str, dict[str, None]] = {}
-    for _, chapter in ElementTree.iterparse(io.BytesIO(tabular)):
+    for _, chapter in ElementTree.iterparse(tabular_file()):
         if chapter.tag != "chapter":
             continue
         heading = chapter.findtext("desc", "").rsplit(" (", 1)[0]
@@ -57,11 +63,11 @@ def _terms_as_json(tabular: bytes) -> bytes:
 @functools.cache
 def builtin_leaves() -> dict[str, str]:
     """Each code with none below it, and the seventh characters of which it needs one."""
-    return json.loads(_leaves_as_json(tabular_file().read_bytes()))
+    return json.loads(_leaves_as_json(tabular_digest().encode()))
 
 
 @cached_on_disk
-def _leaves_as_json(tabular: bytes) -> bytes:
+def _leaves_as_json(_digest: bytes) -> bytes:
     leaves: dict[str, str] = {}
 
     def visit(entry: ElementTree.Element, inherited: str) -> None:
@@ -71,7 +77,7 @@ def _leaves_as_json(tabular: bytes) -> bytes:
         for child in children:
             visit(child, own or inherited)
 
-    for _, section in ElementTree.iterparse(io.BytesIO(tabular)):
+    for _, section in ElementTree.iterparse(tabular_file()):
         if section.tag == "section":
             for entry in section.findall("diag"):
                 visit(entry, "")

@@ -4,11 +4,10 @@ import functools
 from pathlib import Path
 from typing import Literal, get_args
 
-import yaml
 from pydantic import Field
 
 from fedicd.documents import Document
-from fedicd.languages.rules import Cues, SectionKind, Texts
+from fedicd.languages.rules import Cues, SectionKind, Texts, read_rules
 
 Section = Literal["principal", "medication", SectionKind]
 SECTIONS: tuple[Section, ...] = get_args(Section)
@@ -77,5 +76,4 @@ class FilingRules(Document):
 @functools.cache
 def filing_rules(name: str) -> FilingRules:
     path = Path(__file__).parent / name / "filing.yaml"
-    content = yaml.load(path.read_text("utf-8"), yaml.BaseLoader) if path.is_file() else {}
-    return FilingRules.model_validate(content)
+    return FilingRules.model_validate(read_rules(path) if path.is_file() else {})

@@ -68,6 +68,11 @@ class Language(Document):
     abbreviations: dict[Text, Text] = Field(default_factory=dict)
 
 
+def read_rules(path: Path) -> dict[str, Any]:
+    # Every value is text, so that Spanish "no" is not read as false. PyYAML may lack the fast one.
+    return yaml.load(path.read_text("utf-8"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+
+
 def data_lines(path: Path) -> list[str]:
     lines = path.read_text("utf-8").splitlines() if path.is_file() else []
     return [line for line in lines if line and not line.startswith("#")]
@@ -77,9 +82,7 @@ def data_lines(path: Path) -> list[str]:
 def builtin_rules(name: str) -> dict[str, Any]:
     """As a bundle stores them, for `Language` to read."""
     folder = _FOLDER / name
-    # Every value is text, so that Spanish "no" is not read as false.
-    rules = yaml.load((folder / "rules.yaml").read_text("utf-8"), yaml.BaseLoader)
-    return rules | {
+    return read_rules(folder / "rules.yaml") | {
         "synonyms": data_lines(folder / "synonyms.txt"),
         "abbreviations": dict(
             line.split("\t") for line in data_lines(folder / "abbreviations.tsv")

@@ -4,6 +4,7 @@ These weights are added to the rule of sections, and start at zero. So the rule 
 hospital's notes name a principal.
 """
 
+import functools
 import string
 from collections import defaultdict
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ class PrincipalWeights(torch.nn.Module):
             if not self._private:
                 words[row, [_slot(word) for word in standing.words]] = 1
             groups[row, [self._rows[own] for own in standing.groups if own in self._rows]] = 1
-        inputs = np.hstack([[standing.features for standing in standings], words, groups])
+        inputs = np.hstack([[own.features for own in standings], words, groups], dtype=np.float32)
         weights = torch.cat([self.features, self.words, self.groups])
         by_rule = weights.new_tensor([standing.by_rule for standing in standings])
         return by_rule + weights.new_tensor(inputs) @ weights
@@ -103,5 +104,6 @@ class PrincipalWeights(torch.nn.Module):
         ]
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _slot(word: str) -> int:
     return int.from_bytes(digest(word)[:4], "big") % _WORD_SLOTS

@@ -16,12 +16,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import WORD, capitalised_places, fold
+from fedicd.corpus.language import WORD, capitalised_places
 from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 from fedicd.public_cache import cached_on_disk
-from fedicd.text.words import Reader, Words
+from fedicd.text.memo import Memo
+from fedicd.text.spelling import FOLDED, speller_of
+from fedicd.text.words import Words
 
 # Telephone and record numbers, and years.
 _NUMBER = re.compile(r"\d{3}")
@@ -29,7 +31,7 @@ _NUMBER = re.compile(r"\d{3}")
 _GROUPED_NUMBER = re.compile(r" ?\b\d+(?:[ ./-]\d+){2,}\b")
 _SPACED_WORD = re.compile(rf" ?({WORD.pattern})")
 _STEM, _CAPITAL = "~", "^"
-_fold = functools.lru_cache(maxsize=1 << 17)(fold)
+_fold = FOLDED.__getitem__
 
 
 def whole_words(text: str) -> set[str]:
@@ -46,12 +48,11 @@ def stems_as_written(text: str, words: Words) -> list[str]:
     """What must be shared for each of the text's `words` to count."""
     marked = capitalised_places(text)
     return [
-        _CAPITAL * (start in marked) + as_stem(stem)
+        (_CAPITAL + _STEM if start in marked else _STEM) + stem
         for stem, start in zip(words.stems, words.spans[:, 0].tolist(), strict=True)
     ]
 
 
-@functools.lru_cache(maxsize=1 << 17)
 def _hash(word: str) -> int:
     return int.from_bytes(digest(word)[:8], "big")
 
@@ -78,10 +79,10 @@ def _words_of(given: bytes) -> bytes:
     abbreviations = [list(language["abbreviations"]) for language in rules]
     words = whole_words("\n".join(dict.fromkeys(_texts([terms, wordings, rules, abbreviations]))))
     words |= {_CAPITAL + _fold(short) for own in abbreviations for short in own if short.isupper()}
-    readers = [Reader(Language.model_validate(language)) for language in rules]
+    spellers = [speller_of(Language.model_validate(language)) for language in rules]
     stems = {
-        _CAPITAL * word.startswith(_CAPITAL) + as_stem(reader.stem(word.removeprefix(_CAPITAL)))
-        for reader in readers
+        _CAPITAL * word.startswith(_CAPITAL) + as_stem(speller.stem(word.removeprefix(_CAPITAL)))
+        for speller in spellers
         for word in words
     }
     return "\n".join(word for word in words | stems if not _NUMBER.search(word)).encode()
@@ -107,11 +108,16 @@ class SharedWords:
     def of(cls, words: Iterable[str] = ()) -> Self:
         return cls(frozenset(map(_hash, words)))
 
+    @functools.cached_property
+    def _verdicts(self) -> Memo[str, bool]:
+        public, agreed = public_words(), self.agreed
+        return Memo(lambda word: word in public or _hash(word) in agreed)
+
     def __contains__(self, word: str) -> bool:
-        return word in public_words() or _hash(word) in self.agreed
+        return self._verdicts[word]
 
     def among(self, text: str, words: Words) -> NDArray[np.bool_]:
-        return np.array([stem in self for stem in stems_as_written(text, words)], bool)
+        return np.array(self._verdicts.of_all(stems_as_written(text, words)), bool)
 
     def kept(self, text: str) -> str:
         """Without any other word, or a gap that would show how long it was."""

@@ -5,12 +5,14 @@ No code is dropped for it. The ranker learns what the hospitals' coders do with 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.corpus.language import fold
 from fedicd.languages.rules import CUE_KINDS, Cues, Language
+from fedicd.text.layout import places_of
 
 _FORWARD, _BACKWARD = 24, 5
 # A list of what is denied can be long, and so can the question before an answer.
@@ -31,7 +33,7 @@ class CueFinder:
             {tuple(fold(answer).split()) for answer in layout.denials} if layout else set()
         )
 
-    def qualified(self, folded: list[str]) -> NDArray[np.float32]:
+    def qualified(self, folded: Sequence[str]) -> NDArray[np.float32]:
         """For each word or mark, and each kind of cue."""
         answered = list(self._answered(folded))
         folded = list(folded)
@@ -43,19 +45,22 @@ class CueFinder:
             reach[start:colon, CUE_KINDS.index("negation")] = 1
         return reach
 
-    def conditional(self, tokens: Sequence[str]) -> NDArray[np.float32]:
-        return self._conditions.of([token.lower() for token in tokens])[:, 0]
+    def conditional(self, lower: list[str]) -> NDArray[np.float32]:
+        return self._conditions.of(lower)[:, 0]
 
-    def _answered(self, tokens: list[str]) -> Iterator[tuple[int, int, int]]:
+    def _answered(self, tokens: Sequence[str]) -> Iterator[tuple[int, int, int]]:
         """Where each denied question starts, its colon, and where its answer ends."""
-        marks = [-1, *(n for n, token in enumerate(tokens) if not token[:1].isalnum()), len(tokens)]
-        for place, colon in enumerate(marks[1:-1], 1):
-            if tokens[colon] == ":":
-                # The answer may stand on the next line.
-                opening = place + (tokens[colon + 1 : colon + 2] == ["\n"])
-                end = marks[opening + 1]
-                if tuple(tokens[marks[opening] + 1 : end]) in self._denials:
-                    yield max(marks[place - 1] + 1, colon - _LONGEST_QUESTION), colon, end
+
+        def mark_among(places: range) -> int:
+            return next((n for n in places if not tokens[n][:1].isalnum()), places.stop)
+
+        for colon in places_of(":", tokens):
+            # The answer may stand on the next line.
+            start = colon + 1 + ("\n" in tokens[colon + 1 : colon + 2])
+            end = mark_among(range(start, len(tokens)))
+            if tuple(tokens[start:end]) in self._denials:
+                before = mark_among(range(colon - 1, -1, -1))
+                yield max(before + 1, colon - _LONGEST_QUESTION), colon, end
 
 
 class _Reach:
@@ -75,15 +80,15 @@ class _Reach:
     def _cues(self, tokens: list[str]) -> Iterator[tuple[int, int, int, int]]:
         """The start, end, column and direction of each. The first counts, and then the longest."""
         end = 0
-        for start, token in enumerate(tokens):
-            for words, column, direction in self._by_first_word.get(token, ()):
+        for start in compress(count(), map(self._by_first_word.__contains__, tokens)):
+            for words, column, direction in self._by_first_word[tokens[start]]:
                 if start >= end and tokens[start : start + len(words)] == words:
                     end = start + len(words)
                     yield start, end, column, direction
 
-    def of(self, tokens: Sequence[str]) -> NDArray[np.float32]:
-        reach = np.zeros((len(tokens), self._columns), np.float32)
-        cues = list(self._cues(list(tokens)))
+    def of(self, tokens: list[str]) -> NDArray[np.float32]:
+        weights: dict[int, float] = {}
+        cues = list(self._cues(tokens))
         turns = {start for start, _, _, direction in cues if not direction}
         for start, end, column, direction in cues:
             forward, backward = (
@@ -102,5 +107,8 @@ class _Reach:
                     if direction < 0:
                         break
                     weight = _PAST_A_COMMA
-                reach[place, column] = max(reach[place, column], weight)
+                if weight > weights.get(cell := place * self._columns + column, 0):
+                    weights[cell] = weight
+        reach = np.zeros((len(tokens), self._columns), np.float32)
+        reach.put(list(weights), list(weights.values()))
         return reach

@@ -1,6 +1,5 @@
 """How a note is laid out: its headings and sections, and sentences that are wrapped over lines."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,8 +17,6 @@ _FEWEST_CAPITALS = 6
 # An editor wraps only a long line. A short one is an item of a list.
 _SHORTEST_WRAPPED = 40
 
-Token = re.Match[str]
-
 
 @dataclass(frozen=True, repr=False)
 class Sections:
@@ -31,22 +28,24 @@ class Sections:
     """The start and end of whatever else has a heading's shape. It may as well be a mention."""
 
 
-def unwrapped(text: str, tokens: Sequence[Token]) -> list[Token]:
-    """Without the line breaks inside sentences."""
+def places_of(token: str, tokens: Sequence[str]) -> Iterator[int]:
+    place = -1
+    for _ in range(tokens.count(token)):
+        yield (place := tokens.index(token, place + 1))
 
-    def is_wrap(place: int) -> bool:
-        if tokens[place][0] != "\n" or not 0 < place < len(tokens) - 1:
-            return False
-        before, end, after = tokens[place - 1][0], tokens[place].start(), tokens[place + 1]
-        return (
-            (before == "," or before[0].isalnum())
-            and after[0][0].islower()
-            # Nothing, such as a dash, marks an item.
-            and not text[end : after.start()].strip()
-            and end - text.rfind("\n", 0, end) > _SHORTEST_WRAPPED
-        )
 
-    return [token for place, token in enumerate(tokens) if not is_wrap(place)]
+def wraps(text: str, tokens: Sequence[str], spans: NDArray[np.int32]) -> Iterator[int]:
+    """The places of the line breaks inside sentences."""
+    for place in places_of("\n", tokens):
+        if 0 < place < len(tokens) - 1 and tokens[place + 1][0].islower():
+            before, (end, after) = tokens[place - 1], spans[place : place + 2, 0].tolist()
+            if (
+                (before == "," or before[0].isalnum())
+                # Nothing, such as a dash, marks an item.
+                and not text[end:after].strip()
+                and end - text.rfind("\n", 0, end) > _SHORTEST_WRAPPED
+            ):
+                yield place
 
 
 class SectionFinder:
@@ -57,10 +56,11 @@ class SectionFinder:
             for heading in headings
         }
 
-    def find(self, tokens: Sequence[str]) -> Sections:
+    def find(self, tokens: Sequence[str], marks: Sequence[int]) -> Sections:
+        """`marks` are the places of the tokens that are no words."""
         kinds, is_heading = np.full(len(tokens), NO_SECTION, np.int8), np.zeros(len(tokens), bool)
         others = []
-        for start, end, starts_line in _heading_shaped(tokens):
+        for start, end, starts_line in _heading_shaped(tokens, marks):
             written = " ".join(word for word in tokens[start:end] if not word.isdigit())
             if (kind := self._kinds.get(fold(written))) is not None:
                 kinds[start:], is_heading[start:end] = kind, True
@@ -73,13 +73,11 @@ class SectionFinder:
         return Sections(kinds, is_heading, others)
 
 
-def _heading_shaped(tokens: Sequence[str]) -> Iterator[tuple[int, int, bool]]:
+def _heading_shaped(tokens: Sequence[str], marks: Sequence[int]) -> Iterator[tuple[int, int, bool]]:
     """A few words before a colon, alone on a line, or in capitals as a sentence of their own."""
     start = 0
-    for end, token in enumerate(tokens):
-        if token[0].isalnum():
-            continue
-        before = tokens[start - 1] if start else "\n"
+    for end in marks:
+        token, before = tokens[end], tokens[start - 1] if start else "\n"
         if 0 < end - start <= _LONGEST_HEADING and before in "\n.":
             alone = token == before == "\n"
             if token == ":" or alone or (token == "." and "".join(tokens[start:end]).isupper()):

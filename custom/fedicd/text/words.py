@@ -6,26 +6,27 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, compress
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, fold, language_of
-from fedicd.corpus.stop_words import is_stop_word
+from fedicd.corpus.language import SAMPLE_TEXTS, WORD, language_of
+from fedicd.digest import digest
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.text.cues import CueFinder
-from fedicd.text.layout import NO_SECTION, SectionFinder, Sections, unwrapped
+from fedicd.text.layout import NO_SECTION, SectionFinder, Sections, wraps
+from fedicd.text.memo import Memo
+from fedicd.text.spelling import FOLDED, speller_of
 
-_TOKEN = re.compile(rf"{WORD.pattern}|[,.;:!?](?!\w)|\n")
-_DOUBLED = re.compile(r"(.)\1")
-_BRACKETS = re.compile(r"\([^)]*\)|\[[^]]*\]")
-_LONGEST_WORD = 40
+_TOKEN = re.compile(rf"({WORD.pattern}|[,.;:!?](?!\w)|\n)")
 _SAMPLE_LETTERS = 2000
-_SHORTEST_ROOT = 4
 _MOST_SYNONYMS = 100
-_fold = functools.lru_cache(maxsize=1 << 17)(fold)
+# The kinds of token, of which the last two are marks.
+_KEPT, _STOP_WORD, _COMMA, _END = range(4)
+_HASHES = Memo[str, int](lambda stem: int.from_bytes(digest(stem)[:8], "big"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,113 +48,88 @@ class Words:
     """The first word and the end of each heading that the language's data lacks."""
 
     @functools.cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """Of the stems."""
+        return np.array(_HASHES.of_all(self.stems), np.uint64)
+
+    @functools.cached_property
     def setbacks(self) -> NDArray[np.float32]:
         """From 0 to 1. Of two like mentions, the one with the less stands for both."""
         stated = self.sections == SECTION_KINDS.index("diagnosis")
-        aside = np.isin(self.sections, [SECTION_KINDS.index(kind) for kind in ("family", "plan")])
+        aside = np.logical_or(
+            *(self.sections == SECTION_KINDS.index(k) for k in ("family", "plan"))
+        )
         by_section = np.where(aside, 0.5, 0.25 * stated.any() * ~stated).astype(np.float32)
         return np.max([self.cues.max(axis=1), self.conditions, by_section], axis=0)
 
 
-class _Forms(NamedTuple):
-    stem: str
-    spelling: str
+# Its kind, its folded and lower-case forms, its stem and its spellings. Unlike a named tuple, a
+# plain one is ignored by the garbage collector.
+_Token = tuple[int, str, str, str, tuple[str, ...]]
 
 
 class Reader:
     """Reads by one language's rules."""
 
     def __init__(self, language: Language) -> None:
-        self._language = language
-        self.stop_words = frozenset(language.stop_words)
+        self._abbreviations = language.abbreviations
+        self.speller = speller_of(language)
         self._cues = CueFinder(language)
         self._sections = SectionFinder(language.layout) if language.layout else None
-        self._replacements = [
-            (old, "^" * old.startswith("^") + new + "$" * old.endswith("$"))
-            for old, new in map(str.split, language.spellings)
-        ]
-        fillers = "|".join(map(re.escape, language.fillers))
-        self._fillers = re.compile(rf"\b(?:{fillers})\b", re.IGNORECASE)
-        self._forms = functools.lru_cache(maxsize=1 << 17)(self._find_forms)
-        self._meanings = functools.lru_cache(maxsize=1 << 17)(self._find_meanings)
-        self._pieces = functools.lru_cache(maxsize=1 << 17)(self._find_pieces)
+        self._tokens = Memo(self._find_token)
         # Built now and bounded, so that no word of a note can set off work that a bundle chose.
         self._synonyms: dict[str, list[str]] = defaultdict(list)
         for group in language.synonyms:
-            spellings = self.title(" ".join(group))
+            spellings = self.speller.title(" ".join(group))
             for spelling in spellings:
                 own = self._synonyms[spelling]
                 own += spellings[: _MOST_SYNONYMS - len(own)]
 
-    def stem(self, folded: str) -> str:
-        if len(folded) <= _SHORTEST_ROOT:
-            return folded
-        rules = self._language
-        return _without_ending(folded, rules.stem_endings, 3)[: rules.stem_length]
+    def _find_token(self, written: str) -> _Token:
+        cased = FOLDED[written], written.lower()
+        if not written[0].isalnum():
+            return (_COMMA if written == "," else _END, *cased, "", ())
+        if not (forms := self.speller.forms[written]):
+            return (_STOP_WORD, *cased, "", ())
+        own: tuple[str, ...] = (forms.spelling,)
+        if written in self._abbreviations:
+            own += self.speller.title(self._abbreviations[written])
+        meanings = chain(own, *[self._synonyms.get(spelling, ()) for spelling in own])
+        return (_KEPT, *cased, forms.stem, tuple(dict.fromkeys(meanings)))
 
-    def _find_forms(self, word: str) -> _Forms | None:
-        rules, folded = self._language, _fold(word[:_LONGEST_WORD])
-        if is_stop_word(word, self.stop_words):
-            return None
-        spelling = folded
-        if len(folded) >= _SHORTEST_ROOT and folded.isalpha():
-            spelling = f"^{folded}$"
-            for old, new in self._replacements:
-                if old in spelling:
-                    # Cut, so that a bundle's rules cannot make one chosen word fill the memory.
-                    spelling = spelling.replace(old, new)[: 2 * _LONGEST_WORD]
-            spelling = _DOUBLED.sub(r"\1", spelling.strip("^$"))
-            spelling = _without_ending(spelling, rules.endings, _SHORTEST_ROOT)
-        return _Forms(self.stem(folded), spelling)
-
-    def _find_meanings(self, word: str, spelling: str) -> tuple[str, ...]:
-        own = (spelling, *self.title(self._language.abbreviations.get(word, "")))
-        return tuple(dict.fromkeys(chain(own, *(self._synonyms.get(s, ()) for s in own))))
-
-    def _find_pieces(self, piece: str) -> tuple[str, ...]:
-        return tuple(f.spelling for f in map(self._forms, WORD.findall(piece)) if f)
-
-    def _without_fillers(self, text: str) -> str:
-        # Most titles have none, and this test is far quicker than the search.
-        has_one = any(map(text.lower().__contains__, self._language.fillers))
-        return self._fillers.sub(" ", text) if has_one else text
-
-    def title(self, text: str) -> tuple[str, ...]:
-        """Its distinct spellings."""
-        pieces = _BRACKETS.sub(" ", self._without_fillers(text)).split()
-        # Titles differ, but the pieces between their spaces recur.
-        return tuple(dict.fromkeys(chain.from_iterable(map(self._pieces, pieces))))
+    def _cut(self, text: str) -> tuple[list[str], NDArray[np.int32]]:
+        """Its tokens, and where each starts and ends."""
+        parts = _TOKEN.split(text)
+        ends = np.fromiter(map(len, parts), np.int32, len(parts)).cumsum(dtype=np.int32)
+        written, spans = parts[1::2], ends[:-1].reshape(-1, 2)
+        if self._sections and (inside := list(wraps(text, written, spans))):
+            kept = np.ones(len(written), bool)
+            kept[inside] = False
+            return list(compress(written, kept.tolist())), spans[kept]
+        return written, spans
 
     def read(self, text: str) -> Words:
-        tokens = list(_TOKEN.finditer(text))
-        tokens = unwrapped(text, tokens) if self._sections else tokens
-        written = [token[0] for token in tokens]
+        written, spans = self._cut(text)
+        tokens = self._tokens.of_all(written)
+        numbers, folded, lower, stems, spellings = (map(itemgetter(n), tokens) for n in range(5))
+        kinds = np.frombuffer(bytes(numbers), np.uint8)
+        is_mark = kinds >= _COMMA
         if self._sections:
-            sections = self._sections.find(written)
+            sections = self._sections.find(written, np.flatnonzero(is_mark).tolist())
         else:
             nowhere = np.full(len(tokens), NO_SECTION, np.int8)
             sections = Sections(nowhere, np.zeros(len(tokens), bool), [])
-        is_heading = sections.is_heading.tolist()
-        stems, spellings, kept, sentences, clauses = [], [], [], [], []
-        sentence = clause = 0
-        for place, token in enumerate(tokens):
-            if not token[0][0].isalnum():
-                sentence, clause = sentence + (token[0] != ","), clause + 1
-            elif not is_heading[place] and (forms := self._forms(token[0])):
-                stems.append(forms.stem)
-                spellings.append(self._meanings(token[0], forms.spelling))
-                kept.append(place)
-                sentences.append(sentence)
-                clauses.append(clause)
+        is_kept = (kinds == _KEPT) & ~sections.is_heading
+        kept, chosen = np.flatnonzero(is_kept), is_kept.tolist()
         headings = np.searchsorted(kept, np.array(sections.others, np.intp).reshape(-1, 2))
         return Words(
-            stems,
-            spellings,
-            np.array([tokens[place].span() for place in kept], np.int32).reshape(-1, 2),
-            np.array(sentences, np.int32),
-            np.array(clauses, np.int32),
-            self._cues.qualified(list(map(_fold, written)))[kept],
-            self._cues.conditional(written)[kept],
+            list(compress(stems, chosen)),
+            list(compress(spellings, chosen)),
+            spans[kept],
+            (kinds == _END).cumsum(dtype=np.int32)[kept],
+            is_mark.cumsum(dtype=np.int32)[kept],
+            self._cues.qualified(list(folded))[kept],
+            self._cues.conditional(list(lower))[kept],
             sections.kinds[kept],
             headings[headings[:, 0] < headings[:, 1]],
         )
@@ -165,20 +141,22 @@ class Readers:
             name: Reader(Language.model_validate(rules)) for name, rules in languages.items()
         }
         self._of_notes = of_notes
+        # The heads of diagnoses and of procedures read a note in turn.
+        self.read = functools.lru_cache(maxsize=1)(self._read)
 
     def _suited_to(self, texts: Sequence[str], choices: Sequence[str]) -> Reader:
         if NEUTRAL in choices and language_of(texts) not in (None, "Spanish", "English"):
             return self._readers[NEUTRAL]
-        words = [_fold(word) for text in texts for word in WORD.findall(text[:_SAMPLE_LETTERS])]
+        words = [w for text in texts for w in FOLDED.of_all(WORD.findall(text[:_SAMPLE_LETTERS]))]
         readers = (self._readers[name] for name in choices)
-        return max(readers, key=lambda reader: sum(word in reader.stop_words for word in words))
+        return max(readers, key=lambda own: sum(map(own.speller.stop_words.__contains__, words)))
 
     def for_titles(self, terms: Collection[list[str]]) -> Reader:
         sample = list(terms)[:: 1 + len(terms) // SAMPLE_TEXTS]
         choices = list(dict.fromkeys([*self._of_notes, *sorted(self._readers)]))
         return self._suited_to([texts[0] for texts in sample], choices)
 
-    def read(self, text: str) -> Words:
+    def _read(self, text: str) -> Words:
         """Its language is told from this text alone, so no note changes how another is read."""
         return self._suited_to([text], self._of_notes).read(text)
 
@@ -191,8 +169,3 @@ def shared_readers(languages: Mapping[str, Mapping[str, Any]], of_notes: Sequenc
 @functools.lru_cache(maxsize=2)
 def _readers_of(rules: str) -> Readers:
     return Readers(*json.loads(rules))
-
-
-def _without_ending(word: str, endings: Sequence[str], shortest: int) -> str:
-    fits = (e for e in endings if word.endswith(e) and len(word) - len(e) >= shortest)
-    return word.removesuffix(next(fits, ""))

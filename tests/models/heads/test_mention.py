@@ -129,4 +129,4 @@ def test_no_word_of_a_note_sets_off_more_work_however_many_words_a_job_gives():
     words = Reader(Language(stem_length=8, synonyms=groups)).read("Quintanilla")
     assert 1 < len(words.spellings[0]) <= 100
     spelt_alike = Resemblance(word.replace("ll", "l") for word in lookalikes)
-    assert 100 < spelt_alike.of(words).by_word.nnz <= 356
+    assert 100 < len(spelt_alike.of(words).values) <= 356

@@ -15,7 +15,7 @@ from fedicd.models.heads.mention.family import Families
 from fedicd.models.heads.mention.features import Featuriser, shared_featuriser
 from fedicd.models.heads.mention.phrases import PhraseTable
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
-from fedicd.text.words import Reader
+from fedicd.text.spelling import Speller
 from tests.scenes import small_terms
 
 NO_TABLE = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
@@ -49,7 +49,7 @@ def test_an_empty_a_full_and_an_unusable_cache_give_the_same_bits(
     (tmp_path / "file").touch()
     without = read(catalogue, "file")
     assert read(catalogue) == without
-    monkeypatch.setattr(Reader, "title", lambda *_: pytest.fail("spelt a title again"))
+    monkeypatch.setattr(Speller, "title", lambda *_: pytest.fail("spelt a title again"))
     assert read(catalogue) == without
 
 

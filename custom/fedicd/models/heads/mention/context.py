@@ -46,7 +46,8 @@ class Mentions:
 
     def overlaps(self) -> Pairs:
         """Each pair of a candidate and a rival that share a word."""
-        first, last, found = self.first_words, self.last_words, np.flatnonzero(self.strengths > 0)
+        first, last = self.first_words.astype(np.int32), self.last_words.astype(np.int32)
+        found = np.flatnonzero(self.strengths > 0)
         best = found[found < _RIVALS]
         shared = (first[found, None] <= last[best]) & (first[best] <= last[found, None])
         np.fill_diagonal(shared, val=False)

@@ -11,9 +11,11 @@ from fedicd.models.heads.mention.phrases import (
     RELATIONS,
     WHOLE_MENTION,
     Integers,
+    Phrases,
     PhraseTable,
-    find_phrases,
 )
+from fedicd.models.heads.mention.runs import Places, find, highest, ranges
+from fedicd.secagg.sparse import Keys
 from fedicd.text.words import Words
 
 FEATURES = 10
@@ -38,75 +40,95 @@ class CountMatch:
     """For each word and relation, the highest that any code has."""
 
 
-def match_counts(
-    words: Words, table: PhraseTable, patients: Integers, own: PhraseTable | None
-) -> CountMatch:
-    """`patients` is the pooled count of each supported code, or 0 to leave the code out."""
-    phrases, relations = find_phrases(words), len(RELATIONS)
-    # Of a phrase's occurrences, one that no cue qualifies stands for it.
-    order = np.argsort(words.setbacks[phrases.last_words], kind="stable")
-    keys, places, repeats = np.unique(phrases.keys[order], return_index=True, return_counts=True)
+def _pairs(
+    keys: Keys, table: PhraseTable, patients: Integers, own: PhraseTable | None
+) -> tuple[Places, Places, Doubles]:
+    """For each count of one of these phrases with a code: the phrase, the cell and the count."""
     starts = np.searchsorted(table.keys, keys, side="right")
     lengths = np.searchsorted(table.keys, keys | CODE_MASK, side="right") - starts
-    phrase = np.repeat(np.arange(len(keys)), lengths)
-    rows = np.arange(len(phrase)) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    cell = (table.keys[rows] & CODE_MASK).astype(np.intp) - 1
-    together, alone = table.counts[rows], table.lookup(keys)
+    rows, phrase = ranges(starts, lengths), np.repeat(np.arange(len(keys)), lengths)
+    pairs, together = table.keys[rows], table.counts[rows]
     if own is not None:
-        together, alone = together - own.lookup(table.keys[rows]), alone - own.lookup(keys)
-    kept = (together > 0) & (patients[cell // relations] > 0)
-    phrase, cell, together = phrase[kept], cell[kept], together[kept]
-    relation = cell % relations
+        places, found = find(own.keys, pairs)
+        together[places] -= own.counts[found]
+    cell = (pairs & CODE_MASK).view(np.int64) - 1
+    kept = (together > 0) & np.repeat(patients > 0, len(RELATIONS))[cell]
+    if not kept.all():
+        phrase, cell, together = phrase[kept], cell[kept], together[kept]
+    return phrase, cell, together.astype(np.float64)
 
-    # A coder's mark needs less support than a phrase that merely shares a note with the code.
-    precision = together / (alone[phrase] + 1 + (relation == IN_NOTE))
-    recall = together / (patients[cell // relations] + 1)
-    balanced = np.sqrt(precision * recall)
-    occurrence = order[places][phrase]
+
+def match_counts(
+    words: Words, phrases: Phrases, table: PhraseTable, patients: Integers, own: PhraseTable | None
+) -> CountMatch:
+    """`patients` is the pooled count of each supported code, or 0 to leave the code out.
+
+    A cell is a code with a relation, and a slot is a phrase with one. The pairs far outnumber
+    both, so as little as possible is worked out for each pair.
+    """
+    relations = len(RELATIONS)
+    # Of a phrase's occurrences, one that no cue qualifies stands for it.
+    order = np.argsort(words.setbacks[phrases.last_words], kind="stable")
+    keys, distinct, repeats = np.unique(phrases.keys, return_inverse=True, return_counts=True)
+    occurrence = order[-highest(np.arange(len(order), 0, -1), distinct[order], len(keys))]
     first, last = phrases.first_words[occurrence], phrases.last_words[occurrence]
     size, cells = phrases.sizes[occurrence], (len(patients) + 1) * relations
-    distinct = np.searchsorted(keys, phrases.keys)
-    known = np.flatnonzero(lengths[distinct])
+    alone = table.lookup(keys) - (0 if own is None else own.lookup(keys))
+    phrase, cell, together = _pairs(keys, table, patients, own)
+    slot = (np.arange(cells) % relations * len(keys))[cell] + phrase
 
-    def best_by_word(values: Doubles) -> Doubles:
-        by_phrase, by_word = (np.zeros((len(n), relations)) for n in (keys, words.stems))
-        np.maximum.at(by_phrase.ravel(), phrase * relations + relation, values)
-        for ends in (phrases.first_words, phrases.last_words):
-            np.maximum.at(by_word, ends[known], by_phrase[distinct[known]])
-        return by_word
+    # A coder's mark needs less support than a phrase that merely shares a note with the code.
+    precision = together / (alone + 1.0 + np.equal(RELATIONS, IN_NOTE)[:, None]).ravel()[slot]
+    recall = together / np.repeat(patients + 1.0, relations)[cell]
+    balanced = np.sqrt(precision * recall)
 
-    def rival(by_word: Doubles, column: NDArray[np.intp] | int = relation) -> Doubles:
-        return np.maximum(by_word[first, column], by_word[last, column])
+    def by_slot(values: Doubles) -> Doubles:
+        return highest(values, slot, relations * len(keys)).reshape(relations, -1)
 
-    def highest(values: Doubles) -> Doubles:
-        best = np.zeros(cells)
-        np.maximum.at(best, cell, values)
-        return best
+    def by_word(of_phrases: Doubles) -> Doubles:
+        """The highest of the phrases that start or end there."""
+        values, ends = of_phrases[distinct], (phrases.first_words, phrases.last_words)
+        return np.maximum(*(highest(values, end, len(words.stems)) for end in ends))
 
-    precisions, longest = best_by_word(precision), best_by_word(size * (precision > _CONVINCING))
-    most_precise = precision == highest(precision)[cell]
-    measures = [
-        2 * balanced,
-        2 * precision,
-        2 * balanced * np.log2(size),
-        balanced * np.log1p(repeats[phrase]).clip(max=3),
-        2 * balanced * (balanced / rival(best_by_word(balanced))) ** 2,
-        most_precise * np.log1p(together) / 2,
-        most_precise * size / 2,
-        most_precise * precision / rival(precisions),
-        most_precise * (rival(longest, WHOLE_MENTION) > size) * 1.0,
+    def rival(of_words: Doubles) -> Doubles:
+        return np.maximum(of_words.take(first, axis=-1), of_words.take(last, axis=-1)).ravel()
+
+    best = by_slot(precision)
+    precisions = np.array([*map(by_word, best)])
+    longest = by_word(size * (best[WHOLE_MENTION] > _CONVINCING).astype(np.float64))
+    rivals = rival(np.array([*map(by_word, by_slot(balanced))]))
+    best_precision = highest(precision, cell, cells)
+    most_precise = np.flatnonzero(precision == best_precision[cell])
+    its_phrase = phrase[most_precise]
+    of_all = [
+        balanced * (2 * np.log2(size))[phrase],
+        balanced * np.log1p(repeats).clip(max=3)[phrase],
+        2 * balanced * (balanced / rivals[slot]) ** 2,
     ]
-    features = [*map(highest, measures), 2 * np.bincount(cell, balanced**4, cells) ** 0.25]
+    of_the_most_precise = [
+        np.log1p(together[most_precise]) / 2,
+        size[its_phrase] / 2,
+        precision[most_precise] / rival(precisions)[slot[most_precise]],
+        (rival(longest) > size)[its_phrase] * 1.0,
+    ]
+    features = [
+        2 * highest(balanced, cell, cells),
+        2 * best_precision,
+        *(highest(values, cell, cells) for values in of_all),
+        *(highest(values, cell[most_precise], cells) for values in of_the_most_precise),
+        2 * np.bincount(cell, balanced**4, cells) ** 0.25,
+    ]
     # As evidence, a phrase that points to the code beats one that merely occurs in all its notes.
     telling = precision**2 * recall
-    shown = telling == highest(telling)[cell]
+    shown = np.flatnonzero(telling == highest(telling, cell, cells)[cell])
     word_ranges, of_shown = np.zeros((cells, 2), np.intp), np.zeros(cells, np.float32)
-    word_ranges[cell[shown]] = np.column_stack([first, last])[shown]
+    for end, of_phrases in enumerate((first, last)):
+        word_ranges[cell[shown], end] = of_phrases[phrase[shown]]
     of_shown[cell[shown]] = precision[shown]
     return CountMatch(
-        np.column_stack(features).astype(np.float32).reshape(-1, relations, FEATURES),
+        np.stack(features, axis=1, dtype=np.float32).reshape(-1, relations, FEATURES),
         word_ranges.reshape(-1, relations, 2),
         of_shown.reshape(-1, relations),
         alone[distinct[: len(words.stems)]],
-        precisions.astype(np.float32),
+        precisions.T.astype(np.float32),
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, repeat
+from itertools import compress, count, repeat
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.mention.spelt_terms import Places, SpeltTerms
+from fedicd.models.heads.mention.runs import Places
+from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.models.heads.mention.titles import Titles
 
 # Each word comes before the test for its start, so that the search can skip ahead to it.
@@ -32,26 +33,24 @@ class _Tree:
     """Some codes and their ancestors, numbered, so that arrays can climb it for all at once."""
 
     def __init__(self, codes: Iterable[str], system: LabelSystem) -> None:
-        above: dict[str, str] = {}
-        for code in codes:
-            # Up to the first that is already placed, or to the category.
-            line = list(system.lineage(code))
-            for child, parent in pairwise([*line, line[-1]]):
-                if child in above:
-                    break
-                above[child] = parent
-        self.codes = list(above)
-        self._nodes = {code: node for node, code in enumerate(above)}
-        self.above = self.nodes(above.values())
+        self.codes = list(dict.fromkeys(codes))
+        self._nodes = dict(zip(self.codes, count()))
+        above = []
+        # The list grows by the ancestors that it lacks.
+        for parent in map(system.parent, self.codes):
+            above.append(self._nodes.setdefault(parent, len(self.codes)))
+            if above[-1] == len(self.codes):
+                self.codes.append(parent)
+        self.above = np.array(above, np.intp)
         """A category is above itself."""
 
     def nodes(self, codes: Iterable[str]) -> Places:
         """-1 for a code that it lacks."""
         return np.fromiter(map(self._nodes.get, codes, repeat(-1)), np.intp)
 
-    def nearest(self, among: Sequence[str]) -> Places:
-        """For each node, where `among` has it, or else its nearest ancestor. Or -1."""
-        nodes, found = self.nodes(among), np.full(len(self.codes), -1)
+    def nearest(self, nodes: Places) -> Places:
+        """For each node, where `nodes` has it, or else its nearest ancestor. Or -1."""
+        found = np.full(len(self.codes), -1)
         found[nodes[nodes >= 0]] = np.flatnonzero(nodes >= 0)
         while (found != (climbed := np.where(found < 0, found[self.above], found))).any():
             found = climbed
@@ -62,77 +61,101 @@ class Families:
     def __init__(self, labels: LabelSet, catalogue: Catalogue, system: LabelSystem) -> None:
         self._system, self._level = system, labels.level
         known = list(catalogue.terms)
-        others = () if labels.closed else (code for code in known if len(code) > 1)
-        self.codes = sorted(
-            dict.fromkeys([*(system.at_level(c, labels.level) for c in others), *labels.codes])
-        )
-        self.positions = {code: position for position, code in enumerate(self.codes)}
-        self._tree = tree = _Tree(dict.fromkeys([*known, *self.codes]), system)
+        others = () if labels.closed else [code for code in known if len(code) > 1]
+        kept = system.levels[labels.level]
+        self.codes = sorted(dict.fromkeys([*(code[:kept] for code in others), *labels.codes]))
+        self.positions = dict(zip(self.codes, count()))
+        self._tree = tree = _Tree([*known, *self.codes], system)
         self._nodes = tree.nodes(self.codes)
-        described = tree.nearest(known)
+        # The tree numbers the known codes first, so these are nodes as well as rows of `known`.
+        described = tree.nearest(np.arange(len(known)))
         parent_of = [
             known[row] if row >= 0 else code[:3]
             for code, row in zip(tree.codes, described[tree.above].tolist(), strict=True)
         ]
-        parents = [parent_of[node] for node in self._nodes.tolist()]
-        self.parents = np.array(
-            [self.positions.get(parent, own) for own, parent in enumerate(parents)], np.intp
-        )
-        self._siblings = np.unique(parents, return_inverse=True)[1]
+        parents = list(map(parent_of.__getitem__, self._nodes.tolist()))
+        self.parents = np.fromiter(map(self.positions.get, parents, count()), np.intp)
+        self._siblings = _numbered(parents)
         # At the full level a family is a category. Above it, a family is a letter.
         group = 3 if labels.level == "full" else 1
-        self.groups = np.unique([code[:group] for code in self.codes], return_inverse=True)[1]
-        with_children = {parent_of[n] for n in tree.nodes(c for c in known if len(c) > 3).tolist()}
-        titles = [
-            catalogue.terms[known[row]][0].lower() if row >= 0 else ""
-            for row in described[self._nodes].tolist()
-        ]
-        self.features = self._facts(titles, with_children)
+        self.groups = np.unique(_prefixes(self.codes, group), return_inverse=True)[1]
+        with_children = set(compress(parent_of, [len(code) > 3 for code in known]))
+        titles = [*(own[0].lower() for own in catalogue.terms.values()), ""]
+        self.features = self._facts(titles, described[self._nodes], with_children)
 
-    def _facts(self, titles: list[str], with_children: set[str]) -> NDArray[np.float16]:
-        firsts, lasts = (np.array([code[n] for code in self.codes], str) for n in (0, -1))
-        sizes = np.bincount(self.groups)[self.groups]
+    def _facts(
+        self, titles: list[str], rows: Places, with_children: set[str]
+    ) -> NDArray[np.float16]:
+        """`rows` has each code's place in `titles`."""
+        codes = self.codes
+        firsts, lasts = _prefixes(codes, 1), _prefixes([code[-1] for code in codes], 1)
+        sizes = [size.bit_length() / 6 for size in np.bincount(self.groups).tolist()]
+        text, ends = "\n".join(titles), np.cumsum(np.fromiter(map(len, titles), np.intp) + 1)
+
+        def has(word: re.Pattern[str]) -> NDArray[np.bool_]:
+            found = np.zeros(len(titles), bool)
+            found[np.searchsorted(ends, [own.start() for own in word.finditer(text)], "right")] = 1
+            return found[rows]
+
         facts: list[ArrayLike] = [
-            [(len(self._system.characters(code)) - 3) / 2 for code in self.codes],
-            [code not in with_children for code in self.codes],
-            lasts == "9",
-            lasts == "0",
-            [size.bit_length() / 6 for size in sizes.tolist()],
-            *[list(map(bool, map(word.search, titles))) for word in _TITLE_WORDS],
-            *[np.isin(firsts, list(letters)) for letters in self._system.kinds],
+            (np.fromiter(map(len, map(self._system.characters, codes)), np.intp) - 3) / 2,
+            ~np.fromiter(map(with_children.__contains__, codes), bool),
+            lasts == ord("9"),
+            lasts == ord("0"),
+            np.array(sizes)[self.groups],
+            *map(has, _TITLE_WORDS),
+            *[np.isin(firsts, list(map(ord, letters))) for letters in self._system.kinds],
         ]
-        return np.column_stack(facts).astype(np.float16)
+        return np.stack(facts, axis=1, dtype=np.float16)
 
     def frequencies(
-        self, patients: NDArray[np.int64], codes: NDArray[np.intp]
+        self, own: NDArray[np.int64], codes: Places, counted: Places, patients: NDArray[np.int64]
     ) -> NDArray[np.float64]:
-        """How common each of `codes` is, with its siblings and its family."""
-        own = patients[codes]
-        siblings = np.bincount(self._siblings, patients)[self._siblings[codes]] - own
-        family = np.bincount(self.groups, patients)[self.groups[codes]] - own
-        return np.stack([own > 0, *(np.log1p(n) / 2 for n in (own, siblings, family))], axis=1)
+        """How common each of `codes` is, with its siblings and its family.
+
+        They have `own` patients. No code has any but `counted`, which have `patients`.
+        """
+        kin = [
+            np.bincount(of[counted], patients, of[codes].max() + 1)[of[codes]] - own
+            for of in (self._siblings, self.groups)
+        ]
+        return np.stack([own > 0, *(np.log1p(n) / 2 for n in (own, *kin))], axis=1)
 
     def titles(self, terms: SpeltTerms) -> Titles:
         """Each code's own terms, else its nearest ancestor's, and above `full` its descendants'."""
-        nearest = self._tree.nearest(terms.codes)[self._nodes]
-        titled = np.flatnonzero(nearest >= 0)
-        ancestors = (self._system.at_level(code, self._level) for code in terms.codes)
-        above = np.fromiter(map(self.positions.get, ancestors, repeat(-1)), np.intp)
         own, source_nodes = self._nodes, self._tree.nodes(terms.codes)
+        nearest = self._tree.nearest(source_nodes)[own]
+        titled, kept = np.flatnonzero(nearest >= 0), self._system.levels[self._level]
+        ancestors = [code[:kept] for code in terms.codes] if kept else []
+        above = np.fromiter(map(self.positions.get, ancestors, repeat(-1)), np.intp)
         below = np.flatnonzero(above >= 0)
         below = below[own[above[below]] != source_nodes[below]]
         codes, sources = np.append(titled, above[below]), np.append(nearest[titled], below)
 
         pairs, sizes, words = terms.titles_of(sources)
         codes, sources = codes[pairs], sources[pairs]
-        used = list(dict.fromkeys(words.tolist()))
+        firsts = np.full(len(terms.spellings), len(words))
+        np.minimum.at(firsts, words, np.arange(len(words)))
+        used = words[np.sort(firsts[firsts < len(words)])].tolist()
         places = np.zeros(len(terms.spellings), np.intp)
         places[used] = np.arange(len(used))
         return Titles(
             codes,
-            np.array(terms.codes, "U3")[sources],
+            _prefixes(terms.codes, 3)[sources],
             own[codes] != source_nodes[sources],
             sizes,
             [terms.spellings[word] for word in used],
             places[words],
         )
+
+
+def _numbered(names: Sequence[str]) -> Places:
+    """Equal names get one number."""
+    numbers = dict(zip(names, count()))
+    return np.fromiter(map(numbers.__getitem__, names), np.intp)
+
+
+def _prefixes(codes: Sequence[str], length: int) -> NDArray[np.int64]:
+    """The first characters of each, up to three, as a number."""
+    letters = np.array(codes, f"U{length}").view(np.uint32).reshape(-1, length)
+    return letters @ (1 << 21 * np.arange(length))

@@ -1,8 +1,10 @@
 """The candidates of a note, and every feature of theirs that training does not change."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,15 @@ from fedicd.models.heads.head import Span
 from fedicd.models.heads.mention import context, counts, family, titles
 from fedicd.models.heads.mention.context import Mentions
 from fedicd.models.heads.mention.headings import numbers_by_word
-from fedicd.models.heads.mention.phrases import NO_KEYS, RELATIONS, PhraseTable
-from fedicd.models.heads.mention.resemblance import Resemblance
+from fedicd.models.heads.mention.phrases import (
+    NO_KEYS,
+    RELATIONS,
+    Phrases,
+    PhraseTable,
+    find_phrases,
+)
+from fedicd.models.heads.mention.resemblance import shared_resemblance
+from fedicd.models.heads.mention.runs import highest
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.secagg.sparse import Keys
@@ -43,6 +52,7 @@ SUPPORTED = 0
 COMMON = 1
 
 _SHORTLIST = 1500
+_WEAKEST_EVIDENCE = float(np.float32(0.05))
 _WEAKEST_MENTION, _LONGEST_MENTION = 0.15, 4
 
 
@@ -55,14 +65,16 @@ class Candidates:
     word_ranges: NDArray[np.intp]
     """For each candidate and channel, the first and last word matched."""
     words: Words
+    phrases: Phrases
 
     def evidence(self, row: int) -> list[Span]:
         spans: list[Span] = []
-        strengths = self.strengths[row]
-        for channel in np.argsort(-strengths, kind="stable"):
-            if strengths[channel] > max(0.05, strengths.max() / 2):
-                first, last = self.word_ranges[row, channel]
-                start, end = int(self.words.spans[first, 0]), int(self.words.spans[last, 1])
+        strengths = self.strengths[row].tolist()
+        least = max(_WEAKEST_EVIDENCE, max(strengths) / 2)
+        for channel in sorted(range(len(strengths)), key=lambda own: -strengths[own]):
+            if strengths[channel] > least:
+                first, last = self.word_ranges[row, channel].tolist()
+                start, end = self.words.spans.item(first, 0), self.words.spans.item(last, 1)
                 if all(end <= before or after <= start for before, after in spans):
                     spans.append((start, end))
         return spans
@@ -85,13 +97,11 @@ class Featuriser:
             for parts in ([catalogue.terms], [own_titles], [catalogue.wordings, catalogue.synonyms])
         ]
         codes = len(self.families.codes)
-        self._resemblance = Resemblance(s for own in sources for t in own for s in t.spellings)
-        self._indexes = [
-            titles.TitleIndex(own, codes, self._resemblance.columns) for own in sources
-        ]
+        spellings = (part.spellings for own in sources for part in own)
+        self._resemblance = shared_resemblance(chain.from_iterable(spellings))
+        self._index = titles.TitleIndex(sources, codes, self._resemblance.columns)
         self._supported = np.array([self.families.positions[c] for c in labels.supported], np.intp)
-        self._patients = np.zeros(codes, np.int64)
-        self._patients[self._supported] = [labels.patients.get(c, 1) for c in labels.supported]
+        self._patients = np.array([labels.patients.get(c, 1) for c in labels.supported], np.int64)
         self.rows = np.full(codes, -1)
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))
@@ -114,9 +124,8 @@ class Featuriser:
         if self._labels.floor > 1 or not unmarked:
             return marks
         positions = np.array([self.families.positions[code] for code in unmarked])
-        likeness = self._resemblance.of(words)
-        matches = [index.match(words, likeness, positions) for index in self._indexes]
-        found = Mentions.best(*_side_by_side(matches))
+        match = self._index.match(words, self._resemblance.of(words), positions)
+        found = Mentions.best(match.features[..., titles.SCORE], match.word_ranges)
         for row in np.flatnonzero(found.strengths > _WEAKEST_MENTION):
             first, last = found.first_words[row], found.last_words[row]
             marked = np.zeros(len(starts), bool)
@@ -135,56 +144,58 @@ class Featuriser:
         words = self.readers.read(text)
         patients = self._patients.copy()
         if own is not None:
-            patients[[self.families.positions[code] for code in own.codes]] -= 1
+            patients[self.rows[[self.families.positions[code] for code in own.codes]]] -= 1
             patients[patients < self._labels.floor] = 0
-        counted = counts.match_counts(
-            words, table, patients[self._supported], own.phrases if own else None
-        )
-        count_scores = counted.features[..., counts.SCORE].max(axis=1)[self.rows]
-        prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
+        phrases = find_phrases(words)
+        counted = counts.match_counts(words, phrases, table, patients, own.phrases if own else None)
+        # As in `counted`, a last row stands for every code that is not supported.
+        patients = np.append(patients, 0)
+        count_scores = _row_maxima(counted.features[..., counts.SCORE])
+        prior = (0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0))[self.rows]
 
         likeness = self._resemblance.of(words)
-        bounds = np.max([index.upper_bounds(likeness) for index in self._indexes], axis=0)
-        shortlist = _top(bounds + prior, _SHORTLIST)
-        matches = [index.match(words, likeness, shortlist) for index in self._indexes]
-        strengths, word_ranges = _side_by_side(matches)
-        title_scores = np.zeros(len(patients), np.float32)
-        title_scores[shortlist] = strengths.max(axis=1)
+        shortlist = _top(self._index.upper_bounds(likeness) + prior, _SHORTLIST)
+        match = self._index.match(words, likeness, shortlist)
+        strengths, word_ranges = match.features[..., titles.SCORE], match.word_ranges
+        title_scores = np.zeros(len(self.rows), np.float32)
+        title_scores[shortlist] = listed = _row_maxima(strengths)
 
-        priority = title_scores + prior
-        kept = _top(priority[shortlist], limit)
-        codes = shortlist[kept]
-        rows, groups = self.rows[codes], self.families.groups
-        gaps = []
-        for scores in (title_scores, count_scores, priority):
-            best = np.zeros(groups.max() + 1)
-            np.maximum.at(best, groups[shortlist], scores[shortlist])
-            gaps.append(best[groups[codes]] - scores[codes])
+        priority = listed + prior[shortlist]
+        kept = _top(priority, limit)
+        codes, groups = shortlist[kept], self.families.groups[shortlist]
+        gaps = [
+            highest(scores.astype(np.float64), groups, groups.max() + 1)[groups[kept]]
+            - scores[kept]
+            for scores in (listed, count_scores[self.rows[shortlist]], priority)
+        ]
 
+        rows = self.rows[codes]
         of_titles = Mentions.best(strengths[kept], word_ranges[kept])
         strengths = np.concatenate([counted.precisions[rows], strengths[kept]], axis=1)
         word_ranges = np.concatenate([counted.word_ranges[rows], word_ranges[kept]], axis=1)
         mentions = Mentions.best(strengths, word_ranges)
-        precisions = counted.precisions[rows].max(axis=1)
+        precisions = _row_maxima(counted.precisions[rows])
         parts = {
-            "frequencies": self.families.frequencies(patients, codes),
+            "frequencies": self.families.frequencies(
+                patients[rows], codes, self._supported, patients[:-1]
+            ),
             "code": self.families.features[codes],
             "counts": counted.features[rows].reshape(len(codes), -1),
-            "titles": np.column_stack([match.features[kept] for match in matches]),
+            "titles": match.features[kept].reshape(len(codes), -1),
             "family": np.column_stack([title_scores[self.families.parents[codes]], *gaps]),
             "rivals": context.rival_features(
-                of_titles, mentions, precisions, patients[codes], groups[codes]
+                of_titles, mentions, precisions, patients[rows], groups[kept]
             ),
             "words": context.word_features(counted, of_titles),
             "cues": context.cue_features(words, mentions),
-            "length": np.full(len(codes), np.log1p(len(words.stems)) / 2 - 2.5),
+            "length": np.full((len(codes), 1), np.log1p(len(words.stems)) / 2 - 2.5),
         }
         columns = [parts[name] for name in WIDTHS]
         if self.reads_layout:
             numbers = numbers_by_word(words, headings)
             columns.append(context.layout_features(words, mentions, numbers))
-        features = np.column_stack(columns).astype(np.float16)
-        return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words)
+        features = np.concatenate(columns, axis=1, dtype=np.float16)
+        return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words, phrases)
 
 
 _in_use: weakref.WeakSet[Featuriser] = weakref.WeakSet()
@@ -199,11 +210,9 @@ def shared_featuriser(labels: LabelSet, catalogue: Catalogue, system: LabelSyste
     return featuriser
 
 
-def _side_by_side(
-    matches: Sequence[titles.TitleMatch],
-) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
-    strengths = np.column_stack([match.features[:, titles.SCORE] for match in matches])
-    return strengths, np.stack([match.word_ranges for match in matches], axis=1)
+def _row_maxima(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of a few columns. numpy is slow along short rows."""
+    return functools.reduce(np.maximum, values.T)
 
 
 def _top(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:

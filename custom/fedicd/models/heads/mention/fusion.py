@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 # The two scores do not add up in any simple way, so each point of this grid has a correction.
 _RANKER_KNOTS, _LEARNED_KNOTS = (-7, -4, -2, 0, 3), (-1.4, -1, -0.6, 0, 1)
@@ -56,6 +55,9 @@ def fit_fusion(
     features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: Doubles
 ) -> Doubles:
     """By Newton's method, with a penalty of `stiffness` on each squared distance from `prior`."""
+    # Here, since coding a note need not wait for it to load.
+    from scipy.special import expit
+
     inputs, signs = features.astype(np.float64), np.where(targets, -1.0, 1.0)
 
     def cost(weights: Doubles) -> float:

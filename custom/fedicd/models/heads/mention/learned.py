@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import logit, softmax
 
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.head import Example
 from fedicd.models.heads.mention import features, fusion
-from fedicd.models.heads.mention.pair_weights import Bag, Floats, PairWeights, Places
+from fedicd.models.heads.mention.pair_weights import Bag, Floats, PairWeights
 from fedicd.models.heads.mention.phrases import PhraseTable, with_rows_of
+from fedicd.models.heads.mention.runs import Places
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +34,9 @@ class LearnedChannel(torch.nn.Module):
     def inputs(self, example: Example, logits: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """The fusion's features, and the log-odds that it corrects."""
         if self._single:
+            # Here, since coding a note need not wait for it to load.
+            from scipy.special import logit, softmax
+
             logits = logit(softmax(logits.astype(np.float64)).clip(1e-6, 1 - 1e-6))
         supported, common = example.features[:, [features.SUPPORTED, features.COMMON]].T
         learned = np.append(scores, 0)[self._rows[example.candidates]]

@@ -17,8 +17,9 @@ from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.head import Example, Head, Lessons
 from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
 from fedicd.models.heads.mention.learned import LearnedChannel
-from fedicd.models.heads.mention.pair_weights import Bag, Floats, Places
+from fedicd.models.heads.mention.pair_weights import Bag, Floats
 from fedicd.models.heads.mention.phrases import CODE_MASK, PhraseTable
+from fedicd.models.heads.mention.runs import Places, find
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.settings import Settings
 
@@ -66,7 +67,7 @@ class PairLessons(Lessons):
         for patient in patients[:held]:
             own = site.own_share(patient).phrases
             gone = own.keys[(own.counts > 0) & (own.counts >= table.lookup(own.keys))]
-            without = np.flatnonzero(np.isin(pairs.keys, gone))
+            without, _ = find(gone, pairs.keys)
             self._held += [(pairs.bag(n.short, n.repeats), without) for n in site.notes_of(patient)]
         learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
         self._bags = [pairs.bag(note.short, note.repeats) for note in learning]
@@ -76,9 +77,10 @@ class PairLessons(Lessons):
         )
         # The floor is each site's own. If one patient here had a code, the weights that rose would
         # list that patient's words.
-        at_floor = np.array([holders[code] >= labels.floor for code in labels.supported], bool)
-        self._may_fall = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
-        self._may_rise = self._may_fall & at_floor[pairs.codes]
+        self._may_rise = np.array(
+            [holders[code] >= labels.floor for code in labels.supported], bool
+        )
+        self._may_move = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
         self._stiffness = stiffness_for(max(held, 1))
@@ -127,13 +129,13 @@ class PairLessons(Lessons):
             signs = np.full((len(batch), len(bias)), -1, np.float32)
             for row, note in zip(signs, batch, strict=True):
                 row[self._codes[note]] = 1
-            terms = pairs.terms([self._bags[note] for note in batch])
-            errors = rate * signs * (1 - signs * terms.scores(weights, bias)).clip(0, 2)
-            steps = errors.ravel()[terms.cells]
-            moving = np.flatnonzero(steps)
-            moved, steps = terms.pairs[moving], steps[moving] * terms.values[moving]
-            allowed = np.where(steps > 0, self._may_rise[moved], self._may_fall[moved])
-            np.add.at(weights, moved, steps * allowed)
+            # Note by note, so that the arrays stay in the processor's cache.
+            terms = [pairs.terms(self._bags[note]) for note in batch]
+            scores = np.array([own.scores(weights, bias) for own in terms])
+            errors = rate * signs * (1 - signs * scores).clip(0, 2)
+            for own, by_code in zip(terms, errors * ((errors < 0) | self._may_rise), strict=True):
+                steps = by_code.take(own.codes) * own.values
+                np.add.at(weights, own.pairs, steps * self._may_move.take(own.pairs))
             bias += _BIAS_RATE * errors.sum(axis=0)
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))

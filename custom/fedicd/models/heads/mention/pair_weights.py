@@ -5,7 +5,6 @@ There is one only for a pair of a phrase and a code that the table counts, so th
 words and the floor. A full matrix would have weights that a single patient moved.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.models.heads.mention.phrases import CODE_MASK, IN_NOTE, RELATIONS, PhraseTable
+from fedicd.models.heads.mention.runs import Places, find, ranges
 from fedicd.secagg.sparse import Keys
 
 # With no floor the table has every phrase of a training note, and only some of a new one's. The
@@ -20,7 +20,6 @@ from fedicd.secagg.sparse import Keys
 _FEWEST_PATIENTS = 5
 
 Floats = NDArray[np.float32]
-Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,17 +32,15 @@ class Bag:
 
 @dataclass(frozen=True, repr=False)
 class Terms:
-    """An entry for each weight that a phrase of some notes has."""
+    """An entry for each weight that a phrase of a note has, in the order of the weights."""
 
     pairs: Places
-    cells: Places
-    """In a matrix with a row for each note and a column for each code."""
+    codes: Places
     values: Floats
-    notes: int
 
     def scores(self, weights: Floats, bias: Floats) -> Floats:
-        sums = np.bincount(self.cells, weights[self.pairs] * self.values, self.notes * len(bias))
-        return sums.astype(np.float32).reshape(self.notes, len(bias)) + bias
+        sums = np.bincount(self.codes, weights.take(self.pairs) * self.values, len(bias))
+        return sums.astype(np.float32) + bias
 
 
 class PairWeights(torch.nn.Module):
@@ -65,21 +62,15 @@ class PairWeights(torch.nn.Module):
         self.bias = torch.nn.Parameter(torch.full((codes,), -1.0))
 
     def bag(self, keys: Keys, repeats: NDArray[np.integer]) -> Bag:
-        """`keys` are distinct."""
-        places = np.searchsorted(self._phrases, keys)
-        known = places < len(self._phrases)
-        known[known] = self._phrases[places[known]] == keys[known]
-        values = (1 + np.log(repeats[known], dtype=np.float32)) * self._rarity[places[known]]
-        return Bag(places[known].astype(np.int32), values / (np.linalg.norm(values) or 1))
+        """`keys` are distinct and sorted."""
+        places, known = find(keys, self._phrases)
+        values = (1 + np.log(repeats[known], dtype=np.float32)) * self._rarity[places]
+        return Bag(places.astype(np.int32), values / (np.linalg.norm(values) or 1))
 
-    def terms(self, bags: Sequence[Bag]) -> Terms:
-        phrases = np.concatenate([bag.phrases for bag in bags])
-        sizes = self._sizes[phrases]
-        offsets = self._starts[phrases] - (np.cumsum(sizes) - sizes)
-        pairs = np.arange(sizes.sum()) + np.repeat(offsets, sizes)
-        rows = np.repeat(np.arange(len(bags)) * len(self.bias), [len(b.phrases) for b in bags])
-        values = np.repeat(np.concatenate([bag.values for bag in bags]), sizes)
-        return Terms(pairs, np.repeat(rows, sizes) + self.codes[pairs], values, len(bags))
+    def terms(self, bag: Bag) -> Terms:
+        sizes = self._sizes[bag.phrases]
+        pairs = ranges(self._starts[bag.phrases], sizes)
+        return Terms(pairs, self.codes.take(pairs), np.repeat(bag.values, sizes))
 
     def arrays(self) -> tuple[Floats, Floats]:
         """The weights and the bias. Writing to them changes the model."""
@@ -87,7 +78,7 @@ class PairWeights(torch.nn.Module):
 
     def scores(self, bag: Bag, without: Places | None = None) -> Floats:
         """For each supported code. The pairs in `without` count for nothing."""
-        terms = self.terms([bag])
+        terms = self.terms(bag)
         if without is not None:
-            terms.values[np.isin(terms.pairs, without)] = 0
-        return terms.scores(*self.arrays())[0]
+            terms.values[find(without, terms.pairs)[0]] = 0
+        return terms.scores(*self.arrays())

@@ -5,14 +5,12 @@ key holds the phrase's hash in its upper bits and, in its lower bits, 0 for the 
 a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is the protection.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.digest import digest
 from fedicd.secagg.sparse import Keys, mix
 from fedicd.text.words import Words
 
@@ -122,17 +120,12 @@ class PhraseTable:
     def lookup(self, keys: Keys) -> Integers:
         if not len(self.keys):
             return np.zeros(len(keys), np.int64)
-        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[places] == keys, self.counts[places], 0)
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _stem_hash(stem: str) -> int:
-    return int.from_bytes(digest(stem)[:8], "big")
+        places = np.searchsorted(self.keys, keys)
+        return self.counts.take(places, mode="clip") * (self.keys.take(places, mode="clip") == keys)
 
 
 def find_phrases(words: Words) -> Phrases:
-    stems = np.array([_stem_hash(stem) for stem in words.stems], np.uint64)
+    stems = words.hashes
     sums = np.append(np.uint64(0), np.cumsum(stems))
 
     def starts(distance: int) -> NDArray[np.intp]:
@@ -159,6 +152,5 @@ def find_phrases(words: Words) -> Phrases:
 
 def find_headings(words: Words) -> Keys:
     """A key for each of `words.headings`."""
-    stems = np.array([0, *map(_stem_hash, words.stems)], np.uint64)
-    firsts, ends = np.cumsum(stems)[words.headings].T
+    firsts, ends = np.append(np.uint64(0), np.cumsum(words.hashes))[words.headings].T
     return mix(ends - firsts, 2) | _HEADING

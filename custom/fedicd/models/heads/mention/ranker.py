@@ -25,7 +25,7 @@ from fedicd.models.heads.mention import context, features, meaning
 from fedicd.models.heads.mention.headings import HeadingWeights, recurring
 from fedicd.models.heads.mention.learned import Bagged, LearnedChannel
 from fedicd.models.heads.mention.lessons import PairLessons
-from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
+from fedicd.models.heads.mention.phrases import PhraseTable, with_rows_of
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.models.shared_words import as_stem, stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
@@ -151,7 +151,7 @@ class MentionHead(Head):
         found = self._candidates_of(text)
         if self.learned is None:
             return Example(text, found.codes, found.features)
-        bag = self.learned.pairs.bag(*find_phrases(found.words).distinct_short())
+        bag = self.learned.pairs.bag(*found.phrases.distinct_short())
         return Bagged(text, found.codes, found.features, bag)
 
     def words(self, text: str) -> set[str]:
@@ -170,7 +170,10 @@ class MentionHead(Head):
             counted = np.append(0, self._site_phrases.trainable.lookup(keys)) > 0
             found.features[:, -1] *= counted[found.features[:, -1].astype(np.intp)]
         # How well a title matches is no word's own weight, so the features are the whole note's.
-        return Example(self.trainable(note.text), found.codes, found.features)
+        # Only an encoder reads the text.
+        return Example(
+            self.trainable(note.text) if self.meaning else "", found.codes, found.features
+        )
 
     def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
         inputs = self.tensor(np.concatenate([example.features for example in batch]))

@@ -1,86 +1,96 @@
 """Which words of the titles a note's words resemble, in spelling or in meaning."""
 
-import functools
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from numpy.typing import NDArray
 
+from fedicd.models.heads.mention.runs import Places, highest, opens_a_run, ranges
+from fedicd.text.memo import Memo
 from fedicd.text.words import Words
 
 _SYNONYM = 0.95
 # Or a job's titles could exhaust a site's memory only if its notes have some chosen word.
 _MOST_LIKE = 256
+# A note's words are joined as bytes, which is far quicker than as arrays.
+_LIKE = np.dtype([("column", np.int32), ("value", np.float32)])
 
 Floats = NDArray[np.float32]
 
 
-def rows_to_matrix(sizes: ArrayLike, columns: ArrayLike, width: int) -> sparse.csr_array:
-    """With a one at each of `columns`, which lists one row after another."""
-    starts, indices = np.append(0, np.cumsum(sizes, dtype=np.intp)), np.array(columns, np.int32)
-    return sparse.csr_array(
-        (np.ones(len(indices), np.float32), indices, starts), (len(starts) - 1, width)
-    )
-
-
-def _trigrams(spelling: str) -> set[str]:
-    padded = f" {spelling} "
-    return {padded[start : start + 3] for start in range(len(spelling))}
-
-
 @dataclass(frozen=True, repr=False)
 class Likeness:
-    """From 0 to 1, with a column for each spelling of the titles."""
+    """From 0 to 1. The first three list each word, in order, with each spelling that it is like."""
 
-    by_word: sparse.csr_array
+    words: Places
+    columns: Places
+    values: Floats
     anywhere: Floats
-    """The highest in the note."""
+    """For each spelling of the titles, the highest in the note."""
 
 
 class Resemblance:
     def __init__(self, spellings: Iterable[str]) -> None:
         self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
-        by_word = [sorted(_trigrams(word)) for word in self.columns]
-        sizes, trigrams = list(map(len, by_word)), list(chain.from_iterable(by_word))
-        self._trigram_ids = {trigram: n for n, trigram in enumerate(dict.fromkeys(trigrams))}
-        self._trigram_counts = np.array(sizes, np.float32)
-        numbers = list(map(self._trigram_ids.__getitem__, trigrams))
-        self._by_trigram = rows_to_matrix(sizes, numbers, len(self._trigram_ids)).T.tocsr()
-        self._resembling = functools.lru_cache(maxsize=1 << 16)(self._find_resembling)
+        self._by_trigram, self._trigram_counts = _index_trigrams(list(self.columns))
+        self._resembling = Memo(self._find_resembling, 1 << 16)
 
-    def _spelt_like(self, spelling: str) -> tuple[NDArray[np.intp], Floats]:
-        trigrams = _trigrams(spelling)
-        starts, words = self._by_trigram.indptr, self._by_trigram.indices
-        known = [self._trigram_ids[t] for t in trigrams if t in self._trigram_ids]
-        sharing = np.concatenate([words[:0], *(words[starts[t] : starts[t + 1]] for t in known)])
-        shared = np.bincount(sharing)
+    def _spelt_like(self, spelling: str) -> dict[int, float]:
+        padded = f" {spelling} "
+        trigrams = {padded[start : start + 3] for start in range(len(spelling))}
+        sharing = b"".join([self._by_trigram.get(trigram, b"") for trigram in trigrams])
+        words = np.sort(np.frombuffer(sharing, np.int32))
         # With no more than a quarter of these trigrams, a word's cosine cannot pass a half.
-        others = np.flatnonzero(shared > len(trigrams) // 4)
-        cosine = shared[others] / np.sqrt(len(trigrams) * self._trigram_counts[others])
-        close = np.flatnonzero(cosine > 0.5)
-        close = close[np.argsort(-cosine[close], kind="stable")[:_MOST_LIKE]]
-        return others[close], np.minimum((cosine[close] - 0.5) / 0.4, 1).astype(np.float32)
+        few = len(trigrams) // 4
+        later = words[few:]
+        others = later[later == words[: len(later)]]
+        others = others[opens_a_run(others)]
+        shared = words.searchsorted(others, "right") - words.searchsorted(others)
+        cosine = shared / np.sqrt(len(trigrams) * self._trigram_counts[others])
+        close = (cosine > 0.5).nonzero()[0]
+        if len(close) > _MOST_LIKE:
+            close = close[np.argsort(-cosine[close], kind="stable")[:_MOST_LIKE]]
+        pairs = zip(others[close].tolist(), cosine[close].tolist(), strict=True)
+        return {column: min((own - 0.5) / 0.4, 1) for column, own in pairs}
 
-    def _find_resembling(self, spellings: tuple[str, ...]) -> tuple[NDArray[np.intp], Floats]:
-        columns, values = self._spelt_like(spellings[0])
-        found = dict(zip(columns.tolist(), values.tolist(), strict=True))
+    def _find_resembling(self, spellings: tuple[str, ...]) -> bytes:
+        found = self._spelt_like(spellings[0])
         for column in (self.columns[s] for s in spellings[1:] if s in self.columns):
             found[column] = max(found.get(column, 0), _SYNONYM)
-        return np.array(list(found), np.intp), np.array(list(found.values()), np.float32)
+        return np.array(list(found.items()), _LIKE).tobytes()
 
     def of(self, words: Words) -> Likeness:
-        found = [self._resembling(spellings) for spellings in words.spellings]
-        by_word = sparse.csr_array(
-            (
-                np.concatenate([np.zeros(0, np.float32), *(values for _, values in found)]),
-                np.concatenate([np.zeros(0, np.intp), *(columns for columns, _ in found)]),
-                np.cumsum([0, *(len(columns) for columns, _ in found)]),
-            ),
-            (len(found), len(self.columns)),
-        )
-        anywhere = np.zeros(len(self.columns), np.float32)
-        np.maximum.at(anywhere, by_word.indices, by_word.data)
-        return Likeness(by_word, anywhere)
+        found = self._resembling.of_all(words.spellings)
+        sizes = np.fromiter(map(len, found), np.intp, len(found)) // _LIKE.itemsize
+        like = np.frombuffer(b"".join(found), _LIKE)
+        columns, values = like["column"].astype(np.intp), like["value"].copy()
+        anywhere = highest(values, columns, len(self.columns))
+        return Likeness(np.repeat(np.arange(len(found)), sizes), columns, values, anywhere)
+
+
+_in_use = weakref.WeakValueDictionary[tuple[str, ...], Resemblance]()
+
+
+def shared_resemblance(spellings: Iterable[str]) -> Resemblance:
+    """A hospital's own model need not look up again the words that the shared one has met."""
+    key = tuple(dict.fromkeys(spellings))
+    return _in_use.get(key) or _in_use.setdefault(key, Resemblance(key))
+
+
+def _index_trigrams(spellings: list[str]) -> tuple[dict[str, bytes], Floats]:
+    """The positions of those that have each trigram, and how many different ones each has."""
+    text, lengths = f" {' '.join(spellings)} ", np.fromiter(map(len, spellings), np.intp)
+    letters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
+    starts = ranges(np.cumsum(lengths + 1) - lengths - 1, lengths)
+    trigrams = letters[starts] << 42 | letters[starts + 1] << 21 | letters[starts + 2]
+    order = np.argsort(trigrams, kind="stable")
+    owners = np.repeat(np.arange(len(spellings), dtype=np.int32), lengths)[order]
+    opens = opens_a_run(trigrams[order])
+    kept = opens | opens_a_run(owners)
+    edges = np.append(np.flatnonzero(opens[kept]), kept.sum()) * owners.itemsize
+    packed = owners[kept].tobytes()
+    rows = zip(starts[order[opens]].tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True)
+    by_trigram = {text[start : start + 3]: packed[first:end] for start, first, end in rows}
+    return by_trigram, np.bincount(owners[kept], minlength=len(spellings)).astype(np.float32)

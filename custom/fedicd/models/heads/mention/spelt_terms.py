@@ -8,14 +8,12 @@ from itertools import chain
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from fedicd.icd.catalogue import Catalogue
+from fedicd.models.heads.mention.runs import Places, members
 from fedicd.public_cache import cached_on_disk
 from fedicd.text.words import shared_readers
-
-Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,18 +45,12 @@ class SpeltTerms:
         return owners, self.words_of_title[titles], self.words[members(self.words_of_title, titles)]
 
 
-def members(sizes: Places, runs: Places) -> Places:
-    """The positions in each of `runs`, where runs of `sizes` lie end to end."""
-    chosen = sizes[runs]
-    return np.repeat(np.cumsum(sizes)[runs] - np.cumsum(chosen), chosen) + np.arange(chosen.sum())
-
-
 @functools.lru_cache(maxsize=8)
 @cached_on_disk
 def _spell(given: bytes) -> bytes:
     terms, languages, note_languages = json.loads(given)
-    reader = shared_readers(languages, note_languages).for_titles(terms)
-    by_code = [[title for title in dict.fromkeys(map(reader.title, own)) if title] for own in terms]
+    spell = shared_readers(languages, note_languages).for_titles(terms).speller.title
+    by_code = [[title for title in dict.fromkeys(map(spell, own)) if title] for own in terms]
     titles = list(chain.from_iterable(by_code))
     words = list(chain.from_iterable(titles))
     numbers = {spelling: number for number, spelling in enumerate(dict.fromkeys(words))}
