@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedicd.icd.catalogue import Catalogue, builtin_terms
 from fedicd.icd.codes import parse_code, undotted
@@ -18,6 +20,13 @@ def test_every_catalogue_code_parses_to_itself_and_is_within_the_label_walk():
 )
 def test_other_things_are_not_codes(spelling):
     assert parse_code(spelling) is None
+
+
+@given(st.from_regex(r"[AQe][A1][1A]?\.?[1Xx]{0,5}\s?|.", fullmatch=True))
+def test_a_label_is_exactly_what_parses_to_itself_and_its_parent_is_next_in_its_lineage(spelling):
+    assert DIAGNOSES.is_label(spelling) == (DIAGNOSES.parse(spelling) == spelling)
+    if DIAGNOSES.is_label(spelling):
+        assert DIAGNOSES.parent(spelling) == [*DIAGNOSES.lineage(spelling), spelling][1]
 
 
 def test_a_code_takes_its_most_specific_title():

@@ -135,6 +135,18 @@ def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, fl
     assert with_a_part >= 8
 
 
+@pytest.mark.parametrize("floor", [1, 5])
+def test_counting_a_few_keys_at_a_time_gives_the_same_table(notes, floor, monkeypatch):
+    own = list(with_some_evidence(read_notes(notes["a"])))
+    uncut = table_of(own, floor)
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._MOST_PAIRS", 40)
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 10**6)
+    at_once = table_of(own, floor)
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 1)
+    monkeypatch.setattr("fedicd.models.heads.mention.tally._KEYS_AT_ONCE", 100)
+    assert table_of(own, floor) == at_once != uncut
+
+
 def test_one_sites_evidence_tells_apart_two_codes_that_always_come_together(scene, notes, tmp_path):
     """The full catalogue has these words, so they are shared. No title of this small one has them,
     and the other sites mark nothing."""

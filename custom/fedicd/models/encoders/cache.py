@@ -27,13 +27,13 @@ class StateCache:
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = folder
+        self.folder = folder
         self._room = limit_bytes - sum(path.stat().st_size for path in folder.glob("*/*.states"))
         self.has_room = self._room > 0
 
     def fetch(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:
         name = digest(_FORMAT, key).hex()
-        path = self._folder / name[:2] / f"{name}.states"
+        path = self.folder / name[:2] / f"{name}.states"
         if (content := read_checksummed(path)) is not None:
             with contextlib.suppress(SafetensorError):
                 return load(content)
@@ -49,5 +49,5 @@ class StateCache:
 
     def fetch_once(self, key: bytes, compute: Callable[[], Arrays]) -> Arrays:
         """For an entry that processes sharing the cache all want at the same moment."""
-        with FileLock(self._folder / "lock"):
+        with FileLock(self.folder / "lock"):
             return self.fetch(key, compute)

@@ -14,6 +14,7 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.title_space import TitleSpace
 from fedicd.models.shared_words import SharedWords, whole_words
+from fedicd.models.shelf import Shelf
 from fedicd.models.training.clipping import Gradients
 from fedicd.settings import Settings
 
@@ -75,6 +76,8 @@ class Head(torch.nn.Module, ABC):
     """Whether `forward` reads the encoder's states, and not just what the example holds."""
     shared_words: SharedWords | None = None
     """None under DP, for public notes, and for a model that stays at its site."""
+    shelf = Shelf()
+    """For what it keeps of each training note."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
 

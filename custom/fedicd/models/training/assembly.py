@@ -30,8 +30,8 @@ class Assembly:
         from fedicd.models.model import Model
         from fedicd.models.training.coding import Coding
 
-        files = self.encoder_files
-        return Coding(Model(settings, labels, catalogue, files, self.hardware, self.cache))
+        model = Model(settings, labels, catalogue, self.encoder_files, self.hardware, self.cache)
+        return Coding(model, self.cache.folder if self.cache else None)
 
     def evaluation(self, bundle: Bundle) -> "Coding":
         from fedicd.models.model import Model

@@ -24,6 +24,7 @@ from fedicd.models.model import Model
 from fedicd.models.prediction import principal_choice, with_procedures
 from fedicd.models.principal import Choice, under_floor
 from fedicd.models.shared_words import SharedWords
+from fedicd.models.shelf import Shelf
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.course import Course, Taught
@@ -47,15 +48,16 @@ class _Item:
 
 
 class Coding(Objective):
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, scratch: Path | None = None) -> None:
+        """What it keeps of a large site's notes goes into `scratch`."""
+        self.model, shelf = model, Shelf(scratch)
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
         self._class_weights = (
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
-        self._codes = Course(model)
-        self._procedures = Course(model.procedures) if model.procedures else None
+        self._codes = Course(model, shelf)
+        self._procedures = Course(model.procedures, shelf) if model.procedures else None
         self._courses = [course for course in (self._codes, self._procedures) if course]
         self._training: list[_Item] = []
         self._rate_share = 1.0

@@ -11,6 +11,7 @@ from fedicd.evaluation.counts import ScoredNote
 from fedicd.models.hardware import one_thread
 from fedicd.models.heads.head import Example, Lessons
 from fedicd.models.scorer import Scorer
+from fedicd.models.shelf import Shelf
 from fedicd.models.training.loop import Pulse
 from fedicd.settings import Settings
 
@@ -22,8 +23,9 @@ class Taught:
 
 
 class Course:
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, shelf: Shelf) -> None:
         self.scorer = scorer
+        self._shelf = scorer.own_head.shelf = shelf
         self.lessons: Lessons | None = None
         self._held: list[Taught] = []
         self._examples: dict[str, Example] = {}
@@ -40,7 +42,7 @@ class Course:
         head, encoder, taught = self.scorer.head, self.scorer.encoder, []
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
-            example = head.training_example(note)
+            example = self._shelf.keep(head.training_example(note))
             taught.append(Taught(example, head.targets(example, self.scorer.gold(note))))
             if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
                 encoder.states(example.text)
@@ -54,9 +56,11 @@ class Course:
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
         def example_of(note: Note) -> Example:
-            example = self._examples.get(note.id) or self.scorer.head.example(note.text)
+            if note.id in self._examples:
+                return self._examples[note.id]
+            example = self.scorer.head.example(note.text)
             if split == "validation":
-                self._examples[note.id] = example
+                self._examples[note.id] = self._shelf.keep(example)
             return example
 
         for done, scored in enumerate(self.scorer.score(notes, example_of)):

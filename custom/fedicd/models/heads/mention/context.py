@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fedicd.languages.rules import CUE_KINDS, SECTION_KINDS
 from fedicd.models.heads.mention.counts import CountMatch
 from fedicd.models.heads.mention.phrases import RELATIONS
+from fedicd.models.heads.mention.runs import highest
 from fedicd.text.words import Words
 
 CUE_FEATURES = 2 * len(CUE_KINDS)
@@ -93,28 +94,22 @@ def rival_features(
     first, last, scores = of_titles.first_words, of_titles.last_words, of_titles.strengths
     by_title, by_any = of_titles.overlaps(), mentions.overlaps()
     own, rival = by_title
-    longer = (
-        (first[rival] <= first[own])
-        & (last[rival] >= last[own])
-        & ((last - first)[rival] > (last - first)[own])
-    )
+    before, after = first[own] - first[rival], last[rival] - last[own]
+    longer = (np.minimum(before, after) >= 0) & (before + after > 0)
     close = mentions.strengths[by_any[1]] > 0.8 * mentions.strengths[by_any[0]]
 
-    def highest(values: NDArray[np.floating], pairs: Pairs, among: NDArray[np.bool_]) -> Floats:
-        best = np.zeros(len(values), values.dtype)
-        np.maximum.at(best, pairs[0][among], values[pairs[1][among]])
-        return best
-
-    features = [
+    size, common = len(scores), np.log1p(patients).astype(np.float32) / np.float32(3)
+    # Each candidate has a cell for the rivals within its family, and one for the others.
+    of_title, of_any = (a + size * (families[a] != families[b]) for a, b in (by_title, by_any))
+    by_kin: list[Floats] = [
+        highest(scores[rival], of_title, 2 * size).reshape(2, size) - scores,
+        highest(scores[rival] * longer, of_title, 2 * size).reshape(2, size),
+        highest(precisions[by_any[1]], of_any, 2 * size).reshape(2, size),
+    ]
+    features: list[Floats] = [
         scores,
         mentions.strengths,
-        highest(np.log1p(patients).astype(np.float32) / 3, by_any, close),
+        highest(common[by_any[1]] * close, by_any[0], size),
+        *(feature[row] for row in range(2) for feature in by_kin),
     ]
-    for kin in (True, False):
-        of_title, of_any = ((families[a] == families[b]) == kin for a, b in (by_title, by_any))
-        features += [
-            highest(scores, by_title, of_title) - scores,
-            highest(scores, by_title, longer & of_title),
-            highest(precisions, by_any, of_any),
-        ]
     return np.column_stack(features)

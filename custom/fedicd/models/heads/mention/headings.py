@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.models.heads.mention.phrases import PhraseTable, find_headings
+from fedicd.models.heads.mention.runs import find
 from fedicd.secagg.sparse import Keys
 from fedicd.text.words import Words
 
@@ -24,10 +25,9 @@ def numbers_by_word(words: Words, known: Keys) -> NDArray[np.intp]:
     """Of the last known heading before each word, within its section. They count from 1."""
     numbers, keys = np.zeros(len(words.stems), np.intp), find_headings(words)
     edges = np.append(np.flatnonzero(np.diff(words.sections)) + 1, len(numbers))
-    for row in np.flatnonzero(np.isin(keys, known)):
-        start = words.headings[row, 0]
-        end = edges[np.searchsorted(edges, start, "right")]
-        numbers[start:end] = 1 + np.searchsorted(known, keys[row])
+    places, found = find(keys, known)
+    for place, start in zip(places, words.headings[found, 0], strict=True):
+        numbers[start : edges[np.searchsorted(edges, start, "right")]] = 1 + place
     return numbers
 
 

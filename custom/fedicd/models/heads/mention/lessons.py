@@ -70,7 +70,7 @@ class PairLessons(Lessons):
             without, _ = find(gone, pairs.keys)
             self._held += [(pairs.bag(n.short, n.repeats), without) for n in site.notes_of(patient)]
         learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
-        self._bags = [pairs.bag(note.short, note.repeats) for note in learning]
+        self._bags = [head.shelf.keep(pairs.bag(note.short, note.repeats)) for note in learning]
         self._codes = [[rows[code] for code in note.codes] for note in learning]
         holders = Counter(
             code for p in patients[held:] for code in {c for n in site.notes_of(p) for c in n.codes}
@@ -80,7 +80,8 @@ class PairLessons(Lessons):
         self._may_rise = np.array(
             [holders[code] >= labels.floor for code in labels.supported], bool
         )
-        self._may_move = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
+        may_move = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
+        self._may_move = None if may_move.all() else may_move
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
         self._stiffness = stiffness_for(max(held, 1))
@@ -134,8 +135,11 @@ class PairLessons(Lessons):
             scores = np.array([own.scores(weights, bias) for own in terms])
             errors = rate * signs * (1 - signs * scores).clip(0, 2)
             for own, by_code in zip(terms, errors * ((errors < 0) | self._may_rise), strict=True):
-                steps = by_code.take(own.codes) * own.values
-                np.add.at(weights, own.pairs, steps * self._may_move.take(own.pairs))
+                steps = by_code.take(own.codes)
+                steps *= own.values
+                if self._may_move is not None:
+                    steps *= self._may_move.take(own.pairs)
+                np.add.at(weights, own.pairs, steps)
             bias += _BIAS_RATE * errors.sum(axis=0)
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.models.heads.mention.runs import Places
 from fedicd.secagg.sparse import Keys, mix
 from fedicd.text.words import Words
 
@@ -56,11 +57,14 @@ class Phrases:
     short: int
     """How many come first that are one word, or two neighbours."""
 
-    def within(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Which have only marked words."""
-        before = np.append(0, np.cumsum(marked))
-        enough = before[self.last_words + 1] - before[self.first_words] >= self.sizes
-        return enough & marked[self.first_words] & marked[self.last_words]
+    def within(self, marked: NDArray[np.bool_]) -> tuple[Places, Places]:
+        """Each row of `marked` with each phrase that has only words which that row marks."""
+        somewhere = np.logical_or.reduce(marked)
+        near = np.flatnonzero(somewhere[self.first_words] & somewhere[self.last_words])
+        first, last, through = self.first_words[near], self.last_words[near], marked.cumsum(axis=1)
+        enough = through[:, last] - through[:, first] + 1 >= self.sizes[near]
+        rows, places = np.nonzero(enough & marked[:, first] & marked[:, last])
+        return rows, near[places]
 
     def distinct_short(self) -> tuple[Keys, NDArray[np.uint8]]:
         """With how often each occurs."""
@@ -68,9 +72,13 @@ class Phrases:
         return keys, repeats.clip(max=255).astype(np.uint8)
 
     def only(self, marked: NDArray[np.bool_]) -> "Phrases":
-        kept = self.within(marked)
+        if marked.all():
+            return self
+        _, kept = self.within(marked[None])
         places = self.first_words[kept], self.last_words[kept]
-        return Phrases(self.keys[kept], *places, self.sizes[kept], int(kept[: self.short].sum()))
+        return Phrases(
+            self.keys[kept], *places, self.sizes[kept], int(np.searchsorted(kept, self.short))
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -132,25 +140,22 @@ def find_phrases(words: Words) -> Phrases:
         ends = words.sentences[distance:]
         return np.flatnonzero(words.sentences[: len(ends)] == ends)
 
-    parts = []
-    for size in range(1, _LONGEST + 1):
-        first = starts(size - 1)
-        parts.append((mix(sums[first + size] - sums[first], 0), first, first + size - 1, size))
-    for distance in range(1, _FARTHEST + 1):
-        first = starts(distance)
-        parts.append((mix(stems[first] + stems[first + distance], 1), first, first + distance, 2))
-    hashes, firsts, lasts, sizes = zip(*parts, strict=True)
-    lengths = [len(part) for part in hashes]
-    return Phrases(
-        np.concatenate(hashes) & ~CODE_MASK,
-        np.concatenate(firsts),
-        np.concatenate(lasts),
-        np.repeat(sizes, lengths),
-        sum(lengths[:2]),
-    )
+    firsts = [starts(distance) for distance in range(max(_LONGEST, _FARTHEST + 1))]
+    runs, pairs = firsts[:_LONGEST], firsts[1 : _FARTHEST + 1]
+    lengths, split = list(map(len, runs + pairs)), sum(map(len, runs))
+    first = np.concatenate(runs + pairs)
+    last = first + np.repeat([*range(_LONGEST), *range(1, _FARTHEST + 1)], lengths)
+    hashes = [
+        mix(sums[last[:split] + 1] - sums[first[:split]], 0),
+        mix(stems[first[split:]] + stems[last[split:]], 1),
+    ]
+    sizes = np.repeat([*range(1, _LONGEST + 1), *[2] * _FARTHEST], lengths)
+    return Phrases(np.concatenate(hashes) & ~CODE_MASK, first, last, sizes, sum(lengths[:2]))
 
 
 def find_headings(words: Words) -> Keys:
     """A key for each of `words.headings`."""
+    if not len(words.headings):
+        return NO_KEYS
     firsts, ends = np.append(np.uint64(0), np.cumsum(words.hashes))[words.headings].T
     return mix(ends - firsts, 2) | _HEADING

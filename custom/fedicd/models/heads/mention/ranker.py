@@ -23,6 +23,7 @@ from fedicd.models.heads.head import (
 )
 from fedicd.models.heads.mention import context, features, meaning
 from fedicd.models.heads.mention.headings import HeadingWeights, recurring
+from fedicd.models.heads.mention.layers import Layers
 from fedicd.models.heads.mention.learned import Bagged, LearnedChannel
 from fedicd.models.heads.mention.lessons import PairLessons
 from fedicd.models.heads.mention.phrases import PhraseTable, with_rows_of
@@ -93,6 +94,7 @@ class MentionHead(Head):
             featuriser.readers.read,
             featuriser.mark,
             self.shared_words,
+            self.shelf,
         )
         return vars(self._site_phrases.table)
 
@@ -175,8 +177,12 @@ class MentionHead(Head):
             self.trainable(note.text) if self.meaning else "", found.codes, found.features
         )
 
+    def _features(self, batch: Sequence[Example]) -> torch.Tensor:
+        joined = np.concatenate([example.features for example in batch])
+        return torch.from_numpy(joined).to(self.device).float()
+
     def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
-        inputs = self.tensor(np.concatenate([example.features for example in batch]))
+        inputs = self._features(batch)
         if self.headings is not None:
             inputs = torch.cat([inputs[:, :-1], self.headings(inputs[:, -1])[:, None]], dim=1)
         if self.meaning is not None:
@@ -199,16 +205,34 @@ class MentionHead(Head):
         self, batch: Sequence[Example], inputs: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
-        logits = hidden @ self.output_weight + inputs @ self.direct_weight + self.bias
+        return hidden, self._biased(
+            batch, hidden @ self.output_weight + inputs @ self.direct_weight
+        )
+
+    def _rank_features(self, batch: Sequence[Example]) -> torch.Tensor:
+        """The logits of `_rank`, for a head with no encoder."""
+        inputs, last = self._features(batch), None
+        if self.headings is not None:
+            last = self.headings(inputs[:, -1])
+            inputs[:, -1] = last.detach()
+        weights = self.hidden_weight, self.hidden_bias, self.output_weight, self.direct_weight
+        return self._biased(batch, Layers.apply(inputs, last, *weights))
+
+    def _biased(self, batch: Sequence[Example], logits: torch.Tensor) -> torch.Tensor:
+        logits = logits + self.bias
         if self.code_bias is not None:
             own = self.code_bias.index_select(0, self._candidates(batch))
             logits = logits + _CODE_BIAS_SCALE * own.view_as(logits)
-        return hidden, logits
+        return logits
 
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        _, logits = self._rank(batch, self._inputs(batch))
+        logits = (
+            self._rank(batch, self._inputs(batch))[1]
+            if self.meaning
+            else self._rank_features(batch)
+        )
         by_note = logits.split([len(example.candidates) for example in batch])
         return [
             self.learned.corrected(e, own) if self.learned and isinstance(e, Bagged) else own
