@@ -106,7 +106,7 @@ def _predict_file(
     with destination.writing() as write:
         coder = _load(model, device)
         notes = with_progress(read_texts(source), total)
-        write(((note, coder.predictions([note.text], top)[0]) for note in notes), coder.threshold)
+        write(coder.on_all_cores(notes, top), coder.threshold)
     say(f"Wrote suggestions for {total:,} note{'s' * (total != 1)} to {destination.path}")
 
 

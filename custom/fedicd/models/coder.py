@@ -1,6 +1,7 @@
 """Suggesting codes from a trained bundle."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +14,15 @@ from fedicd.evaluation.scorecard import sections
 from fedicd.files import is_unicode
 from fedicd.filing.sheet import Sheet
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
-from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.hardware import Hardware, needing_memory, usable_cores
 from fedicd.models.model import Model
 from fedicd.models.prediction import count_filing, predict
 from fedicd.models.suggestion import Prediction, Suggestion
+from fedicd.models.workers import in_workers
 
 DEFAULT_TOP = 10
+# The first notes load what the sheets need, which the workers then share.
+_BEFORE_WORKERS, _MOST_WORKERS = 20, 8
 _REMEDY = "Stop what else holds it or, in place of a GPU, use `--device cpu`."
 
 
@@ -50,6 +54,22 @@ class Coder:
     def predictions(self, texts: Iterable[str], top: int = DEFAULT_TOP) -> list[Prediction]:
         """For each text: its codes and procedures as `predict` ranks them, and its sheet."""
         return self._all(texts, top, drafts=True)
+
+    def on_all_cores(
+        self, notes: Iterable[Note], top: int = DEFAULT_TOP
+    ) -> Iterator[tuple[Note, Prediction]]:
+        """Each note with its prediction, in order. It forks, so call it from a lone thread."""
+
+        def work(text: str) -> Prediction:
+            return self.predictions([text], top)[0]
+
+        cores, rest = min(usable_cores(), _MOST_WORKERS), iter(notes)
+        # An encoder has threads of its own, and a GPU does not survive a fork.
+        alone = cores == 1 or self._model.encoder or self._model.hardware.device.type != "cpu"
+        for note in islice(rest, None if alone else _BEFORE_WORKERS):
+            yield note, work(note.text)
+        if following := list(islice(rest, 1)):
+            yield from in_workers(work, Prediction, chain(following, rest), cores)
 
     def _all(self, texts: Iterable[str], top: int, *, drafts: bool) -> list[Prediction]:
         if isinstance(texts, str):

@@ -2,7 +2,9 @@
 
 import errno
 import functools
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -150,6 +152,14 @@ def one_thread(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    if sys.platform != "linux":
+        # Elsewhere it is not safe to fork.
+        return 1
+    return min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
 
 
 def limit_threads(threads: int) -> None:
