@@ -9,7 +9,6 @@ models, and a second run with it does not train again.
 """
 
 import argparse
-import json
 import os
 import resource
 import statistics
@@ -53,8 +52,9 @@ class Version:
         job = ["icd-head", "--engine=inprocess", "--set=encoder=none", *sites]
         return self.run("simulate", *job, "--out", self.scratch / "run")[0]
 
-    def start(self, text: str) -> tuple[float, float]:
-        return self.run("predict", self.scratch / "run", "-", text=text)
+    def start(self) -> tuple[float, float]:
+        """As in prediction.py, start-up is the time for one short note."""
+        return self.run("predict", self.scratch / "run", "-", text="Paciente con fiebre.")
 
     def code(self, notes: Path, threads: int = 1) -> tuple[float, float]:
         out = self.scratch / "codes.jsonl"
@@ -83,14 +83,14 @@ def compare(earlier: Version, own: Version, notes: Path) -> list[bool]:
     if before and now:
         met.append(meets("training", before, now))
 
-    texts = [json.loads(line)["text"] for line in uncoded.read_text("utf-8").splitlines()]
+    count = len(uncoded.read_bytes().splitlines())
     # By turns, so that both meet the same load. The first fills the cache, and is left out.
-    turns = [[version.start(texts[0]) for version in (earlier, own)] for _ in range(1 + STARTS)]
+    turns = [[version.start() for version in (earlier, own)] for _ in range(1 + STARTS)]
     starts = [statistics.median(turn[n][0] for turn in turns[1:]) for n in range(2)]
     met.append(meets("start-up", starts[0], starts[1]))
 
     wholes = [version.code(uncoded) for version in (earlier, own)]
-    each = [1000 * (wholes[n][0] - starts[n]) / (len(texts) - 1) for n in range(2)]
+    each = [1000 * (wholes[n][0] - starts[n]) / count for n in range(2)]
     met.append(meets("coding a note", each[0], each[1], "ms"))
 
     start = statistics.median(turn[1][1] for turn in turns[1:])

@@ -41,8 +41,9 @@ class Catalogue:
             raise ValueError("a catalogue lists a code without its title")
         if not (self.note_languages and set(self.note_languages) <= self.languages.keys()):
             raise ValueError("a catalogue lacks the rules of a language")
-        for rules in self.languages.values():
-            Language.model_validate(rules)
+        for name, rules in self.languages.items():
+            if name not in BUILT_IN or rules is not builtin_rules(name):
+                Language.model_validate(rules)
 
     @classmethod
     def of(

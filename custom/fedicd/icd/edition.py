@@ -26,6 +26,14 @@ def stem_of(code: str) -> str:
     return next((stem for stem in stems if builtin_leaves().get(stem)), code)
 
 
+@functools.cache
+def _builtin_by_category() -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for stem, sevenths in builtin_leaves().items():
+        found[stem[:3]][stem] = sevenths
+    return dict(found)
+
+
 class Edition:
     def __init__(self, catalogue: Catalogue, system: System) -> None:
         self.is_clinical_modification = system == "icd10cm"
@@ -55,11 +63,10 @@ class Edition:
 
     @functools.cached_property
     def _by_category(self) -> dict[str, dict[str, str]]:
-        found: dict[str, dict[str, str]] = defaultdict(dict)
         if self._table is None:
-            for stem, sevenths in builtin_leaves().items():
-                found[stem[:3]][stem] = sevenths
-        for code in sorted(self._table or ()):
+            return _builtin_by_category()
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for code in sorted(self._table):
             stem, own = self.stem(code), found[code[:3]]
             own[stem] = own.get(stem, "") + code[-1] * (stem != code)
         return dict(found)

@@ -120,7 +120,10 @@ class Hardware:
     def seeded(self, seed: int) -> Iterator[None]:
         """For the transformer's dropout, which draws from torch's global generator."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
+            # `torch.manual_seed` would write out the call stack for each kind of absent device.
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed_all(seed)
             yield
 
 

@@ -52,6 +52,7 @@ SUPPORTED = 0
 COMMON = 1
 
 _SHORTLIST = 1500
+# As the strengths are rounded, so that one in twenty does not pass it.
 _WEAKEST_EVIDENCE = float(np.float32(0.05))
 _WEAKEST_MENTION, _LONGEST_MENTION = 0.15, 4
 

@@ -172,10 +172,8 @@ class MentionHead(Head):
             counted = np.append(0, self._site_phrases.trainable.lookup(keys)) > 0
             found.features[:, -1] *= counted[found.features[:, -1].astype(np.intp)]
         # How well a title matches is no word's own weight, so the features are the whole note's.
-        # Only an encoder reads the text.
-        return Example(
-            self.trainable(note.text) if self.meaning else "", found.codes, found.features
-        )
+        for_encoder = self.trainable(note.text) if self.meaning else ""
+        return Example(for_encoder, found.codes, found.features)
 
     def _features(self, batch: Sequence[Example]) -> torch.Tensor:
         joined = np.concatenate([example.features for example in batch])
@@ -205,9 +203,8 @@ class MentionHead(Head):
         self, batch: Sequence[Example], inputs: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         hidden = torch.relu(inputs @ self.hidden_weight.T + self.hidden_bias)
-        return hidden, self._biased(
-            batch, hidden @ self.output_weight + inputs @ self.direct_weight
-        )
+        logits = hidden @ self.output_weight + inputs @ self.direct_weight
+        return hidden, self._biased(batch, logits)
 
     def _rank_features(self, batch: Sequence[Example]) -> torch.Tensor:
         """The logits of `_rank`, for a head with no encoder."""
@@ -228,11 +225,10 @@ class MentionHead(Head):
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        logits = (
-            self._rank(batch, self._inputs(batch))[1]
-            if self.meaning
-            else self._rank_features(batch)
-        )
+        if self.meaning:
+            _, logits = self._rank(batch, self._inputs(batch))
+        else:
+            logits = self._rank_features(batch)
         by_note = logits.split([len(example.candidates) for example in batch])
         return [
             self.learned.corrected(e, own) if self.learned and isinstance(e, Bagged) else own

@@ -61,7 +61,7 @@ class OwnShare:
 class Counted:
     """A note's distinct keys."""
 
-    codes: frozenset[str]
+    codes: tuple[str, ...]
     short: Keys
     repeats: NDArray[np.uint8]
     """Of each short one."""
@@ -169,7 +169,7 @@ class SitePhrases:
             mentions = distinct(np.concatenate([inside, whole[is_whole]]))
         others = np.append(0, np.cumsum(~allowed))[words.headings]
         headings = distinct(find_headings(words)[others[:, 0] == others[:, 1]])
-        return Counted(frozenset(codes), *phrases.distinct_short(), mentions, headings, NO_KEYS)
+        return Counted(tuple(codes), *phrases.distinct_short(), mentions, headings, NO_KEYS)
 
     def _by_patient(self, keys: Callable[[Counted], Keys]) -> PhraseTable:
         return tally(union([*map(keys, own)]) for own in self._patients.values())
