@@ -10,10 +10,11 @@ from fedicd.corpus.reading import read_notes
 from fedicd.deploy.kits import Federation, ServerAddress, build_kits
 from fedicd.deploy.processes import free_port
 from fedicd.flare.kit import Kit
+from fedicd.site import estimate
 from fedicd.site.gate import Gate
 from tests import consortium as c
 from tests.corpus.exports import INPUTS
-from tests.scenes import fedicd, read_rows, succeed, write_rows
+from tests.scenes import fedicd, read_rows, small_catalogue, succeed, write_rows
 from tests.site.budget.ledger_child import cost
 
 
@@ -184,6 +185,32 @@ def test_check_estimates_each_stage_of_a_job_or_says_why_it_would_be_refused(
         "PROBLEM job: it would be refused. model"
         in fedicd("site", "check", kit.folder, "evaluate").out
     )
+
+
+@pytest.mark.slow
+def test_check_finds_a_cache_or_a_memory_that_is_too_small_for_a_job(
+    kit, site_state, encoder, tmp_path, monkeypatch
+):
+    shutil.copytree(encoder.folder, site_state.encoders.path("own"))
+    succeed("job", "new", "icd-head", "--out", tmp_path / "job", "--set=encoder=own")
+    # An encoder of a real size, which takes far longer than all else.
+    measure = estimate._encoding_seconds
+    monkeypatch.setattr(estimate, "_encoding_seconds", lambda *given: 60 + measure(*given))
+
+    def finding():
+        with small_catalogue():
+            shown = fedicd("site", "check", kit.folder, tmp_path / "job").out
+        return re.search(r"(\w+) +job, head: about ([\d.]+) h of work(.*)", shown).groups()
+
+    verdict, cached_hours, _ = finding()
+    assert verdict == "ok"
+    with mock.patch("psutil.virtual_memory", return_value=mock.Mock(total=10**8)):
+        assert "more memory than this machine has" in finding()[2]
+    succeed("site", "init", kit.folder, "--cache-gb=0")
+    verdict, hours, rest = finding()
+    assert (verdict, "--cache-gb" in rest) == ("PROBLEM", True)
+    # Fifteen rounds of two epochs.
+    assert 20 < float(hours) / float(cached_hours) < 31
 
 
 def test_audit_shows_refusals_with_their_rule_and_fails_on_an_edited_log(kit, site_state):

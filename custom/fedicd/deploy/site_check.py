@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
+import psutil
 from cryptography import x509
 
 from fedicd.corpus.source import Source
@@ -113,11 +114,18 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         text = (
             f"about {_duration(cost.compute_seconds)} of work, "
             f"and {_duration(cost.transfer_seconds)} of transfers at 20 Mbit/s; "
-            f"{cost.disk_bytes / 1e9:.2f} GB of disk, "
+            f"{cost.memory_bytes / 1e9:.1f} GB of memory, {cost.disk_bytes / 1e9:.2f} GB of disk, "
             f"and {cost.cache_bytes / 1e9:.2f} GB of cache (limit {site_state.config().cache_gb:g})"
         )
         if cost.disk_bytes > shutil.disk_usage(site_state.folder).free:
             raise InputError(f"{text}. That is more disk than is free. Free some.")
+        if cost.memory_bytes > psutil.virtual_memory().total:
+            raise InputError(f"{text}. That is more memory than this machine has.")
+        if 2 * cost.uncached_seconds > cost.compute_seconds:
+            raise InputError(
+                f"{text}. Most of that work is encoding again the notes that the cache has no room "
+                "for. Raise `--cache-gb` with `fedicd site init`, or ask for a job with no encoder."
+            )
         return text
 
     for settings in job.settings.stages():

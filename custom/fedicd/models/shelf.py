@@ -30,7 +30,7 @@ class Shelf:
     """
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder, self._room_in_memory = folder, IN_MEMORY_BYTES
+        self._folder, self.bytes_kept = folder, 0
         self._file: _File | None = None
 
     def keep(self, value: T) -> T:
@@ -48,8 +48,8 @@ class Shelf:
         return replace(value, **parts)
 
     def _array(self, array: NDArray[Any]) -> NDArray[Any]:
-        self._room_in_memory -= array.nbytes
-        if self._folder and self._room_in_memory < 0 < array.nbytes <= _FILE_BYTES:
+        self.bytes_kept += array.nbytes
+        if self._folder and self.bytes_kept > IN_MEMORY_BYTES and 0 < array.nbytes <= _FILE_BYTES:
             with contextlib.suppress(OSError):
                 if not (self._file and self._file.has_room_for(array)):
                     if shutil.disk_usage(self._folder).free < _FILE_BYTES + _LEFT_FREE_BYTES:

@@ -1,19 +1,24 @@
-"""How long a job would take at one site, from timing a sample of its own notes."""
+"""What a job would take at one site, from trying it on a sample of its own notes."""
 
 import itertools
 import math
+import resource
+import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fedicd.corpus.notes import Note
 from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.shelf import IN_MEMORY_BYTES
 from fedicd.models.training.assembly import Assembly
+from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import Objective, steps_in_round, train_round
 from fedicd.models.training.pretraining import VALIDATION_CHUNKS
 from fedicd.protocol.wire import LINK_BYTES_PER_SECOND
@@ -22,7 +27,13 @@ from fedicd.site.admission import Admitted
 from fedicd.site.device import site_hardware
 from fedicd.site.state_folder import SiteState
 
-_SAMPLE_NOTES = 16
+_SAMPLE_NOTES, _SCORED_NOTES = 16, 4
+# A sample is too small to show these, which are from `benchmarks/large_site.py`. An epoch of the
+# learned weights takes this share of the time of counting a note's phrases.
+_LESSON_SHARE = 0.05
+# The tables of phrases grow with the text, until only the strongest pairs are kept.
+_TABLE_BYTES_A_LETTER, _MOST_TABLE_BYTES = 15, 6e8
+_BYTES_A_NOTE = 12_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,10 @@ class Estimate:
     cache_bytes: float
     """What would keep every note's states. With less, the job is slower."""
     disk_bytes: float
-    """What the job cannot do without."""
+    """Beside the cache."""
+    memory_bytes: float
+    uncached_seconds: float = 0
+    """The part of the work that goes to encoding again the notes that the cache has no room for."""
 
 
 def _seconds(work: Callable[[], object], hardware: Hardware) -> float:
@@ -50,66 +64,133 @@ def _unwatched(*_: object) -> None:
 @needing_memory("in a trial of the job")
 def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estimate:
     """For one stage. It uses this site's codes in place of the pooled label set."""
-    hardware, notes = site_hardware(site_state), job.sizes.notes
-    encoder_bytes = (
-        sum(path.stat().st_size for path in job.encoder_files.files) if job.encoder_files else 0
-    )
-    objective: Objective
     with TemporaryDirectory(dir=site_state.folder) as scratch:
-        assembly = Assembly(job.encoder_files, hardware, StateCache(Path(scratch), 10**10))
+        cache = StateCache(Path(scratch), 10**10)
+        assembly = Assembly(job.encoder_files, site_hardware(site_state), cache)
         if settings.stage == "pretrain":
-            objective = pretraining = assembly.pretraining(settings)
-            sample = list(
-                itertools.islice((n for n in job.placed() if n[0] == "train"), 4 * _SAMPLE_NOTES)
-            )
-            reading = _seconds(
-                lambda: pretraining.load(sample, len(sample), Path(scratch), _unwatched), hardware
-            )
-            scale = notes["train"] / len(sample)
-            cache, scratch_bytes = 0.0, 4 * float(objective.lengths().sum()) * scale
-        else:
-            notes = {split: len(coded) for split, coded in job.coded.items()}
-            every = [note for coded in job.coded.values() for note in coded]
-            chosen = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
-            system, level = settings.labels.label_system, settings.labels.level
-            counts = Counter(c for n in every for c in system.all_at_level(n.codes or (), level))
-            labels = LabelSet(
-                level, sorted(counts), counts, 1, closed=False, head_version=HEAD_VERSION
-            )
-            catalogue = catalogue_for(settings, job.start)
-            objective = coding = assembly.coding(settings, labels, catalogue)
-            if coding.model.encoder:
-                # The first note pays for loading the encoder, and a GPU's kernels.
-                coding.model.encoder.encode([chosen[0].text])
-            reading = (
-                _seconds(lambda: coding.read(chosen, _unwatched), hardware)
-                * len(every)
-                / max(notes["train"], 1)
-            )
-            scale = max(notes["train"], 1) / len(chosen)
-            stored = sum(path.stat().st_size for path in Path(scratch).rglob("*.states"))
-            cache, scratch_bytes = stored * len(every) / len(chosen), 0.0
-        items = len(objective.lengths())
-        size = min(settings.batch_size, items)
-        trial = settings.model_copy(update={"local_steps": 1, "batch_size": size})
-        # The first step pays for setting up, so the second is the one timed.
-        train_round(objective, trial, 1, _unwatched)
-        each = _seconds(lambda: train_round(objective, trial, 1, _unwatched), hardware) / size
+            return _of_pretraining(job, settings, assembly, Path(scratch))
+        return _of_coding(
+            job, settings, assembly, Path(scratch), site_state.config().cache_gb * 1e9
+        )
 
-    trained = min(
-        steps_in_round(round(items * scale), settings) * settings.batch_size,
-        settings.local_epochs * items * scale,
+
+def _of_pretraining(
+    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path
+) -> Estimate:
+    objective, notes = assembly.pretraining(settings), job.sizes.notes
+    sample = list(itertools.islice((n for n in job.placed() if n[0] == "train"), 4 * _SAMPLE_NOTES))
+    reading = _seconds(
+        lambda: objective.load(sample, len(sample), scratch, _unwatched), assembly.hardware
     )
-    scored = items * scale * notes["validation"] / max(notes["train"], 1)
-    # Scoring has no backward pass, and costs about a third as much.
-    scored = (min(scored, VALIDATION_CHUNKS) if settings.stage == "pretrain" else scored) / 3
-    rounds = 0 if settings.stage == "evaluate" else settings.rounds
-    payload = 4 * sum(parameter.numel() for parameter in objective.parameters().values())
-    # The site's own model takes up to as long again, and a comparison trains alone twice.
-    trainings = 2 + 2 * settings.compare_alone if settings.stage == "head" else 1
+    scale, lengths = notes["train"] / len(sample), objective.lengths()
+    chunks = len(lengths) * scale
+    scored = min(chunks * notes["validation"] / notes["train"], VALIDATION_CHUNKS)
+    each_round = _step_seconds(objective, settings) * _in_a_round(chunks, scored, settings)
     return Estimate(
-        (reading * scale + rounds * each * (trained + scored)) * trainings,
-        rounds * 2 * payload / LINK_BYTES_PER_SECOND,
-        cache,
-        scratch_bytes + encoder_bytes + (0 if settings.stage == "pretrain" else payload),
+        reading * scale + settings.rounds * each_round,
+        settings.rounds * 2 * _payload(objective) / LINK_BYTES_PER_SECOND,
+        0,
+        4 * float(lengths.sum()) * scale + _encoder_bytes(job),
+        _peak_bytes(),
     )
+
+
+def _of_coding(
+    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, cache_limit: float
+) -> Estimate:
+    train, validation, test = (len(job.coded[split]) for split in ("train", "validation", "test"))
+    every = [note for coded in job.coded.values() for note in coded]
+    sample = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
+    system, level = settings.labels.label_system, settings.labels.level
+    counts = Counter(c for n in every for c in system.all_at_level(n.codes or (), level))
+    labels = LabelSet(level, sorted(counts), counts, 1, closed=False, head_version=HEAD_VERSION)
+    coding = assembly.coding(settings, labels, catalogue_for(settings, job.start))
+
+    def each(work: Callable[[], object], notes: int = len(sample)) -> tuple[float, float]:
+        """A note's seconds, and the bytes that are kept of it."""
+        before, seconds = coding.shelf.bytes_kept, _seconds(work, assembly.hardware)
+        return seconds / notes, (coding.shelf.bytes_kept - before) / notes
+
+    def count() -> None:
+        for statistic in settings.statistics:
+            coding.use(statistic.name, coding.count(statistic.name, sample))
+
+    # The first time pays for the words that are new, as few of a large site's are.
+    count()
+    counting, counted_bytes = each(count)
+    encoding = _encoding_seconds(coding, sample)
+    reading, example_bytes = each(lambda: coding.read(sample, _unwatched))
+    few = sample[:_SCORED_NOTES]
+    scoring, scored_bytes = each(
+        lambda: list(coding.score(few, "validation", _unwatched)), len(few)
+    )
+
+    trains, lessons = settings.stage == "head", coding.lessons
+    rounds, train = trains * settings.rounds, trains * train
+    taught = min(train, lessons.most_notes or train) if lessons else train
+    once = train * counting + taught * reading + len(every) * encoding
+    # A test note is scored, and then scored again for its sheet, which takes as long.
+    once += (validation + 3 * test) * scoring
+    each_round = _step_seconds(coding, settings) * _in_a_round(taught, validation, settings)
+    each_round += bool(lessons) * settings.local_epochs * train * _LESSON_SHARE * counting
+
+    # The own model reads each training note again, with the words that are not shared.
+    states = sum(path.stat().st_size for path in scratch.rglob("*.states")) / len(sample)
+    cache = states * (len(every) + (0 if settings.private else train))
+    lacking = max(0, 1 - cache_limit / cache) if cache and coding.model.head.reads_words else 0
+    uncached = lacking * encoding * rounds * (_in_a_round(taught, 0, settings) + validation)
+
+    # The site's own model takes up to as long again, and a comparison trains alone twice.
+    trainings = 2 + 2 * settings.compare_alone if trains else 1
+    kept = 2 * trains * (train * counted_bytes + taught * example_bytes + validation * scored_bytes)
+    letters = trains * bool(settings.head_spec.statistics) * sum(len(n.text) for n in every)
+    growth = len(every) * _BYTES_A_NOTE + min(letters * _TABLE_BYTES_A_LETTER, _MOST_TABLE_BYTES)
+    return Estimate(
+        (once + rounds * each_round + uncached) * trainings,
+        rounds * 2 * _payload(coding) / LINK_BYTES_PER_SECOND,
+        cache,
+        _encoder_bytes(job) + _payload(coding) + max(0, kept - 2 * IN_MEMORY_BYTES),
+        _peak_bytes() + min(kept, 2 * IN_MEMORY_BYTES) + growth,
+        uncached * trainings,
+    )
+
+
+def _encoding_seconds(coding: Coding, notes: Sequence[Note]) -> float:
+    """For each note, by an encoder whose states are cached, as these then are."""
+    encoder = coding.model.encoder
+    if encoder is None:
+        return 0
+    # The first note pays for loading the encoder, and a GPU's kernels.
+    encoder.encode([notes[0].text])
+    if encoder.tuned or not encoder.cache:
+        return 0
+    return _seconds(lambda: [encoder.states(n.text) for n in notes], coding.hardware) / len(notes)
+
+
+def _step_seconds(objective: Objective, settings: Settings) -> float:
+    """For each item of a batch."""
+    size = min(settings.batch_size, len(objective.lengths()))
+    trial = settings.model_copy(update={"local_steps": 1, "batch_size": size})
+    # The first step pays for setting up, so the second is the one timed.
+    train_round(objective, trial, 1, _unwatched)
+    return _seconds(lambda: train_round(objective, trial, 1, _unwatched), objective.hardware) / size
+
+
+def _in_a_round(items: float, scored: float, settings: Settings) -> float:
+    """In items trained on. Scoring has no backward pass, and costs about a third as much."""
+    batched = steps_in_round(round(items), settings) * settings.batch_size
+    return min(batched, settings.local_epochs * items) + scored / 3
+
+
+def _payload(objective: Objective) -> int:
+    return 4 * sum(parameter.numel() for parameter in objective.parameters().values())
+
+
+def _encoder_bytes(job: Admitted) -> int:
+    return sum(path.stat().st_size for path in job.encoder_files.files) if job.encoder_files else 0
+
+
+def _peak_bytes() -> int:
+    """Of this process, which holds the libraries, the notes and the model, and has trained."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

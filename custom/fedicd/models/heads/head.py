@@ -48,6 +48,8 @@ class Lessons(ABC):
     """Those of the site's that the common loop is to train on."""
     held_notes: Sequence[Note]
     """Those on which the head checks what it has learnt."""
+    most_notes: int | None = None
+    """That `notes` would have at a site of any size."""
 
     @abstractmethod
     def give(

@@ -19,7 +19,7 @@ from fedicd.evaluation.scores import Scores
 from fedicd.evaluation.validation import procedure_scores, validation_counts, validation_scores
 from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle
-from fedicd.models.heads.head import Table
+from fedicd.models.heads.head import Lessons, Table
 from fedicd.models.model import Model
 from fedicd.models.prediction import principal_choice, with_procedures
 from fedicd.models.principal import Choice, under_floor
@@ -50,19 +50,23 @@ class _Item:
 class Coding(Objective):
     def __init__(self, model: Model, scratch: Path | None = None) -> None:
         """What it keeps of a large site's notes goes into `scratch`."""
-        self.model, shelf = model, Shelf(scratch)
+        self.model, self.shelf = model, Shelf(scratch)
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
         self._class_weights = (
             class_weights(model.labels, model.head.codes) if model.settings.class_weights else None
         )
-        self._codes = Course(model, shelf)
-        self._procedures = Course(model.procedures, shelf) if model.procedures else None
+        self._codes = Course(model, self.shelf)
+        self._procedures = Course(model.procedures, self.shelf) if model.procedures else None
         self._courses = [course for course in (self._codes, self._procedures) if course]
         self._training: list[_Item] = []
         self._rate_share = 1.0
         self._validation: list[Note] = []
         self._items: dict[str, list[int]] = defaultdict(list)
+
+    @property
+    def lessons(self) -> Lessons | None:
+        return self._codes.lessons
 
     def start(self, earlier: Bundle | None) -> None:
         self.model.embed_titles()

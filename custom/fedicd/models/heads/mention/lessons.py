@@ -60,7 +60,8 @@ class PairLessons(Lessons):
         self.held_notes = [note for patient in patients[:held] for note in by_patient[patient]]
         spared = held if held >= _FEWEST_SPARED else 0
         ordered = [note for patient in patients[spared:] for note in by_patient[patient]]
-        self.notes = ordered[:_ENOUGH_FOR_THE_RANKER] if samples else ordered
+        self.most_notes = _ENOUGH_FOR_THE_RANKER if samples else None
+        self.notes = ordered[: self.most_notes]
 
         pairs, rows = channel.pairs, {code: row for row, code in enumerate(labels.supported)}
         self._held: list[tuple[Bag, Places]] = []
