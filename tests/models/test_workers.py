@@ -32,6 +32,14 @@ def test_results_come_in_order_from_other_processes_however_slow_or_long_a_note_
     assert len({pid for _, (_, pid) in found} - {os.getpid()}) == 2
 
 
+def test_two_notes_are_worked_on_at_once(tmp_path):
+    def meets_the_other(text):
+        (tmp_path / text).touch()
+        return any(len(list(tmp_path.iterdir())) == 2 or time.sleep(0.01) for _ in range(1000))
+
+    assert [met for _, met in in_workers(meets_the_other, bool, NOTES[:2], 2)] == [True, True]
+
+
 def test_an_error_is_raised_at_its_own_note():
     def work(text):
         if text.startswith("7 "):
