@@ -2,7 +2,9 @@
 
 import errno
 import functools
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -118,7 +120,10 @@ class Hardware:
     def seeded(self, seed: int) -> Iterator[None]:
         """For the transformer's dropout, which draws from torch's global generator."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
+            # `torch.manual_seed` would write out the call stack for each kind of absent device.
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed_all(seed)
             yield
 
 
@@ -150,6 +155,14 @@ def one_thread(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    if sys.platform != "linux":
+        # Elsewhere it is not safe to fork.
+        return 1
+    return min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
 
 
 def limit_threads(threads: int) -> None:
