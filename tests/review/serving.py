@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import signal
 import ssl
@@ -34,7 +35,14 @@ class Served:
         self.state, self.log = state, state.with_name(f"{state.name}.log")
         command = [BIN / "fedicd", "serve", model, f"--state={state}", f"--port={port}", *options]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            # With two threads, the model runs in two processes.
+            self.process = subprocess.Popen(
+                command,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=os.environ | {"OMP_NUM_THREADS": "2"},
+            )
         self.printed = next((line for line in self.process.stdout if "://" in line), "")
         assert self.printed, self.log.read_text()
         self.url = re.search(r"https?://[^/]+", self.printed)[0]

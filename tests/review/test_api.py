@@ -469,7 +469,7 @@ def test_kill_9_during_a_stream_of_signings_loses_none_that_was_acknowledged(mod
                 acknowledged.append(row["id"])
 
     with Served(model, tmp_path / "state", *options) as service, ThreadPoolExecutor(4) as pool:
-        workers = psutil.Process(service.process.pid).children()
+        workers = psutil.Process(service.process.pid).children(recursive=True)
         streams = [pool.submit(sign, service.program(), rows[n::4]) for n in range(4)]
         until(lambda: len(acknowledged) >= 60, pause=0.001)
         service.process.kill()

@@ -55,6 +55,14 @@ class Coder:
         """For each text: its codes and procedures as `predict` ranks them, and its sheet."""
         return self._all(texts, top, drafts=True)
 
+    @property
+    def copies(self) -> int:
+        """How many forked processes can code at once."""
+        # An encoder has threads of its own, and a GPU does not survive a fork.
+        if self._model.encoder or self._model.hardware.device.type != "cpu":
+            return 1
+        return min(usable_cores(), _MOST_WORKERS)
+
     def on_all_cores(
         self, notes: Iterable[Note], top: int = DEFAULT_TOP
     ) -> Iterator[tuple[Note, Prediction]]:
@@ -63,13 +71,11 @@ class Coder:
         def work(text: str) -> Prediction:
             return self.predictions([text], top)[0]
 
-        cores, rest = min(usable_cores(), _MOST_WORKERS), iter(notes)
-        # An encoder has threads of its own, and a GPU does not survive a fork.
-        alone = cores == 1 or self._model.encoder or self._model.hardware.device.type != "cpu"
-        for note in islice(rest, None if alone else _BEFORE_WORKERS):
+        copies, rest = self.copies, iter(notes)
+        for note in islice(rest, None if copies == 1 else _BEFORE_WORKERS):
             yield note, work(note.text)
         if following := list(islice(rest, 1)):
-            yield from in_workers(work, Prediction, chain(following, rest), cores)
+            yield from in_workers(work, Prediction, chain(following, rest), copies)
 
     def _all(self, texts: Iterable[str], top: int, *, drafts: bool) -> list[Prediction]:
         if isinstance(texts, str):

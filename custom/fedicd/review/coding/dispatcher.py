@@ -1,4 +1,4 @@
-"""Gives the model one note at a time, the most urgent first, and follows the choice of model."""
+"""Hands notes to the model, the most urgent first, and follows the choice of model."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from fedicd.errors import FedicdError
 from fedicd.reports.translation import translatable
 from fedicd.review import checks
 from fedicd.review.codebook import Codebook
-from fedicd.review.coding.worker import Worker, WorkerLost
+from fedicd.review.coding.worker import MOST_LANES, Worker, WorkerLost
 from fedicd.review.refusal import Refusal
 from fedicd.review.store.backlog import Backlog
 from fedicd.review.store.database import Database, StoreError
@@ -49,15 +49,16 @@ class Dispatcher:
         self._device, self._warn = device, warn
         self._tasks: queue.PriorityQueue[_Task] = queue.PriorityQueue()
         self._arrivals = itertools.count()
-        self._closed, self._busy = threading.Event(), threading.Lock()
+        self._closed, self._switching = threading.Event(), threading.Lock()
         self._running: _Running | None = None
         self._in_hand_when_lost: int | None = None
         self.problem: str | None = None
         """Why the chosen model is not the one that runs."""
         self.codebook: Codebook
         self._switch(self._refits.in_use())
-        for target in (self._dispatch, self._follow):
-            threading.Thread(target=target, daemon=True).start()
+        threading.Thread(target=self._follow, daemon=True).start()
+        for lane in range(MOST_LANES):
+            threading.Thread(target=self._dispatch, args=[lane], daemon=True).start()
 
     @property
     def model(self) -> Chosen | None:
@@ -72,8 +73,9 @@ class Dispatcher:
                 count=MOST_QUEUED,
                 retry_after=10,
             )
-        self._require_running()
-        return [self._submit(_ASKED, functools.partial(self._code, text)) for text in texts]
+        if not self.model:
+            raise _no_model()
+        return [self._submit(_ASKED, functools.partial(self._suggestion, text)) for text in texts]
 
     def draft_now(self, number: int) -> None:
         """For a note that someone has asked for. Without a model, they get it with no draft."""
@@ -84,21 +86,24 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed.set()
-        if running := self._running:
-            running.worker.kill()
         self._replace(None)
 
     def _submit(self, urgency: int, work: Callable[[], str | None]) -> Future[str | None]:
         self._tasks.put(task := _Task(urgency, next(self._arrivals), work))
         return task.done
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, lane: int) -> None:
+        """Only the first lane works on the backlog, which leaves the other cores to the pages."""
         idle = False
         while not self._closed.is_set():
+            # A task that waited for a lane would keep a more urgent one from it.
+            if lane and lane >= (running.worker.lanes if (running := self._running) else 0):
+                self._closed.wait(_POLL_SECONDS)
+                continue
             try:
                 task = self._tasks.get(idle, _POLL_SECONDS)
             except queue.Empty:
-                idle = not self._draft_oldest()
+                idle = lane > 0 or not self._draft_oldest()
                 continue
             if task.done.set_running_or_notify_cancel():
                 try:
@@ -119,32 +124,33 @@ class Dispatcher:
             self._draft(number, text)
 
     def _draft(self, number: int, text: str) -> None:
-        with self._busy:
+        running = self._require_running()
+        try:
+            prediction = running.worker.code(text) if len(text) <= LONGEST_NOTE else None
+        except WorkerLost:
+            # The second time, it is this note that kills the model.
+            if running is not self._running or self._in_hand_when_lost != number:
+                self._in_hand_when_lost = number
+                raise _no_model() from None
+            prediction = None
+        with self._switching:
+            if running is self._running:
+                self._backlog.keep(number, running.chosen.name, prediction)
+
+    def _suggestion(self, text: str) -> str | None:
+        while True:
             running = self._require_running()
             try:
-                prediction = self._ask(running, text) if len(text) <= LONGEST_NOTE else None
-            except Refusal:
-                # The second time, it is this note that kills the model.
-                if self._in_hand_when_lost != number or self._closed.is_set():
-                    self._in_hand_when_lost = number
-                    raise
-                prediction = None
-            self._backlog.keep(number, running.chosen.name, prediction)
-
-    def _code(self, text: str) -> str | None:
-        with self._busy:
-            return self._ask(self._require_running(), text)
-
-    def _ask(self, running: _Running, text: str) -> str | None:
-        try:
-            return running.worker.code(text)
-        except WorkerLost as error:
-            if not self._closed.is_set():
-                self._warn(str(error))
-            raise _no_model() from None
+                return running.worker.code(text)
+            except WorkerLost:
+                # Otherwise another model has just taken over.
+                if running is self._running:
+                    raise _no_model() from None
 
     def _require_running(self) -> _Running:
-        if (running := self._running) and running.worker.is_alive:
+        with self._switching:
+            running = self._running
+        if running and running.worker.is_alive:
             return running
         raise _no_model()
 
@@ -153,6 +159,8 @@ class Dispatcher:
             chosen = None
             try:
                 if (chosen := self._refits.in_use()) != self.model:
+                    if self._running and not self.model:
+                        self._warn(str(WorkerLost()))
                     self._switch(chosen)
                     self._warn(f"The model in use is now {chosen.name}, in {chosen.folder}.")
                 self.problem = None
@@ -180,13 +188,14 @@ class Dispatcher:
             raise
         self.codebook = codebook
         self._replace(_Running(chosen, worker))
-        self._backlog.start_with(chosen.digest)
 
     def _replace(self, running: _Running | None) -> None:
-        with self._busy:
+        with self._switching:
             last, self._running = self._running, running
-        if last:
-            last.worker.stop()
+            if last:
+                last.worker.stop()
+            if running:
+                self._backlog.start_with(running.chosen.digest)
 
 
 def _no_model() -> Refusal:

@@ -1,108 +1,126 @@
-"""The process that holds the model. It answers each line of its input with one of JSON."""
+"""The processes that hold the model: one that loads it, and copies that share its memory."""
 
+import contextlib
 import gc
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
+import threading
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedicd.errors import FedicdError, InputError
 
-_READY = b"true\n"
-_FAILED = b"null\n"
+if TYPE_CHECKING:
+    from fedicd.models.coder import Coder
+
+MOST_LANES = 8
+"""How many notes can be coded at once."""
 
 
 class WorkerLost(FedicdError):
-    """It was killed, most likely for its memory."""
+    """It was stopped or killed."""
+
+    def __init__(self) -> None:
+        super().__init__("The model's process has ended. Check the free memory.")
 
 
 class Worker:
     def __init__(self, folder: Path, device: str) -> None:
+        self._lanes, theirs = zip(*(Pipe() for _ in range(MOST_LANES)), strict=True)
+        descriptors = [own.fileno() for own in theirs]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(folder), device],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            [sys.executable, "-P", "-m", __name__, str(folder), device, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            start_new_session=True,
         )
+        for own in theirs:
+            own.close()
+        # The one that was used last has the warmest caches.
+        self._idle: queue.LifoQueue[Connection] = queue.LifoQueue()
+        self._stopping = threading.Lock()
+        self.lanes = 0
 
     def wait_until_loaded(self) -> None:
-        if (line := self._answer()) != _READY:
-            self.stop()
-            raise InputError(json.loads(line))
+        try:
+            answer = json.loads(self._lanes[0].recv_bytes())
+        except (EOFError, OSError):
+            raise WorkerLost from None
+        if isinstance(answer, str):
+            raise InputError(answer)
+        self.lanes = answer
+        for lane in self._lanes[:answer]:
+            self._idle.put(lane)
 
     def code(self, text: str) -> str | None:
-        """The prediction as JSON, or None if the model failed on this text."""
-        assert self._process.stdin is not None
+        """The prediction as JSON, or None if the model failed on this text. From any thread."""
+        lane = self._idle.get()
         try:
-            self._process.stdin.write(json.dumps(text).encode() + b"\n")
-            self._process.stdin.flush()
-        except (OSError, ValueError):
-            raise self._lost() from None
-        line = self._answer()
-        return None if line == _FAILED else line.decode().rstrip()
+            lane.send_bytes(text.encode())
+            return lane.recv_bytes().decode() or None
+        except (EOFError, OSError):
+            self.stop()
+            raise WorkerLost from None
+        finally:
+            self._idle.put(lane)
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def kill(self) -> None:
-        """From any thread."""
-        self._process.kill()
+        return not self._stopping.locked() and self._process.poll() is None
 
     def stop(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-
-    def _answer(self) -> bytes:
-        assert self._process.stdout is not None
-        if not (line := self._process.stdout.readline()).endswith(b"\n"):
-            raise self._lost()
-        return line
-
-    def _lost(self) -> WorkerLost:
-        self._process.kill()
-        return WorkerLost(
-            f"The model's process ended with status {self._process.wait()}. Check the free memory."
-        )
+        if self._stopping.acquire(blocking=False):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
 
 
-def _work(folder: str, device: str) -> None:
-    # It ends with its input, and so with the service, also when that is killed.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    answers = os.fdopen(os.dup(1), "wb")
-    # So that nothing which a library prints is taken for an answer.
-    os.dup2(2, 1)
-
-    def answer(value: object) -> None:
-        try:
-            answers.write(json.dumps(value).encode() + b"\n")
-            answers.flush()
-        except BrokenPipeError:
-            os._exit(0)
-
+def _load(folder: str, device: str) -> "Coder":
     gc.disable()
     from fedicd.models.coder import Coder
-    from fedicd.reports.suggestions.lines import as_fields
 
-    try:
-        coder = Coder.load(folder, device)
-        # The first note builds the indexes.
-        coder.sheets(["Fiebre."])
-    except FedicdError as error:
-        return answer(str(error))
+    coder = Coder.load(folder, device)
+    # The first note builds the indexes.
+    coder.sheets(["Juicio clínico: HTA. Fractura de fémur."])
     gc.freeze()
     gc.enable()
-    answer(True)
-    for line in sys.stdin.buffer:
+    return coder
+
+
+def _work(folder: str, device: str, *descriptors: str) -> None:
+    lanes = [Connection(int(own)) for own in descriptors]
+    try:
+        coder = _load(folder, device)
+    except FedicdError as error:
+        lanes[0].send_bytes(json.dumps(str(error)).encode())
+        return
+    from fedicd.models.hardware import limit_threads
+    from fedicd.reports.suggestions.lines import as_fields
+
+    count = min(coder.copies, len(lanes))
+    lanes[0].send_bytes(json.dumps(count).encode())
+    own = next((lane for lane in lanes[1:count] if not os.fork()), lanes[0])
+    lanes.clear()
+    if count > 1:
+        limit_threads(1)
+    while True:
+        text = own.recv_bytes().decode()
         try:
-            answer(as_fields(coder.predictions([json.loads(line)])[0]))
+            answer = json.dumps(as_fields(coder.predictions([text])[0]))
         except Exception as error:
             # Its message or its traceback might quote the note.
             print(f"The model failed on a note: {type(error).__name__}.", file=sys.stderr)
-            answer(None)
-    return None
+            answer = ""
+        own.send_bytes(answer.encode())
 
 
 if __name__ == "__main__":
-    _work(*sys.argv[1:])
+    # Each ends with its lane, and so with the service, also when that is killed.
+    with contextlib.suppress(EOFError, ConnectionError):
+        _work(*sys.argv[1:])

@@ -26,7 +26,7 @@ from fedicd.models.heads.mention.headings import HeadingWeights, recurring
 from fedicd.models.heads.mention.layers import Layers
 from fedicd.models.heads.mention.learned import Bagged, LearnedChannel
 from fedicd.models.heads.mention.lessons import PairLessons
-from fedicd.models.heads.mention.phrases import PhraseTable, with_rows_of
+from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.models.shared_words import as_stem, stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
