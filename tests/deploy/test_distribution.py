@@ -1,5 +1,6 @@
 """What users install: the wheel, and the offline folder."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -67,6 +68,8 @@ def write_wheel(folder, name, version, metadata=""):
 @pytest.fixture
 def collect_beside(tmp_path, monkeypatch):
     """Writes an offline folder where one build of torch is installed, and pip is offered three."""
+    # On import it reads the list of installed packages, which is replaced below.
+    importlib.import_module("fedicd.models.encoders.importing")
     for build in ("2.13.0", "2.13.0+cpu", "2.13.0+cu126"):
         write_wheel(tmp_path / "index", "torch", build)
     package = write_wheel(tmp_path, "fedicd", "1", "Requires-Dist: torch\n")
