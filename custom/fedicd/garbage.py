@@ -1,8 +1,10 @@
 """Sparing Python's garbage collector the million lasting objects of the libraries and titles."""
 
 import atexit
+import contextlib
 import functools
 import gc
+from collections.abc import Iterator
 
 _PARTIAL_COLLECTIONS_PER_FULL = 200
 
@@ -17,3 +19,14 @@ def space_out_full_collections() -> None:
 def skip_the_last_collections() -> None:
     """Python would take PyTorch's objects apart one by one before the process ends."""
     atexit.register(gc.freeze)
+
+
+@contextlib.contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Looking for garbage among those that loading a model makes takes a quarter of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

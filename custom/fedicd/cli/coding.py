@@ -1,6 +1,5 @@
 """`predict` and `evaluate`: using a trained model on one machine."""
 
-import gc
 import json
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from fedicd.corpus.readers.single_note import is_single_note
 from fedicd.corpus.reading import read_notes, read_texts, require_coded
 from fedicd.corpus.source import Source
 from fedicd.errors import InputError
+from fedicd.garbage import making_lasting_objects
 
 if TYPE_CHECKING:
     from fedicd.models.coder import Coder
@@ -28,15 +28,10 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
 def _load(model: Path, device: str) -> "Coder":
-    # Looking for garbage among the objects that loading makes would take a quarter of its time.
-    gc.disable()
-    try:
+    with making_lasting_objects():
         from fedicd.models.coder import Coder
 
         return Coder.load(model, device)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @with_source_flags(codes=False)

@@ -1,7 +1,6 @@
 """The processes that hold the model: one that loads it, and copies that share its memory."""
 
 import contextlib
-import gc
 import json
 import os
 import queue
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedicd.errors import FedicdError, InputError
+from fedicd.garbage import making_lasting_objects
 
 if TYPE_CHECKING:
     from fedicd.models.coder import Coder
@@ -82,14 +82,12 @@ class Worker:
 
 
 def _load(folder: str, device: str) -> "Coder":
-    gc.disable()
-    from fedicd.models.coder import Coder
+    with making_lasting_objects():
+        from fedicd.models.coder import Coder
 
-    coder = Coder.load(folder, device)
-    # The first note builds the indexes.
-    coder.sheets(["Juicio clínico: HTA. Fractura de fémur."])
-    gc.freeze()
-    gc.enable()
+        coder = Coder.load(folder, device)
+        # The first note builds the indexes.
+        coder.sheets(["Juicio clínico: HTA. Fractura de fémur."])
     return coder
 
 
