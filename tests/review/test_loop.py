@@ -8,11 +8,15 @@ import pytest
 from fedicd import Coder
 from fedicd.corpus.notes import Mention, Note
 from fedicd.corpus.reading import read_notes
+from fedicd.errors import InputError
 from fedicd.filing.sheet import Sheet
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.hardware import Hardware
 from fedicd.review.corrections import Drafted, taught_wordings
 from fedicd.review.fitter import FEWEST_TO_RETRAIN, Fitter
+from fedicd.review.refitting import refit
+from fedicd.review.store.patients import Patients
+from fedicd.review.store.refits import Refits
 from fedicd.site.opt_out import change_list
 from tests.consortium import until
 from tests.review.serving import Served, change, sheet_of, store
@@ -143,3 +147,15 @@ def test_a_shared_model_cannot_carry_wordings(model, tmp_path):
     replace(bundle, own=False, wordings=wordings).write(tmp_path, "")
 
     assert "damaged" in fedicd("serve", tmp_path, f"--state={tmp_path / 'state'}", "--port=0").err
+
+
+def test_a_refit_is_not_kept_if_its_patient_objects_meanwhile(model, database):
+    change(database, store(database, "n1", "p1"), sheet_of("I10"))
+    Refits(database).serve(model)
+
+    def object_now(line):
+        Patients(database).set_objection(["p1"], "the officer", objects=True)
+
+    with pytest.raises(InputError, match="objected"):
+        refit(database, None, "cpu", object_now, lambda *_: None)
+    assert (Refits(database).all(), list(database.models.iterdir())) == ([], [])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 
+from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
 from fedicd.files import atomic_folder
 from fedicd.models.bundle import ENCODER, MANIFEST, Bundle, read_bundle_files
@@ -83,7 +84,10 @@ def refit(
 
 def _register(database: Database, record: Refit, sheets: Sequence[Signed]) -> None:
     with database.writing() as connection:
-        allowed = {own.note.id for own in signed_sheets(database, 0)}
+        # Without the texts, since coders cannot sign until this ends.
+        objects = Patients(database).objects_at_a_site()
+        rows = connection.execute("SELECT id, patient FROM signed_notes WHERE edited >= 0")
+        allowed = {own for own, patient in rows if not objects(Note(own, "", patient=patient))}
         if not allowed.issuperset(own.note.id for own in sheets):
             raise InputError(
                 "A patient objected or was deleted meanwhile, or a sheet was reopened, so the "
