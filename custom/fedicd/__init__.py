@@ -12,7 +12,7 @@ __all__ = ["Coder", "FedicdError", "InputError", "SecureSumError", "__version__"
 
 
 def __getattr__(name: str) -> Any:
-    # Coder brings torch, which the server and most commands never need.
+    # Coder brings numba, which the server and most commands never need.
     if name == "Coder":
         from fedicd.models.coder import Coder
 

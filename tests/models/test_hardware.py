@@ -12,7 +12,8 @@ from fedicd.corpus.reading import read_notes
 from fedicd.models import cuda
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.transformer import Transformer
-from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
 from fedicd.settings import Settings
 from fedicd.site import estimate
 from tests.scenes import REPOSITORY, fedicd

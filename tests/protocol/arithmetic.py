@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from fedicd.head_specs import HeadSpec
-from fedicd.models.heads.head import Example, Head
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import Head
 from fedicd.models.model import Model
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding

@@ -12,7 +12,7 @@ from fedicd import Coder, InputError
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.transformer import Transformer
-from fedicd.models.hardware import DeviceMemoryError
+from fedicd.models.memory import DeviceMemoryError
 from fedicd.models.training.pretraining import Pretraining
 from fedicd.protocol.replies import Masked
 from fedicd.protocol.tasks import NextPiece, Parcel

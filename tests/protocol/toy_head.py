@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from fedicd.icd.diagnoses import DIAGNOSES
-from fedicd.models.heads.head import Example, Head
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import Head
 
 
 class PriorHead(Head):

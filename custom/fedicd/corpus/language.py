@@ -50,13 +50,21 @@ _TELLTALES = {
 }
 _LANGUAGES = {word: name for name, words in _TELLTALES.items() for word in words.split()}
 _FEWEST_TELLTALES = 5
-SAMPLE_TEXTS = 200
+SAMPLE_TEXTS, _SAMPLE_LETTERS = 200, 2000
+
+
+def opening_words(text: str) -> list[str]:
+    """Enough to tell its language."""
+    return WORD.findall(text[:_SAMPLE_LETTERS])
 
 
 def language_of(texts: Iterable[str]) -> str | None:
     """None if no language that is known here stands out."""
-    words = chain.from_iterable(WORD.findall(text[:2000].lower()) for text in texts)
-    counts = Counter(filter(None, map(_LANGUAGES.get, words)))
+    return language_among(chain.from_iterable(map(opening_words, texts)))
+
+
+def language_among(words: Iterable[str]) -> str | None:
+    counts = Counter(filter(None, map(_LANGUAGES.get, map(str.lower, words))))
     for name, count in counts.most_common(1):
         if count >= _FEWEST_TELLTALES and 2 * count > counts.total():
             return name

@@ -72,7 +72,7 @@ class Ranking:
         """
         order = np.argsort(-logits, kind="stable")
         probabilities = probabilities_of(logits[order])
-        ranked = [codes[position] for position in order.tolist()]
+        ranked = list(map(codes.__getitem__, order.tolist()))
         ranking = cls(system, ranked, probabilities, probabilities)
         if system.single:
             return ranking._deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
@@ -88,7 +88,9 @@ class Ranking:
     def decided(self, decision: Decision) -> Self:
         if self.is_decided:
             return self
-        own = np.array([decision.by_code.get(code, decision.threshold) for code in self.codes])
+        own: float | NDArray[np.float64] = decision.threshold
+        if decision.by_code:
+            own = np.array([decision.by_code.get(code, own) for code in self.codes])
         return self._deciding(self.codes, self.probabilities, self.probabilities >= own)
 
     def at_level(self, level: str) -> Self:

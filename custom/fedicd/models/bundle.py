@@ -3,11 +3,13 @@
 import itertools
 import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -32,6 +34,8 @@ MANIFEST, TENSORS, CATALOGUE, ENCODER = (
     "catalogue.json",
     "encoder",
 )
+PROCEDURES_PREFIX, PRINCIPAL_PREFIX = "procedures.", "principal."
+MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
 _REMEDY = "Copy or download the `model` folder of the run again."
 _LATER_DEFAULTS: list[tuple[str, object]] = [
     ("head_version", 1),
@@ -195,6 +199,15 @@ class Bundle:
 def _as_first_released(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A site's checkpoint of a job that continues a model is named by that model's digest."""
     return {name: value for name, value in fields.items() if (name, value) not in _LATER_DEFAULTS}
+
+
+def stored(tensors: Arrays, name: str, shape: Iterable[int]) -> NDArray[np.float32]:
+    array = tensors.get(name)
+    if array is None or (array.shape, array.dtype.name) != (tuple(shape), "float32"):
+        raise InputError(MISFIT)
+    if not np.isfinite(array).all():
+        raise InputError("The model holds NaN or infinity. Train it again.")
+    return array
 
 
 def is_derived(tensor: str) -> bool:

@@ -14,11 +14,12 @@ from fedicd.evaluation.scorecard import sections
 from fedicd.files import is_unicode
 from fedicd.filing.sheet import Sheet
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
-from fedicd.models.hardware import Hardware, needing_memory, usable_cores
-from fedicd.models.model import Model
+from fedicd.models.frozen import FrozenModel, can_be_frozen
+from fedicd.models.memory import needing_memory
 from fedicd.models.prediction import count_filing, predict
+from fedicd.models.scoring import WholeModel
 from fedicd.models.suggestion import Prediction, Suggestion
-from fedicd.models.workers import in_workers
+from fedicd.models.workers import in_workers, usable_cores
 
 DEFAULT_TOP = 10
 # The first notes load what the sheets need, which the workers then share.
@@ -29,7 +30,7 @@ _REMEDY = "Stop what else holds it or, in place of a GPU, use `--device cpu`."
 class Coder:
     """Suggests codes for a person to check. It works offline, from the bundle alone."""
 
-    def __init__(self, model: Model, decision: Decision) -> None:
+    def __init__(self, model: WholeModel, decision: Decision) -> None:
         self._model, self._decision = model, decision
         # None where no one threshold says what is suggested.
         self.threshold = None if model.system.single or decision.by_code else decision.threshold
@@ -39,6 +40,12 @@ class Coder:
     def load(cls, path: str | Path, device: str = "auto") -> Self:
         folder = find_bundle(Path(path))
         bundle = Bundle.from_files(read_bundle_files(folder), str(folder))
+        # A GPU would add nothing to its few weights.
+        if can_be_frozen(bundle) and device in ("auto", "cpu"):
+            return cls(FrozenModel.from_bundle(bundle), bundle.decision)
+        from fedicd.models.hardware import Hardware
+        from fedicd.models.model import Model
+
         model = Model.from_bundle(bundle, bundle.own_encoder(folder), Hardware.choose(device))
         return cls(model, bundle.decision)
 
@@ -59,9 +66,7 @@ class Coder:
     def copies(self) -> int:
         """How many forked processes can code at once."""
         # An encoder has threads of its own, and a GPU does not survive a fork.
-        if self._model.encoder or self._model.hardware.device.type != "cpu":
-            return 1
-        return min(usable_cores(), _MOST_WORKERS)
+        return min(usable_cores(), _MOST_WORKERS) if isinstance(self._model, FrozenModel) else 1
 
     def on_all_cores(
         self, notes: Iterable[Note], top: int = DEFAULT_TOP

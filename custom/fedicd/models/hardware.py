@@ -1,10 +1,7 @@
 """The device and its arithmetic. Each site chooses its own, and no job has a say."""
 
-import errno
 import functools
-import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -13,57 +10,15 @@ from typing import Any, Self
 import psutil
 import torch
 
-from fedicd.errors import FedicdError, InputError
+from fedicd.errors import InputError
 from fedicd.models import cuda
+from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _OR_THE_CPU = (
     "To use the CPU, give `--device cpu` to this command or to `fedicd site init`, "
     "or set CUDA_VISIBLE_DEVICES to nothing."
 )
-_SMALLER_JOB = (
-    "Free it, turn on gradient checkpointing, set `max_tokens`, or use `tune=lora` or a smaller "
-    "encoder."
-)
-
-
-class DeviceMemoryError(FedicdError):
-    def __init__(
-        self, when: str = "even for one note or chunk", remedy: str = _SMALLER_JOB
-    ) -> None:
-        super().__init__(f"The device ran out of memory {when}. {remedy}")
-
-
-# Only CUDA's caching allocator has an error class of its own. The driver, cuBLAS, cuDNN, the CPU's
-# allocator and safetensors' file mapping can be told only by their words.
-_NO_MEMORY = re.compile(
-    r"CUDA (driver )?error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
-    r"|CU[A-Z]+_(STATUS_)?ALLOC_FAILED|CUDNN_STATUS_\w*ALLOCATION_FAILED"
-    r"|DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc"
-    r"|Cannot allocate memory"
-)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """On the device or the host, also where a library raised an error of its own from that one."""
-    if isinstance(error, DeviceMemoryError | torch.OutOfMemoryError | MemoryError):
-        return True
-    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
-        return True
-    if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
-        return True
-    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
-
-
-@contextmanager
-def needing_memory(when: str, remedy: str = _SMALLER_JOB) -> Iterator[None]:
-    """The outermost one speaks, since it knows best what its user can change."""
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise DeviceMemoryError(when, remedy) from error
-        raise
 
 
 @dataclass(frozen=True)
@@ -155,14 +110,6 @@ def one_thread(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, or fewer if OMP_NUM_THREADS says so."""
-    if sys.platform != "linux":
-        # Elsewhere it is not safe to fork.
-        return 1
-    return min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
 
 
 def limit_threads(threads: int) -> None:

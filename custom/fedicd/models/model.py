@@ -1,8 +1,6 @@
 """All that a job trains, on its way to or from a bundle."""
 
-import functools
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -11,32 +9,36 @@ import torch
 from fedicd.dp.guarantee import Guarantee
 from fedicd.errors import InputError
 from fedicd.evaluation.ranking import Decision
-from fedicd.filing.drafter import Drafter
+from fedicd.filing.drafter import by_rule
+from fedicd.filing.principal import Standing
 from fedicd.icd.catalogue import Catalogue
-from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
-from fedicd.icd.pcs import PROCEDURES
-from fedicd.models.bundle import Bundle, is_derived
+from fedicd.models.bundle import (
+    MISFIT,
+    PRINCIPAL_PREFIX,
+    PROCEDURES_PREFIX,
+    Bundle,
+    is_derived,
+    stored,
+)
 from fedicd.models.encoders.cache import Arrays, StateCache
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
-from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.hardware import Hardware
 from fedicd.models.heads.head import Head
+from fedicd.models.memory import needing_memory
 from fedicd.models.principal import PrincipalWeights
+from fedicd.models.principal_inputs import weighs_principals
 from fedicd.models.scorer import Scorer
+from fedicd.models.scoring import WholeModel, procedure_catalogue
 from fedicd.settings import Settings
-from fedicd.text.wordings import Wordings
 
 Continuable = Head | PrincipalWeights
 
-_PROCEDURES, _PRINCIPAL = "procedures.", "principal."
 _PARTS = ("keys", "counts")
-_MISFIT = "The model's tensors do not fit its manifest. Use the bundle as it was written."
 
 
-class Model(Scorer):
-    """It scores the job's own labels itself."""
-
+class Model(Scorer, WholeModel):
     @needing_memory("while the model was built")
     def __init__(
         self,
@@ -59,42 +61,35 @@ class Model(Scorer):
         super().__init__(settings, labels, catalogue, encoder, hardware)
         self.procedures: Scorer | None = None
         if labels.procedures:
-            words = PROCEDURES.catalogue(
-                settings.labels.system,
-                catalogue.procedure_titles,
-                catalogue.procedure_wordings,
-                catalogue.note_languages,
-            )
             self.procedures = Scorer(
                 settings.for_procedures(),
                 labels.procedures,
-                replace(words, languages=catalogue.languages),
+                procedure_catalogue(settings, catalogue),
                 # Where it is optional it adds too little to be run twice.
                 encoder if settings.head_spec.needs_encoder else None,
                 hardware,
             )
         self.principal: PrincipalWeights | None = None
-        if self.system is DIAGNOSES and labels.head_version > 1:
+        if weighs_principals(self.system, labels):
             self.principal = PrincipalWeights(labels).to(hardware.device)
 
-    @functools.cached_property
-    def drafter(self) -> Drafter:
-        return Drafter(self.catalogue, self.settings.labels.system)
+    def weigh(self, standings: Sequence[Standing]) -> list[float]:
+        return self.principal.scores(standings) if self.principal else by_rule(standings)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
         tuned = self.transformer.trainable() if self.transformer else {}
         parts = {
             "": self.head.named_parameters(),
             "encoder.": tuned.items(),
-            _PROCEDURES: self.procedures.head.named_parameters() if self.procedures else (),
-            _PRINCIPAL: self.principal.named_parameters() if self.principal else (),
+            PROCEDURES_PREFIX: self.procedures.head.named_parameters() if self.procedures else (),
+            PRINCIPAL_PREFIX: self.principal.named_parameters() if self.principal else (),
         }
         return {prefix + name: p for prefix, named in parts.items() for name, p in named}
 
     @property
     def scorers(self) -> dict[str, Scorer]:
         """By what the names of their tensors start with."""
-        return {"": self} | ({_PROCEDURES: self.procedures} if self.procedures else {})
+        return {"": self} | ({PROCEDURES_PREFIX: self.procedures} if self.procedures else {})
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         buffers = {
@@ -137,13 +132,11 @@ class Model(Scorer):
                     table = {part: bundle.tensors[f"{prefix}{name}.{part}"] for part in _PARTS}
                     scorer.own_head.use(name, table)
         except (KeyError, ValueError):
-            raise InputError(_MISFIT) from None
+            raise InputError(MISFIT) from None
         for name, tensor in model._tensors().items():
             if not (derive and is_derived(name)):
                 tensor.detach().copy_(_stored(bundle.tensors, name, tensor.shape))
-        model.wordings = Wordings(own for own in bundle.wordings if not own.procedure)
-        if model.procedures:
-            model.procedures.wordings = Wordings(own for own in bundle.wordings if own.procedure)
+        model.teach(bundle.wordings)
         return model
 
     def continue_from(self, bundle: Bundle) -> None:
@@ -156,9 +149,9 @@ class Model(Scorer):
         ]
         if self.procedures:
             own = self.procedures
-            parts.append((_PROCEDURES, own.head, own.labels, bundle.labels.procedures))
+            parts.append((PROCEDURES_PREFIX, own.head, own.labels, bundle.labels.procedures))
         if bundle.labels.head_version > 1:
-            parts.append((_PRINCIPAL, self.principal, self.labels, bundle.labels))
+            parts.append((PRINCIPAL_PREFIX, self.principal, self.labels, bundle.labels))
         for prefix, part, labels, earlier in parts:
             tensors = {
                 name.removeprefix(prefix): tensor
@@ -191,7 +184,7 @@ def _continue(part: Continuable, labels: LabelSet, earlier: LabelSet, tensors: A
     try:
         taken = part.continue_from(earlier, tensors) if isinstance(part, Head) else set()
     except (KeyError, ValueError):
-        raise InputError(_MISFIT) from None
+        raise InputError(MISFIT) from None
     for name, parameter in part.named_parameters():
         if name in taken:
             continue
@@ -209,9 +202,4 @@ def _continue(part: Continuable, labels: LabelSet, earlier: LabelSet, tensors: A
 
 
 def _stored(tensors: Arrays, name: str, shape: Iterable[int]) -> torch.Tensor:
-    array = tensors.get(name)
-    if array is None or (array.shape, array.dtype.name) != (tuple(shape), "float32"):
-        raise InputError(_MISFIT)
-    if not np.isfinite(array).all():
-        raise InputError("The model holds NaN or infinity. Train it again.")
-    return torch.tensor(array)
+    return torch.tensor(stored(tensors, name, shape))

@@ -4,22 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from fedicd.corpus.language import WORD
 from fedicd.corpus.notes import Note, labelled
 from fedicd.evaluation.filing import FilingCounts
 from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
-from fedicd.filing.drafter import by_rule
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.sheet import Evidence, Scored
-from fedicd.filing.vocabulary import plain
 from fedicd.icd.pcs import PROCEDURES
-from fedicd.models.model import Model
-from fedicd.models.principal import Choice
-from fedicd.models.scorer import Scorer
+from fedicd.models.scoring import Scoring, WholeModel
 from fedicd.models.suggestion import Parent, Prediction, Suggestion
-from fedicd.models.training.loop import Pulse
 
 # The sheet weighs this many, however many the caller wants to see.
 _FOR_THE_SHEET = 60
@@ -27,13 +20,11 @@ _FOR_THE_SHEET = 60
 _MOST_DRAFTED = 120
 
 
-@torch.no_grad()
 def _ranked(
-    scorer: Scorer, decision: Decision, text: str, top: int
+    scorer: Scoring, decision: Decision, text: str, top: int
 ) -> tuple[list[Suggestion], list[Scored]]:
     """Best first: every suggested code, filled up to `top`. And what the sheet is drafted from."""
-    head, system = scorer.head, scorer.system
-    example = head.example(text)
+    system, example = scorer.system, scorer.example(text)
     codes, logits = scorer.scored(example)
     ranking, order = Ranking.of(codes, logits, system)
     suggested = ranking.decided(decision).suggested(DECIDED)
@@ -78,7 +69,7 @@ def _annotated(
 
 
 def predict(
-    model: Model, decision: Decision, text: str, top: int, *, drafts: bool = True
+    model: WholeModel, decision: Decision, text: str, top: int, *, drafts: bool = True
 ) -> Prediction:
     codes, scored = _ranked(model, decision, text, top)
     if not model.system.published:
@@ -91,9 +82,8 @@ def predict(
     procedures, done = (
         _ranked(second, Decision(decision.procedures), text, top) if second else ([], [])
     )
-    weigh = model.principal.scores if model.principal else by_rule
     sheet = drafter.draft(
-        mentions, scored, done, weigh, second.catalogue.describe if second else str
+        mentions, scored, done, model.weigh, second.catalogue.describe if second else str
     )
     mentions = drafter.read_procedures(mentions, done)
     procedures = [_annotated(own, mentions, drafter.procedures.is_billable) for own in procedures]
@@ -101,7 +91,10 @@ def predict(
 
 
 def filing_counts(
-    model: Model, decision: Decision, notes: Sequence[Note], pulse: Pulse
+    model: WholeModel,
+    decision: Decision,
+    notes: Sequence[Note],
+    pulse: Callable[[str, int, int], None],
 ) -> FilingCounts:
     counts = FilingCounts()
     for done, note in enumerate(notes):
@@ -110,7 +103,7 @@ def filing_counts(
     return counts
 
 
-def count_filing(counts: FilingCounts, model: Model, decision: Decision, note: Note) -> None:
+def count_filing(counts: FilingCounts, model: WholeModel, decision: Decision, note: Note) -> None:
     if model.system.published and (sheet := predict(model, decision, note.text, 0).sheet):
         counts.add_sheet(note, sheet.diagnoses, sheet.principal)
     if model.procedures:
@@ -121,31 +114,3 @@ def count_filing(counts: FilingCounts, model: Model, decision: Decision, note: N
 def with_procedures(notes: Iterable[Note]) -> list[Note]:
     """Those that someone coded for procedures, with those as their codes."""
     return [note for note in labelled(notes, PROCEDURES) if note.codes is not None]
-
-
-@torch.no_grad()
-def principal_choice(model: Model, note: Note) -> Choice:
-    """Of a training note that names its principal."""
-    codes = sorted(note.codes or (), key=lambda code: (code != note.principal, code))
-    mentions = model.drafter.read(note.text, [])
-    unnamed = [code for code in codes if not mentions.in_category(code)]
-    # Only this head knows a code's words before it has trained.
-    if unnamed and model.settings.head_spec.reads_language:
-        head = model.own_head
-        example = head.example(note.text)
-        rows = {head.codes[n]: row for row, n in enumerate(example.candidates.tolist())}
-        known = [code for code in unnamed if code in rows]
-        spans = head.evidence(example, [rows[code] for code in known])
-        ranked = [
-            Scored(code, 1.0, True, [Evidence(*span) for span in own])
-            for code, own in zip(known, spans, strict=True)
-        ]
-        mentions = model.drafter.read(note.text, ranked)
-    allowed = set(map(plain, WORD.findall(model.own_head.trainable(note.text))))
-    found = model.drafter.standings(mentions, codes, allowed)
-    if model.labels.floor > 1 and (model.catalogue.titles or model.catalogue.synonyms):
-        # Or a surname among a job's words could lift one patient's word over the floor.
-        unaided = model.drafter.read_by_builtin_terms(mentions.report)
-        pairs = zip(found, model.drafter.standings(unaided, codes, allowed), strict=True)
-        found = [replace(own, words=other.words) for own, other in pairs]
-    return Choice(note.subject, found)

@@ -4,8 +4,6 @@ These weights are added to the rule of sections, and start at zero. So the rule 
 hospital's notes name a principal.
 """
 
-import functools
-import string
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedicd.digest import digest
-from fedicd.filing.principal import FEATURES, Standing
+from fedicd.filing.principal import Standing
 from fedicd.icd.labels import LabelSet
+from fedicd.models.principal_inputs import PrincipalInputs
 
-_WORD_SLOTS = 2048
 _RATES = {"features": 0.15, "words": 0.1, "groups": 0.1}
 # It keeps each weight under 7, and so an update within the secure sum's default range.
 _DECAY = 0.15
@@ -54,19 +51,13 @@ def under_floor(choices: Sequence[Choice], floor: int) -> list[Choice]:
     return [replace(choice, standings=list(map(floored, choice.standings))) for choice in choices]
 
 
-def _groups(labels: LabelSet) -> list[str]:
-    """Under differential privacy no category is counted, and noise would drown their weights."""
-    return sorted({*string.ascii_uppercase, *(code[:3] for code in labels.patients)})
-
-
 class PrincipalWeights(torch.nn.Module):
     def __init__(self, labels: LabelSet) -> None:
         super().__init__()
-        self._private = labels.private
-        self._rows = {group: row for row, group in enumerate(_groups(labels))}
-        self.features = torch.nn.Parameter(torch.zeros(FEATURES))
-        self.words = torch.nn.Parameter(torch.zeros(0 if labels.private else _WORD_SLOTS))
-        self.groups = torch.nn.Parameter(torch.zeros(len(self._rows)))
+        self._private, self._inputs = labels.private, PrincipalInputs(labels)
+        self.features, self.words, self.groups = (
+            torch.nn.Parameter(torch.zeros(size)) for size in self._inputs.sizes.values()
+        )
 
     def forward(self, standings: Sequence[Standing]) -> torch.Tensor:
         words, groups = (
@@ -74,9 +65,8 @@ class PrincipalWeights(torch.nn.Module):
             for weights in (self.words, self.groups)
         )
         for row, standing in enumerate(standings):
-            if not self._private:
-                words[row, [_slot(word) for word in standing.words]] = 1
-            groups[row, [self._rows[own] for own in standing.groups if own in self._rows]] = 1
+            words[row, self._inputs.words_of(standing)] = 1
+            groups[row, self._inputs.groups_of(standing)] = 1
         inputs = np.hstack([[own.features for own in standings], words, groups], dtype=np.float32)
         weights = torch.cat([self.features, self.words, self.groups])
         by_rule = weights.new_tensor([standing.by_rule for standing in standings])
@@ -85,13 +75,13 @@ class PrincipalWeights(torch.nn.Module):
     def loss(self, choice: Choice) -> torch.Tensor:
         return -self.forward(choice.standings).log_softmax(dim=0)[0]
 
-    @torch.no_grad()
     def scores(self, standings: Sequence[Standing]) -> list[float]:
-        return self.forward(standings).nan_to_num().tolist()
+        weights = {name: own.detach().cpu().numpy() for name, own in self.named_parameters()}
+        return self._inputs.scores(standings, weights)
 
     def rows_by_code(self, labels: LabelSet) -> dict[str, list[str]]:
-        slots = [] if labels.private else list(map(str, range(_WORD_SLOTS)))
-        return {"groups": _groups(labels), "words": slots}
+        inputs = PrincipalInputs(labels)
+        return {"groups": inputs.groups, "words": list(map(str, range(inputs.sizes["words"])))}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [
@@ -102,8 +92,3 @@ class PrincipalWeights(torch.nn.Module):
             }
             for name, parameter in self.named_parameters()
         ]
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _slot(word: str) -> int:
-    return int.from_bytes(digest(word)[:4], "big") % _WORD_SLOTS

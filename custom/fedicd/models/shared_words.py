@@ -44,13 +44,19 @@ def as_stem(stem: str) -> str:
     return _STEM + stem
 
 
+def capitalised(text: str, words: Words) -> NDArray[np.bool_]:
+    if words.capitalised is not None:
+        return words.capitalised
+    starts = words.spans[:, 0].tolist()
+    return np.fromiter(map(capitalised_places(text).__contains__, starts), bool, len(starts))
+
+
 def stems_as_written(text: str, words: Words) -> list[str]:
     """What must be shared for each of the text's `words` to count."""
-    marked = capitalised_places(text)
-    return [
-        (_CAPITAL + _STEM if start in marked else _STEM) + stem
-        for stem, start in zip(words.stems, words.spans[:, 0].tolist(), strict=True)
-    ]
+    written = list(map(_STEM.__add__, words.stems))
+    for place in np.flatnonzero(capitalised(text, words)).tolist():
+        written[place] = _CAPITAL + written[place]
+    return written
 
 
 def _hash(word: str) -> int:

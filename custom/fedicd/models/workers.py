@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn, TypeVar
@@ -10,12 +11,21 @@ from typing import NoReturn, TypeVar
 from pydantic import TypeAdapter
 
 from fedicd.corpus.notes import Note
-from fedicd.models.hardware import limit_threads
+from fedicd.secagg.masks import available_cores
 
 # Behind one slow note, no more than this many results wait for each worker.
 _MOST_WAITING = 50
 
 T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    if sys.platform != "linux":
+        # Elsewhere it is not safe to fork.
+        return 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(available_cores(), int(asked) or 1) if asked.isdecimal() else available_cores()
 
 
 def in_workers(
@@ -74,7 +84,6 @@ def _serve(own: Connection, others: list[Connection], answer: Callable[[str], by
     try:
         for other in others:
             other.close()
-        limit_threads(1)
         while True:
             own.send_bytes(answer(own.recv_bytes().decode(errors="surrogatepass")))
     finally:

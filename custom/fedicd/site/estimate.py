@@ -15,7 +15,8 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
-from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import needing_memory
 from fedicd.models.shelf import IN_MEMORY_BYTES
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding

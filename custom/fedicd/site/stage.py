@@ -12,7 +12,7 @@ import numpy as np
 from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
 from fedicd.evaluation.counts import UNIT
-from fedicd.models.hardware import is_out_of_memory
+from fedicd.models.memory import is_out_of_memory
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.loop import Pulse
 from fedicd.models.training.noise import SecretRandom

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, language_of
+from fedicd.corpus.language import SAMPLE_TEXTS, WORD, language_among, opening_words
 from fedicd.digest import digest
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.text.cues import CueFinder
@@ -22,16 +21,17 @@ from fedicd.text.memo import Memo
 from fedicd.text.spelling import FOLDED, speller_of
 
 _TOKEN = re.compile(rf"({WORD.pattern}|[,.;:!?](?!\w)|\n)")
-_SAMPLE_LETTERS = 2000
 _MOST_SYNONYMS = 100
 # The kinds of token, of which the last two are marks.
 _KEPT, _STOP_WORD, _COMMA, _END = range(4)
-_HASHES = Memo[str, int](lambda stem: int.from_bytes(digest(stem)[:8], "big"))
+_HASHES = Memo[str, bytes](lambda stem: digest(stem)[:8])
 
 
 @dataclass(frozen=True, repr=False)
 class Words:
     stems: list[str]
+    hashes: NDArray[np.uint64]
+    """Of the stems."""
     spellings: list[tuple[str, ...]]
     """What is compared, by trigrams, with the words of titles: its own, then its synonyms'."""
     spans: NDArray[np.int32]
@@ -46,11 +46,8 @@ class Words:
     """For each word, its section's place in `SECTION_KINDS`."""
     headings: NDArray[np.intp]
     """The first word and the end of each heading that the language's data lacks."""
-
-    @functools.cached_property
-    def hashes(self) -> NDArray[np.uint64]:
-        """Of the stems."""
-        return np.array(_HASHES.of_all(self.stems), np.uint64)
+    capitalised: NDArray[np.bool_] | None = None
+    """For each word, whether it is written as a name is, if that has been worked out."""
 
     @functools.cached_property
     def setbacks(self) -> NDArray[np.float32]:
@@ -60,12 +57,12 @@ class Words:
             *(self.sections == SECTION_KINDS.index(k) for k in ("family", "plan"))
         )
         by_section = np.where(aside, 0.5, 0.25 * stated.any() * ~stated).astype(np.float32)
-        return np.max([self.cues.max(axis=1), self.conditions, by_section], axis=0)
+        return functools.reduce(np.maximum, [*self.cues.T, self.conditions, by_section])
 
 
-# Its kind, its folded and lower-case forms, its stem and its spellings. Unlike a named tuple, a
-# plain one is ignored by the garbage collector.
-_Token = tuple[int, str, str, str, tuple[str, ...]]
+# Its kind, its folded and lower-case forms, its stem, that stem's hash and its spellings. Unlike
+# a named tuple, a plain one is ignored by the garbage collector.
+_Token = tuple[int, str, str, str, bytes, tuple[str, ...]]
 
 
 class Reader:
@@ -88,14 +85,14 @@ class Reader:
     def _find_token(self, written: str) -> _Token:
         cased = FOLDED[written], written.lower()
         if not written[0].isalnum():
-            return (_COMMA if written == "," else _END, *cased, "", ())
+            return (_COMMA if written == "," else _END, *cased, "", b"", ())
         if not (forms := self.speller.forms[written]):
-            return (_STOP_WORD, *cased, "", ())
+            return (_STOP_WORD, *cased, "", b"", ())
         own: tuple[str, ...] = (forms.spelling,)
         if written in self._abbreviations:
             own += self.speller.title(self._abbreviations[written])
         meanings = chain(own, *[self._synonyms.get(spelling, ()) for spelling in own])
-        return (_KEPT, *cased, forms.stem, tuple(dict.fromkeys(meanings)))
+        return (_KEPT, *cased, forms.stem, _HASHES[forms.stem], tuple(dict.fromkeys(meanings)))
 
     def _cut(self, text: str) -> tuple[list[str], NDArray[np.int32]]:
         """Its tokens, and where each starts and ends."""
@@ -111,7 +108,8 @@ class Reader:
     def read(self, text: str) -> Words:
         written, spans = self._cut(text)
         tokens = self._tokens.of_all(written)
-        numbers, folded, lower, stems, spellings = (map(itemgetter(n), tokens) for n in range(5))
+        columns = list(zip(*tokens, strict=True)) or [()] * 6
+        numbers, folded, lower, stems, hashes, spellings = columns
         kinds = np.frombuffer(bytes(numbers), np.uint8)
         is_mark = kinds >= _COMMA
         if self._sections:
@@ -124,11 +122,12 @@ class Reader:
         headings = np.searchsorted(kept, np.array(sections.others, np.intp).reshape(-1, 2))
         return Words(
             list(compress(stems, chosen)),
+            np.frombuffer(b"".join(compress(hashes, chosen)), ">u8").astype(np.uint64),
             list(compress(spellings, chosen)),
             spans[kept],
             (kinds == _END).cumsum(dtype=np.int32)[kept],
             is_mark.cumsum(dtype=np.int32)[kept],
-            self._cues.qualified(list(folded))[kept],
+            self._cues.qualified(folded)[kept],
             self._cues.conditional(list(lower))[kept],
             sections.kinds[kept],
             headings[headings[:, 0] < headings[:, 1]],
@@ -145,9 +144,12 @@ class Readers:
         self.read = functools.lru_cache(maxsize=1)(self._read)
 
     def _suited_to(self, texts: Sequence[str], choices: Sequence[str]) -> Reader:
-        if NEUTRAL in choices and language_of(texts) not in (None, "Spanish", "English"):
+        if len(choices) == 1:
+            return self._readers[choices[0]]
+        written = list(chain.from_iterable(map(opening_words, texts)))
+        if NEUTRAL in choices and language_among(written) not in (None, "Spanish", "English"):
             return self._readers[NEUTRAL]
-        words = [w for text in texts for w in FOLDED.of_all(WORD.findall(text[:_SAMPLE_LETTERS]))]
+        words = FOLDED.of_all(written)
         readers = (self._readers[name] for name in choices)
         return max(readers, key=lambda own: sum(map(own.speller.stop_words.__contains__, words)))
 

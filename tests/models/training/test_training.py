@@ -10,7 +10,8 @@ from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.files import FAMILIES
-from fedicd.models.hardware import DeviceMemoryError, Hardware
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import DeviceMemoryError
 from fedicd.models.model import Model
 from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import rate_factor, train_round

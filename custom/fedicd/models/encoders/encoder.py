@@ -15,7 +15,8 @@ from fedicd.models.encoders.cache import Arrays, StateCache
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.encoders.word_vectors import PIECE, WordVectors
-from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
 from fedicd.settings import Settings
 
 

@@ -15,7 +15,8 @@ from fedicd.models.encoders.files import DESCRIPTION_FILES, WEIGHTS, EncoderFile
 from fedicd.models.encoders.store import download, locate
 from fedicd.models.encoders.tokenizer import mend_tokenizer
 from fedicd.models.encoders.transformer import loading_from
-from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import needing_memory
 
 _OLD_WEIGHTS = "pytorch_model.bin"
 

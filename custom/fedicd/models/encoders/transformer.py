@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from fedicd.errors import InputError
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.tokenizer import load_tokenizer, require_faithful
-from fedicd.models.hardware import Hardware, is_out_of_memory, needing_memory
+from fedicd.models.hardware import Hardware
+from fedicd.models.memory import is_out_of_memory, needing_memory
 from fedicd.settings import Settings
 
 _LORA_SCALE = 2

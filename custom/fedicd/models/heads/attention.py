@@ -8,7 +8,7 @@ import torch
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
 from fedicd.models.heads.ancestry import ANY_BELOW
-from fedicd.models.heads.head import Example
+from fedicd.models.heads.example import Example
 from fedicd.models.heads.rows import RowHead
 from fedicd.models.heads.title_space import TitleSpace
 from fedicd.settings import Settings

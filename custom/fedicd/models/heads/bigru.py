@@ -8,7 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
-from fedicd.models.heads.head import Example, uniform_parameter
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import uniform_parameter
 from fedicd.models.heads.rows import PooledHead
 from fedicd.settings import Settings
 

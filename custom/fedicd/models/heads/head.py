@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,16 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.models.heads.example import Ancestor, Example, Span
 from fedicd.models.heads.title_space import TitleSpace
+from fedicd.models.readings import Readings
 from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.shelf import Shelf
 from fedicd.models.training.clipping import Gradients
 from fedicd.settings import Settings
 
-Span = tuple[int, int]
 Table = Mapping[str, NDArray[Any]]
 """A statistic: its `keys`, and their `counts` of patients."""
-
-
-@dataclass(frozen=True, repr=False)
-class Example:
-    """A note, with the work on it that training does not change already done."""
-
-    text: str
-    candidates: NDArray[np.int32]
-    """The positions in `Head.codes` that get a score for this note."""
-    features: NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Ancestor:
-    code: str
-    """A category or a letter."""
-    score: float
-    """That the note has some code under it. It is never lower than any such code's score."""
 
 
 class Lessons(ABC):
@@ -80,6 +62,8 @@ class Head(torch.nn.Module, ABC):
     """None under DP, for public notes, and for a model that stays at its site."""
     shelf = Shelf()
     """For what it keeps of each training note."""
+    readings: Readings | None = None
+    """Its site's, while it trains."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
 
@@ -185,7 +169,7 @@ class Head(torch.nn.Module, ABC):
         return torch.tensor(array, device=self.device).float()
 
     def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:
-        return np.array([self.codes[index] in gold for index in example.candidates], bool)
+        return np.array([self.codes[index] in gold for index in example.candidates.tolist()], bool)
 
 
 def logit_gradients(

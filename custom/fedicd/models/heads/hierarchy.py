@@ -13,7 +13,8 @@ from fedicd.evaluation.ranking import probabilities_of
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.ancestry import ANY_BELOW, ancestors_of, with_ancestors
-from fedicd.models.heads.head import Ancestor, Example, Head, Span
+from fedicd.models.heads.example import Ancestor, Example, Span
+from fedicd.models.heads.head import Head
 
 # A head starts every label as rare, but a child is not rare once its parent is given. Without
 # this shift of its logit, a product of three would start too near zero to recover in a short job.

@@ -6,7 +6,8 @@ import torch
 
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
-from fedicd.models.heads.head import Example, logit_gradients
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import logit_gradients
 from fedicd.models.heads.rows import MeanStateHead
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings

@@ -7,7 +7,8 @@ import torch
 
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
-from fedicd.models.heads.head import Example, uniform_parameter
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import uniform_parameter
 from fedicd.models.heads.rows import MeanStateHead
 from fedicd.settings import Settings
 

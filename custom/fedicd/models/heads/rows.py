@@ -11,7 +11,8 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
 from fedicd.models.heads.ancestry import with_ancestors
-from fedicd.models.heads.head import Example, Head, Span
+from fedicd.models.heads.example import Example, Span
+from fedicd.models.heads.head import Head
 from fedicd.settings import Settings
 
 _DROPOUT = 0.1

@@ -21,10 +21,12 @@ from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.bundle import Bundle
 from fedicd.models.heads.head import Lessons, Table
 from fedicd.models.model import Model
-from fedicd.models.prediction import principal_choice, with_procedures
+from fedicd.models.prediction import with_procedures
 from fedicd.models.principal import Choice, under_floor
+from fedicd.models.readings import Readings
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.shelf import Shelf
+from fedicd.models.training.choices import principal_choice
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.course import Course, Taught
@@ -48,9 +50,11 @@ class _Item:
 
 
 class Coding(Objective):
-    def __init__(self, model: Model, scratch: Path | None = None) -> None:
-        """What it keeps of a large site's notes goes into `scratch`."""
-        self.model, self.shelf = model, Shelf(scratch)
+    def __init__(self, model: Model, readings: Readings | None = None) -> None:
+        """What it keeps of a large site's notes goes on the shelf of `readings`."""
+        self.model, self.shelf = model, readings.shelf if readings else Shelf()
+        for scorer in model.scorers.values():
+            scorer.own_head.readings = readings
         self.hardware, self.transformer, self.light = model.hardware, model.transformer, model.light
         self.micro_batch = _TUNED_MICRO_BATCH if model.transformer else model.settings.batch_size
         self._class_weights = (

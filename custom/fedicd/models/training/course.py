@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note, SplitName
 from fedicd.evaluation.counts import ScoredNote
 from fedicd.models.hardware import one_thread
-from fedicd.models.heads.head import Example, Lessons
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import Lessons
 from fedicd.models.scorer import Scorer
 from fedicd.models.shelf import Shelf
 from fedicd.models.training.loop import Pulse

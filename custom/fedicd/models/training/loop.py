@@ -17,7 +17,8 @@ from fedicd.corpus.notes import Note, SplitName
 from fedicd.evaluation.scores import Scores
 from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.transformer import Transformer
-from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, one_thread
+from fedicd.models.hardware import Hardware, one_thread
+from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.adamw import AdamW
 from fedicd.models.training.clipping import Gradients

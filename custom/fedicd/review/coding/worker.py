@@ -98,15 +98,12 @@ def _work(folder: str, device: str, *descriptors: str) -> None:
     except FedicdError as error:
         lanes[0].send_bytes(json.dumps(str(error)).encode())
         return
-    from fedicd.models.hardware import limit_threads
     from fedicd.reports.suggestions.lines import as_fields
 
     count = min(coder.copies, len(lanes))
     lanes[0].send_bytes(json.dumps(count).encode())
     own = next((lane for lane in lanes[1:count] if not os.fork()), lanes[0])
     lanes.clear()
-    if count > 1:
-        limit_threads(1)
     while True:
         text = own.recv_bytes().decode()
         try:

@@ -1,15 +1,16 @@
 """What surrounds a candidate's mention: other codes that claim its words, cues, its section."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
 from fedicd.languages.rules import CUE_KINDS, SECTION_KINDS
 from fedicd.models.heads.mention.counts import CountMatch
+from fedicd.models.heads.mention.halves import Part
 from fedicd.models.heads.mention.phrases import RELATIONS
-from fedicd.models.heads.mention.runs import highest
+from fedicd.models.heads.mention.runs import Places
 from fedicd.text.words import Words
 
 CUE_FEATURES = 2 * len(CUE_KINDS)
@@ -19,49 +20,49 @@ LAYOUT_FEATURES = len(SECTION_KINDS) + 4
 
 # Fewer than a training note's candidates, so that training and prediction meet the same rivals.
 _RIVALS = 150
+# A rival mention that is this strong may be the one that a coder chooses.
+_CLOSE = np.float32(0.8)
 
 Floats = NDArray[np.float32]
-Pairs = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 
-@dataclass(frozen=True, repr=False)
-class Mentions:
+class Mentions(NamedTuple):
     """Each candidate's strongest. Its strength is 0 if no word matched."""
 
     strengths: Floats
-    first_words: NDArray[np.intp]
-    last_words: NDArray[np.intp]
+    first_words: Places
+    last_words: Places
 
-    @classmethod
-    def best(cls, strengths: Floats, word_ranges: NDArray[np.intp]) -> Self:
-        """Both have a row for each candidate, and a column for each channel."""
-        chosen = np.arange(len(strengths)), strengths.argmax(axis=1)
-        return cls(strengths[chosen], *word_ranges[chosen].T)
-
-    def ends(self, by_word: NDArray[np.number]) -> Floats:
+    def ends(self, by_word: NDArray[np.number]) -> tuple[Part, Part]:
         """The rows of its first word, and those of its last."""
-        # A note may have no word, and then there is only this row.
+        # This last row is for a candidate with no word.
         padded = np.zeros((len(by_word) + 1, by_word.shape[1]), np.float32)
         padded[:-1] = by_word
-        return padded[[self.first_words, self.last_words]] * (self.strengths > 0)[:, None]
-
-    def overlaps(self) -> Pairs:
-        """Each pair of a candidate and a rival that share a word."""
-        first, last = self.first_words.astype(np.int32), self.last_words.astype(np.int32)
-        found = np.flatnonzero(self.strengths > 0)
-        best = found[found < _RIVALS]
-        shared = (first[found, None] <= last[best]) & (first[best] <= last[found, None])
-        np.fill_diagonal(shared, val=False)
-        rows, rivals = np.divmod(np.flatnonzero(shared), max(1, len(best)))
-        return found[rows], best[rivals]
+        first, last = np.where(self.strengths > 0, [self.first_words, self.last_words], -1)
+        return (padded, first), (padded, last)
 
 
-def cue_features(words: Words, mentions: Mentions) -> Floats:
+@compiled
+def strongest(strengths: Floats, word_ranges: Places) -> Mentions:
+    """Both have a row for each candidate, and a column for each channel."""
+    best = np.zeros(len(strengths), np.float32)
+    first, last = np.zeros(len(strengths), np.intp), np.zeros(len(strengths), np.intp)
+    for row in range(len(strengths)):
+        chosen = 0
+        for channel in range(1, strengths.shape[1]):
+            if strengths[row, channel] > strengths[row, chosen]:
+                chosen = channel
+        best[row] = strengths[row, chosen]
+        first[row], last[row] = word_ranges[row, chosen, 0], word_ranges[row, chosen, 1]
+    return Mentions(best, first, last)
+
+
+def cue_features(words: Words, mentions: Mentions) -> list[Part]:
     """At both ends, since a cue can be part of the title, as in "diabetes sin complicaciones"."""
-    return np.column_stack(list(mentions.ends(words.cues)))
+    return list(mentions.ends(words.cues))
 
 
-def layout_features(words: Words, mentions: Mentions, headings: NDArray[np.intp]) -> Floats:
+def layout_features(words: Words, mentions: Mentions, headings: Places) -> Part:
     """The last is the number of the mention's heading, which `headings` has for each word."""
     kinds = words.sections[:, None] == np.arange(len(SECTION_KINDS))
     in_heading = np.zeros(len(words.stems), bool)
@@ -75,9 +76,10 @@ def layout_features(words: Words, mentions: Mentions, headings: NDArray[np.intp]
 
 def word_features(counted: CountMatch, of_titles: Mentions) -> Floats:
     """A title that matches words which many patients have, and with another code, says little."""
-    common = of_titles.ends(np.log1p(counted.patients_by_word.clip(0))[:, None] / 2)
-    claimed = 2 * of_titles.ends(counted.precisions_by_word).max(axis=0)
-    return np.column_stack([common.min(axis=0), common.max(axis=0), claimed])
+    common = np.log1p(counted.patients_by_word.clip(0)) / 2
+    ends = of_titles.ends(np.column_stack([common, 2 * counted.precisions_by_word]))
+    first, last = (by_word.take(rows, axis=0) for by_word, rows in ends)
+    return np.column_stack([np.minimum(first[:, 0], last[:, 0]), np.maximum(first, last)])
 
 
 def rival_features(
@@ -85,31 +87,71 @@ def rival_features(
     mentions: Mentions,
     precisions: Floats,
     patients: NDArray[np.int64],
-    families: NDArray[np.intp],
+    families: Places,
 ) -> Floats:
     """Coders give a mention one code: the most specific, or else the usual one.
 
     Candidates come best first. Rivals within the family and outside it are told apart.
     """
-    first, last, scores = of_titles.first_words, of_titles.last_words, of_titles.strengths
-    by_title, by_any = of_titles.overlaps(), mentions.overlaps()
-    own, rival = by_title
-    before, after = first[own] - first[rival], last[rival] - last[own]
-    longer = (np.minimum(before, after) >= 0) & (before + after > 0)
-    close = mentions.strengths[by_any[1]] > 0.8 * mentions.strengths[by_any[0]]
+    common = np.log1p(patients).astype(np.float32) / np.float32(3)
+    by_title, by_any = _overlaps(of_titles), _overlaps(mentions)
+    return _among_rivals(of_titles, by_title, mentions, by_any, precisions, common, families)
 
-    size, common = len(scores), np.log1p(patients).astype(np.float32) / np.float32(3)
-    # Each candidate has a cell for the rivals within its family, and one for the others.
-    of_title, of_any = (a + size * (families[a] != families[b]) for a, b in (by_title, by_any))
-    by_kin: list[Floats] = [
-        highest(scores[rival], of_title, 2 * size).reshape(2, size) - scores,
-        highest(scores[rival] * longer, of_title, 2 * size).reshape(2, size),
-        highest(precisions[by_any[1]], of_any, 2 * size).reshape(2, size),
-    ]
-    features: list[Floats] = [
-        scores,
-        mentions.strengths,
-        highest(common[by_any[1]] * close, by_any[0], size),
-        *(feature[row] for row in range(2) for feature in by_kin),
-    ]
-    return np.column_stack(features)
+
+@compiled
+def _overlaps(mentions: Mentions) -> Places:
+    """Each candidate and a rival that share a word."""
+    strengths, first, last = mentions
+    words, rivals = 0, min(len(strengths), _RIVALS)
+    for own in range(len(strengths)):
+        words = max(words, last[own] + 1)
+    sizes, at_word = np.zeros(words, np.intp), np.zeros((words, rivals), np.uint8)
+    for rival in range(rivals):
+        for word in range(first[rival], last[rival] + 1 if strengths[rival] > 0 else 0):
+            at_word[word, sizes[word]] = rival
+            sizes[word] += 1
+    room = 0
+    for own in range(len(strengths)):
+        for word in range(first[own], last[own] + 1 if strengths[own] > 0 else 0):
+            room += sizes[word]
+    pairs, size = np.zeros((room, 2), np.intp), 0
+    for own in range(len(strengths)):
+        for word in range(first[own], last[own] + 1 if strengths[own] > 0 else 0):
+            for number in range(sizes[word]):
+                rival = at_word[word, number]
+                pairs[size, 0], pairs[size, 1] = own, rival
+                size += (rival != own) & (word == max(first[own], first[rival]))
+    return pairs[:size]
+
+
+@compiled
+def _among_rivals(
+    of_titles: Mentions,
+    by_title: Places,
+    mentions: Mentions,
+    by_any: Places,
+    precisions: Floats,
+    common: Floats,
+    families: Places,
+) -> Floats:
+    scores, first, last = of_titles
+    strengths, features = mentions.strengths, np.zeros((len(scores), RIVAL_FEATURES), np.float32)
+    # Columns 3 to 5 are of the rivals within its family, and 6 to 8 of the others.
+    for pair in range(len(by_title)):
+        own, rival = by_title[pair, 0], by_title[pair, 1]
+        kin = 3 if families[own] == families[rival] else 6
+        features[own, kin] = max(features[own, kin], scores[rival])
+        before, after = first[own] - first[rival], last[rival] - last[own]
+        if min(before, after) >= 0 and before + after > 0:
+            features[own, kin + 1] = max(features[own, kin + 1], scores[rival])
+    for pair in range(len(by_any)):
+        own, rival = by_any[pair, 0], by_any[pair, 1]
+        kin = 3 if families[own] == families[rival] else 6
+        features[own, kin + 2] = max(features[own, kin + 2], precisions[rival])
+        if strengths[rival] > _CLOSE * strengths[own]:
+            features[own, 2] = max(features[own, 2], common[rival])
+    for own in range(len(scores)):
+        features[own, 0], features[own, 1] = scores[own], strengths[own]
+        features[own, 3] -= scores[own]
+        features[own, 6] -= scores[own]
+    return features

@@ -13,9 +13,9 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.head import Span
-from fedicd.models.heads.mention import context, counts, family, titles
-from fedicd.models.heads.mention.context import Mentions
+from fedicd.models.heads.example import Span
+from fedicd.models.heads.mention import context, counts, family, title_match, titles
+from fedicd.models.heads.mention.halves import Part, side_by_side
 from fedicd.models.heads.mention.headings import numbers_by_word
 from fedicd.models.heads.mention.phrases import (
     NO_KEYS,
@@ -25,7 +25,7 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
 )
 from fedicd.models.heads.mention.resemblance import shared_resemblance
-from fedicd.models.heads.mention.runs import highest
+from fedicd.models.heads.mention.runs import highest, opens_a_run
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.secagg.sparse import Keys
@@ -37,7 +37,7 @@ WIDTHS = {
     "frequencies": family.FREQUENCY_FEATURES,
     "code": family.FEATURES,
     "counts": len(RELATIONS) * counts.FEATURES,
-    "titles": _TITLE_SOURCES * titles.FEATURES,
+    "titles": _TITLE_SOURCES * title_match.FEATURES,
     "family": 4,
     "rivals": context.RIVAL_FEATURES,
     "words": context.WORD_FEATURES,
@@ -68,17 +68,26 @@ class Candidates:
     words: Words
     phrases: Phrases
 
-    def evidence(self, row: int) -> list[Span]:
-        spans: list[Span] = []
-        strengths = self.strengths[row].tolist()
-        least = max(_WEAKEST_EVIDENCE, max(strengths) / 2)
-        for channel in sorted(range(len(strengths)), key=lambda own: -strengths[own]):
-            if strengths[channel] > least:
-                first, last = self.word_ranges[row, channel].tolist()
-                start, end = self.words.spans.item(first, 0), self.words.spans.item(last, 1)
-                if all(end <= before or after <= start for before, after in spans):
-                    spans.append((start, end))
-        return spans
+    def evidence(self, rows: Sequence[int]) -> list[list[Span]]:
+        """For each of these candidates, strongest first."""
+        chosen, ends = np.array(rows, np.intp), self.words.spans
+        if not len(ends):
+            return [[] for _ in rows]
+        first, last = self.word_ranges[chosen].transpose(2, 0, 1)
+        parts = self.strengths[chosen].tolist(), ends[first, 0].tolist(), ends[last, 1].tolist()
+        return list(map(_evidence, *parts))
+
+
+def _evidence(strengths: list[float], starts: list[int], ends: list[int]) -> list[Span]:
+    spans: list[Span] = []
+    least = max(_WEAKEST_EVIDENCE, max(strengths) / 2)
+    for channel in sorted(range(len(strengths)), key=strengths.__getitem__, reverse=True):
+        if strengths[channel] <= least:
+            break
+        start, end = starts[channel], ends[channel]
+        if all(end <= before or after <= start for before, after in spans):
+            spans.append((start, end))
+    return spans
 
 
 class Featuriser:
@@ -126,7 +135,7 @@ class Featuriser:
             return marks
         positions = np.array([self.families.positions[code] for code in unmarked])
         match = self._index.match(words, self._resemblance.of(words), positions)
-        found = Mentions.best(match.features[..., titles.SCORE], match.word_ranges)
+        found = context.strongest(match.strengths, match.word_ranges)
         for row in np.flatnonzero(found.strengths > _WEAKEST_MENTION):
             first, last = found.first_words[row], found.last_words[row]
             marked = np.zeros(len(starts), bool)
@@ -136,13 +145,12 @@ class Featuriser:
 
     def candidates(
         self,
-        text: str,
+        words: Words,
         table: PhraseTable,
         limit: int,
         own: OwnShare | None = None,
         headings: Keys = NO_KEYS,
     ) -> Candidates:
-        words = self.readers.read(text)
         patients = self._patients.copy()
         if own is not None:
             patients[self.rows[[self.families.positions[code] for code in own.codes]]] -= 1
@@ -152,50 +160,57 @@ class Featuriser:
         # As in `counted`, a last row stands for every code that is not supported.
         patients = np.append(patients, 0)
         count_scores = _row_maxima(counted.features[..., counts.SCORE])
-        prior = (0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0))[self.rows]
+        prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
 
         likeness = self._resemblance.of(words)
-        shortlist = _top(self._index.upper_bounds(likeness) + prior, _SHORTLIST)
+        bounds = self._index.upper_bounds(likeness).astype(np.float64)
+        bounds[self._supported] += prior[:-1]
+        shortlist = _top(bounds, _SHORTLIST)
         match = self._index.match(words, likeness, shortlist)
-        strengths, word_ranges = match.features[..., titles.SCORE], match.word_ranges
+        strengths, listed_rows = match.strengths, self.rows[shortlist]
         title_scores = np.zeros(len(self.rows), np.float32)
         title_scores[shortlist] = listed = _row_maxima(strengths)
 
-        priority = listed + prior[shortlist]
+        priority = listed + prior[listed_rows]
         kept = _top(priority, limit)
         codes, groups = shortlist[kept], self.families.groups[shortlist]
         gaps = [
             highest(scores.astype(np.float64), groups, groups.max() + 1)[groups[kept]]
             - scores[kept]
-            for scores in (listed, count_scores[self.rows[shortlist]], priority)
+            for scores in (listed, count_scores[listed_rows], priority)
         ]
 
-        rows = self.rows[codes]
-        of_titles = Mentions.best(strengths[kept], word_ranges[kept])
-        strengths = np.concatenate([counted.precisions[rows], strengths[kept]], axis=1)
-        word_ranges = np.concatenate([counted.word_ranges[rows], word_ranges[kept]], axis=1)
-        mentions = Mentions.best(strengths, word_ranges)
-        precisions = _row_maxima(counted.precisions[rows])
-        parts = {
-            "frequencies": self.families.frequencies(
-                patients[rows], codes, self._supported, patients[:-1]
-            ),
-            "code": self.families.features[codes],
-            "counts": counted.features[rows].reshape(len(codes), -1),
-            "titles": match.features[kept].reshape(len(codes), -1),
-            "family": np.column_stack([title_scores[self.families.parents[codes]], *gaps]),
-            "rivals": context.rival_features(
-                of_titles, mentions, precisions, patients[rows], groups[kept]
-            ),
-            "words": context.word_features(counted, of_titles),
+        rows = listed_rows[kept]
+        by_title = strengths.take(kept, axis=0), match.word_ranges.take(kept, axis=0)
+        by_count = counted.precisions.take(rows, axis=0), counted.word_ranges.take(rows, axis=0)
+        strengths, word_ranges = map(np.hstack, zip(by_count, by_title, strict=True))
+        of_titles = context.strongest(*by_title)
+        mentions = context.strongest(strengths, word_ranges)
+        of_parents = title_scores[self.families.parents[codes]]
+        frequencies = self.families.frequencies(
+            patients[rows], codes, self._supported, patients[:-1]
+        )
+        rivals = context.rival_features(
+            of_titles, mentions, _row_maxima(by_count[0]), patients[rows], groups[kept]
+        )
+        parts: dict[str, list[Part]] = {
+            "frequencies": [(frequencies, None)],
+            "code": [(self.families.features, codes)],
+            "counts": [(counted.features.reshape(len(patients), -1), rows)],
+            "titles": [(match.features.reshape(len(shortlist), -1), kept)],
+            "family": [(np.column_stack([of_parents, *gaps]), None)],
+            "rivals": [(rivals, None)],
+            "words": [(context.word_features(counted, of_titles), None)],
             "cues": context.cue_features(words, mentions),
-            "length": np.full((len(codes), 1), np.log1p(len(words.stems)) / 2 - 2.5),
+            "length": [
+                (np.full((len(codes), 1), np.float16(np.log1p(len(words.stems)) / 2 - 2.5)), None)
+            ],
         }
-        columns = [parts[name] for name in WIDTHS]
+        columns = [part for name in WIDTHS for part in parts[name]]
         if self.reads_layout:
             numbers = numbers_by_word(words, headings)
             columns.append(context.layout_features(words, mentions, numbers))
-        features = np.concatenate(columns, axis=1, dtype=np.float16)
+        features = side_by_side(columns)
         return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words, phrases)
 
 
@@ -220,4 +235,6 @@ def _top(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:
     """The positions of the highest scores, best first, with ties settled by position."""
     least = np.partition(scores, -limit)[-limit] if len(scores) > limit else -np.inf
     above = np.flatnonzero(scores >= least)
-    return above[np.argsort(-scores[above], kind="stable")[:limit]]
+    # Two sorts that may swap equals take half as long as one that may not.
+    order = above[np.argsort(-scores[above])]
+    return np.sort(opens_a_run(scores[order]).cumsum() << 32 | order)[:limit] & (1 << 32) - 1

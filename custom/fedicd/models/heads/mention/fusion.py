@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
+
 # The two scores do not add up in any simple way, so each point of this grid has a correction.
-_RANKER_KNOTS, _LEARNED_KNOTS = (-7, -4, -2, 0, 3), (-1.4, -1, -0.6, 0, 1)
+_RANKER_KNOTS, _LEARNED_KNOTS = (-7.0, -4.0, -2.0, 0.0, 3.0), (-1.4, -1.0, -0.6, 0.0, 1.0)
 # For each feature, how much harder it is held at its start when one patient fits the fusion. The
 # ranker's three would learn little but a few patients' quirks, and so would the grid. The seven
 # plain features of the learned score can do most of the work.
@@ -22,29 +24,38 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
 
+@compiled
 def fusion_features(logits: Floats, learned: Floats, has_learned: Floats, common: Floats) -> Floats:
     """A row for each of one note's candidates. `common` is the feature of a code's patients."""
-    ranked, learned = logits.clip(-12, 6) / 4, learned.clip(-3, 3)
-    raised, common = learned + 1, common - 2
-    best = learned.max(initial=-1, where=has_learned > 0)
-    by_ranker, by_learned = _nearness(logits, _RANKER_KNOTS), _nearness(learned, _LEARNED_KNOTS)
-    of_learned = [
-        np.ones_like(raised),
-        ranked,
-        raised,
-        raised.clip(max=0),
-        learned - best,
-        common,
-        common * raised,
-        (by_ranker[:, :, None] * by_learned[:, None]).reshape(len(logits), -1),
-    ]
-    of_all = [np.ones_like(ranked), ranked, ranked - ranked.max()]
-    return np.column_stack([*of_all, np.column_stack(of_learned) * has_learned[:, None]])
+    features, top, best = np.zeros((len(logits), FEATURES), np.float32), -3.0, -1.0
+    for row in range(len(logits)):
+        top = max(top, min(logits[row], 6.0) / 4)
+        if has_learned[row] > 0:
+            best = max(best, min(learned[row], 3.0))
+    for row in range(len(logits)):
+        ranked, score = min(max(logits[row], -12.0), 6.0) / 4, min(max(learned[row], -3.0), 3.0)
+        features[row, 0], features[row, 1], features[row, 2] = 1, ranked, ranked - top
+        if has_learned[row] > 0:
+            raised, usual = score + 1, common[row] - 2.0
+            plain = 1.0, ranked, raised, min(raised, 0.0), score - best, usual, usual * raised
+            for column in range(len(plain)):
+                features[row, 3 + column] = plain[column]
+            down, below = _between(logits[row], _RANKER_KNOTS)
+            across, beyond = _between(score, _LEARNED_KNOTS)
+            above = 3 + len(plain) + down * len(_LEARNED_KNOTS) + across
+            for point, share in ((above, 1 - below), (above + len(_LEARNED_KNOTS), below)):
+                features[row, point] = share * (1 - beyond)
+                features[row, point + 1] = share * beyond
+    return features
 
 
-def _nearness(values: Floats, knots: Sequence[float]) -> Doubles:
-    """Each value, shared between the two knots around it."""
-    return np.column_stack([np.interp(values, knots, row) for row in np.eye(len(knots))])
+@compiled
+def _between(value: float, knots: Sequence[float]) -> tuple[int, float]:
+    """The knot before it, and the share that goes to the next."""
+    knot = 0
+    while knot < len(knots) - 2 and value >= knots[knot + 1]:
+        knot += 1
+    return knot, min(max((value - knots[knot]) / (knots[knot + 1] - knots[knot]), 0.0), 1.0)
 
 
 def stiffness_for(patients: int) -> Doubles:

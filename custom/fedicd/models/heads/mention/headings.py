@@ -4,7 +4,6 @@ They are counted in the table of phrases, so they keep to shared words and the f
 """
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fedicd.models.heads.mention.phrases import PhraseTable, find_headings
@@ -29,21 +28,3 @@ def numbers_by_word(words: Words, known: Keys) -> NDArray[np.intp]:
     for place, start in zip(places, words.headings[found, 0], strict=True):
         numbers[start : edges[np.searchsorted(edges, start, "right")]] = 1 + place
     return numbers
-
-
-class HeadingWeights(torch.nn.Module):
-    def __init__(self, keys: Keys) -> None:
-        super().__init__()
-        self.keys = keys
-        self.weights = torch.nn.Parameter(torch.zeros(len(keys)))
-
-    def forward(self, numbers: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.pad(self.weights, (1, 0)).index_select(0, numbers.long())
-
-    def continue_from(self, keys: Keys, weights: NDArray[np.float32]) -> None:
-        if weights.shape != keys.shape or not np.isfinite(weights).all():
-            raise ValueError("not the weights of these headings")
-        _, places, old = np.intersect1d(self.keys, keys, return_indices=True)
-        taken = np.zeros(len(self.keys), np.float32)
-        taken[places] = weights[old]
-        self.weights.detach().copy_(torch.tensor(taken))

@@ -1,7 +1,6 @@
-"""The pair weights, and their fusion with the ranker: all that they add to a note's logits."""
+"""The weights of the pairs, of their fusion with the ranker, and of the headings, as parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,62 +8,60 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.head import Example
-from fedicd.models.heads.mention import features, fusion
-from fedicd.models.heads.mention.pair_weights import Bag, Floats, PairWeights
+from fedicd.models.heads.mention import fusion
+from fedicd.models.heads.mention.pair_weights import Floats, Pairs
 from fedicd.models.heads.mention.phrases import PhraseTable, with_rows_of
-from fedicd.models.heads.mention.runs import Places
-
-
-@dataclass(frozen=True, repr=False)
-class Bagged(Example):
-    """The ranker trains on plain examples, and so never sees a score fitted to the same note."""
-
-    bag: Bag
+from fedicd.secagg.sparse import Keys
 
 
 class LearnedChannel(torch.nn.Module):
-    def __init__(self, table: PhraseTable, labels: LabelSet, rows: Places, *, single: bool) -> None:
-        """`rows` has each of the head's codes' position among the supported ones, or -1."""
+    """It stays on the CPU, where its sparse work is."""
+
+    def __init__(self, index: Pairs, labels: LabelSet) -> None:
         super().__init__()
-        self._labels, self._rows, self._single = labels, rows, single
-        self.pairs = PairWeights(table, len(labels.supported))
+        self.index, self._labels, self.pairs = index, labels, torch.nn.Module()
+        self.pairs.weights = torch.nn.Parameter(torch.zeros(len(index.keys)))
+        # A score of 1 speaks for a code, and -1 against it.
+        self.pairs.bias = torch.nn.Parameter(torch.full((len(labels.supported),), -1.0))
         self.fusion = torch.nn.Parameter(torch.zeros(fusion.FEATURES))
 
-    def inputs(self, example: Example, logits: Floats, scores: Floats) -> tuple[Floats, Floats]:
-        """The fusion's features, and the log-odds that it corrects."""
-        if self._single:
-            # Here, since coding a note need not wait for it to load.
-            from scipy.special import logit, softmax
-
-            logits = logit(softmax(logits.astype(np.float64)).clip(1e-6, 1 - 1e-6))
-        supported, common = example.features[:, [features.SUPPORTED, features.COMMON]].T
-        learned = np.append(scores, 0)[self._rows[example.candidates]]
-        found = fusion.fusion_features(logits, learned, supported, common.astype(np.float32))
-        return found.astype(np.float32), logits
-
-    def corrected(self, example: Bagged, logits: torch.Tensor) -> torch.Tensor:
-        # A crafted model must not fail on just the notes that hold some word.
-        with np.errstate(all="ignore"):
-            own = logits.detach().cpu().numpy()
-            found, _ = self.inputs(example, own, self.pairs.scores(example.bag))
-            return logits + torch.tensor(found @ self.fusion.detach().numpy(), device=logits.device)
+    def arrays(self) -> tuple[Floats, Floats, Floats]:
+        """The pairs' weights and bias, and the fusion's. Writing to them changes the model."""
+        weights, bias = (own.detach().numpy() for own in self.pairs.parameters())
+        return weights, bias, self.fusion.detach().numpy()
 
     def continue_from(
         self, labels: LabelSet, table: PhraseTable, tensors: Mapping[str, NDArray[Any]]
     ) -> None:
         """From a model with other codes and pairs. Raises ValueError if its tensors do not fit."""
-        earlier = LearnedChannel(table, labels, self._rows, single=self._single)
+        earlier = LearnedChannel(Pairs(table), labels)
         for name, parameter in earlier.named_parameters():
             stored = tensors[f"learned.{name}"]
             if stored.shape != parameter.shape or not np.isfinite(stored).all():
                 raise ValueError(name)
             parameter.detach().copy_(torch.tensor(stored))
-        (weights, bias), (old_weights, old_bias) = self.pairs.arrays(), earlier.pairs.arrays()
+        (weights, bias, trust), (old_weights, old_bias, old_trust) = self.arrays(), earlier.arrays()
         codes, old_codes = self._labels.supported, labels.supported
-        keys, kept = with_rows_of(earlier.pairs.keys, old_codes, codes)
-        _, places, old = np.intersect1d(self.pairs.keys, keys, return_indices=True)
+        keys, kept = with_rows_of(earlier.index.keys, old_codes, codes)
+        _, places, old = np.intersect1d(self.index.keys, keys, True, return_indices=True)
         weights[places] = old_weights[kept][old]
         _, places, old = np.intersect1d(codes, old_codes, return_indices=True)
-        bias[places] = old_bias[old]
-        self.fusion.detach().copy_(earlier.fusion.detach())
+        bias[places], trust[:] = old_bias[old], old_trust
+
+
+class HeadingWeights(torch.nn.Module):
+    def __init__(self, keys: Keys) -> None:
+        super().__init__()
+        self.keys = keys
+        self.weights = torch.nn.Parameter(torch.zeros(len(keys)))
+
+    def forward(self, numbers: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(self.weights, (1, 0)).index_select(0, numbers.long())
+
+    def continue_from(self, keys: Keys, weights: NDArray[np.float32]) -> None:
+        if weights.shape != keys.shape or not np.isfinite(weights).all():
+            raise ValueError("not the weights of these headings")
+        _, places, old = np.intersect1d(self.keys, keys, return_indices=True)
+        taken = np.zeros(len(self.keys), np.float32)
+        taken[places] = weights[old]
+        self.weights.detach().copy_(torch.tensor(taken))

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.head import Example, Head, Lessons
+from fedicd.models.heads.example import Example
+from fedicd.models.heads.head import Head, Lessons
 from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
 from fedicd.models.heads.mention.learned import LearnedChannel
+from fedicd.models.heads.mention.matcher import Matcher
 from fedicd.models.heads.mention.pair_weights import Bag, Floats
-from fedicd.models.heads.mention.phrases import CODE_MASK, PhraseTable
 from fedicd.models.heads.mention.runs import Places, find
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.settings import Settings
@@ -43,14 +44,15 @@ class PairLessons(Lessons):
         head: Head,
         channel: LearnedChannel,
         labels: LabelSet,
-        counted: tuple[SitePhrases, PhraseTable],
+        counted: tuple[SitePhrases, Matcher],
         notes: Sequence[Note],
         *,
         samples: bool,
     ) -> None:
-        """`counted` are the site's own phrases, and the pooled table."""
+        """`counted` are the site's own phrases, and what has the pooled table."""
         self._head, self._channel = head, channel
-        site, table = counted
+        site, self._matcher = counted
+        table = self._matcher.phrases
         by_patient = defaultdict(list)
         for note in notes:
             by_patient[note.subject].append(note)
@@ -63,7 +65,7 @@ class PairLessons(Lessons):
         self.most_notes = _ENOUGH_FOR_THE_RANKER if samples else None
         self.notes = ordered[: self.most_notes]
 
-        pairs, rows = channel.pairs, {code: row for row, code in enumerate(labels.supported)}
+        pairs, rows = channel.index, {code: row for row, code in enumerate(labels.supported)}
         self._held: list[tuple[Bag, Places]] = []
         for patient in patients[:held]:
             own = site.own_share(patient).phrases
@@ -81,18 +83,17 @@ class PairLessons(Lessons):
         self._may_rise = np.array(
             [holders[code] >= labels.floor for code in labels.supported], bool
         )
-        may_move = site.trainable.lookup(pairs.keys & ~CODE_MASK) > 0
-        self._may_move = None if may_move.all() else may_move
+        self._may_move = site.trainable.lookup(pairs.phrases) > 0
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
         self._stiffness = stiffness_for(max(held, 1))
 
     @property
     def _fusion(self) -> Floats:
-        return self._channel.fusion.detach().numpy()
+        return self._channel.arrays()[2]
 
     def stay_near(self) -> None:
-        self._anchors = self._channel.pairs.arrays()[0].copy(), self._fusion.copy()
+        self._anchors = self._channel.arrays()[0].copy(), self._fusion.copy()
         self._share, self._stiffness = 1.0, _STIFFER_WHEN_ADAPTING * self._stiffness
 
     def give(
@@ -102,7 +103,7 @@ class PairLessons(Lessons):
         number: int,
         pulse: Callable[[str, int, int], None],
     ) -> None:
-        trained = [*self._channel.pairs.arrays(), self._fusion]
+        trained = self._channel.arrays()
         before = [array.copy() for array in trained]
         if self._bags:
             self._descend(settings, number, pulse)
@@ -114,8 +115,8 @@ class PairLessons(Lessons):
     def _descend(
         self, settings: Settings, number: int, pulse: Callable[[str, int, int], None]
     ) -> None:
-        pairs, size = self._channel.pairs, len(self._bags)
-        weights, bias = pairs.arrays()
+        pairs, size = self._channel.index, len(self._bags)
+        weights, bias, _ = self._channel.arrays()
         random = np.random.RandomState([settings.seed, number, 2])
         most = settings.local_steps * settings.batch_size if settings.local_steps else np.inf
         asked = min(settings.local_epochs * size, most)
@@ -131,16 +132,11 @@ class PairLessons(Lessons):
             signs = np.full((len(batch), len(bias)), -1, np.float32)
             for row, note in zip(signs, batch, strict=True):
                 row[self._codes[note]] = 1
-            # Note by note, so that the arrays stay in the processor's cache.
-            terms = [pairs.terms(self._bags[note]) for note in batch]
-            scores = np.array([own.scores(weights, bias) for own in terms])
+            bags = [self._bags[note] for note in batch]
+            scores = np.array([pairs.scores(bag, weights, bias) for bag in bags])
             errors = rate * signs * (1 - signs * scores).clip(0, 2)
-            for own, by_code in zip(terms, errors * ((errors < 0) | self._may_rise), strict=True):
-                steps = by_code.take(own.codes)
-                steps *= own.values
-                if self._may_move is not None:
-                    steps *= self._may_move.take(own.pairs)
-                np.add.at(weights, own.pairs, steps)
+            for bag, by_code in zip(bags, errors * ((errors < 0) | self._may_rise), strict=True):
+                pairs.step(bag, weights, by_code, self._may_move)
             bias += _BIAS_RATE * errors.sum(axis=0)
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))
@@ -152,13 +148,15 @@ class PairLessons(Lessons):
         examples: Sequence[tuple[Example, NDArray[np.bool_]]],
         pulse: Callable[[str, int, int], None],
     ) -> None:
-        channel = self._channel
+        weights, bias, _ = self._channel.arrays()
         rows: list[tuple[Floats, Floats, NDArray[np.bool_]]] = []
         for (example, targets), (bag, without) in zip(examples, self._held, strict=True):
             pulse("weighing phrase weights", len(rows), len(self._held))
             logits = self._head([example])[0].cpu().numpy()
-            scores = channel.pairs.scores(bag, without)
-            rows.append((*channel.inputs(example, logits, scores), targets))
+            kept, weights[without] = weights[without], 0
+            scores = self._channel.index.scores(bag, weights, bias)
+            weights[without] = kept
+            rows.append((*self._matcher.fusion_inputs(example, logits, scores), targets))
         found, logits, targets = map(np.concatenate, zip(*rows, strict=True))
         # A ranker that has diverged is refused by the sum, with a message that says so.
         if np.isfinite(logits).all():

@@ -11,7 +11,7 @@ from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.heads.ancestry import ancestors_of, with_ancestors
-from fedicd.models.heads.head import Example
+from fedicd.models.heads.example import Example
 from fedicd.models.heads.mention.ranker import MentionHead
 from fedicd.settings import Settings
 

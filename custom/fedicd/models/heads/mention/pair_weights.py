@@ -8,11 +8,12 @@ words and the floor. A full matrix would have weights that a single patient move
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
+from fedicd.models.heads.example import Example
 from fedicd.models.heads.mention.phrases import CODE_MASK, IN_NOTE, RELATIONS, PhraseTable
-from fedicd.models.heads.mention.runs import Places, find, ranges
+from fedicd.models.heads.mention.runs import Unsigned, find
 from fedicd.secagg.sparse import Keys
 
 # With no floor the table has every phrase of a training note, and only some of a new one's. The
@@ -20,65 +21,79 @@ from fedicd.secagg.sparse import Keys
 _FEWEST_PATIENTS = 5
 
 Floats = NDArray[np.float32]
+Int32s = NDArray[np.int32]
 
 
 @dataclass(frozen=True, repr=False)
 class Bag:
     """A note's phrases that the table has, as a vector of length 1."""
 
-    phrases: NDArray[np.int32]
+    phrases: Int32s
     values: Floats
 
 
 @dataclass(frozen=True, repr=False)
-class Terms:
-    """An entry for each weight that a phrase of a note has, in the order of the weights."""
+class Bagged(Example):
+    """The ranker trains on plain examples, and so never sees a score fitted to the same note."""
 
-    pairs: Places
-    codes: Places
-    values: Floats
-
-    def scores(self, weights: Floats, bias: Floats) -> Floats:
-        sums = np.bincount(self.codes, weights.take(self.pairs) * self.values, len(bias))
-        return sums.astype(np.float32) + bias
+    bag: Bag
 
 
-class PairWeights(torch.nn.Module):
-    """It stays on the CPU, where its sparse work is."""
+class Pairs:
+    """Those that have a weight, in the order of the weights."""
 
-    def __init__(self, table: PhraseTable, codes: int) -> None:
-        super().__init__()
-        suffixes = (table.keys & CODE_MASK).astype(np.intp)
+    def __init__(self, table: PhraseTable) -> None:
+        suffixes = (table.keys & CODE_MASK).astype(np.int32)
+        alone = (suffixes == 0) & (table.counts >= _FEWEST_PATIENTS)
+        self.phrases, patients = table.keys[alone], table.counts[alone]
         rows, relations = np.divmod(suffixes - 1, len(RELATIONS))
-        usual = table.lookup(table.keys & ~CODE_MASK) >= _FEWEST_PATIENTS
-        alone, paired = usual & (suffixes == 0), usual & (suffixes > 0) & (relations == IN_NOTE)
-        self.keys, self.codes = table.keys[paired], rows[paired]
-        self._phrases, patients = table.keys[alone], table.counts[alone]
+        paired = np.flatnonzero((suffixes > 0) & (relations == IN_NOTE))
+        paired = paired[find(table.keys[paired] & ~CODE_MASK, self.phrases)[1]]
+        self.keys, self.codes = table.keys[paired], rows[paired].astype(np.uint32)
         self._rarity = (1 + np.log(patients.max(initial=1) / patients)).astype(np.float32)
-        self._starts = np.searchsorted(self.keys, self._phrases)
-        self._sizes = np.searchsorted(self.keys, self._phrases | CODE_MASK, "right") - self._starts
-        self.weights = torch.nn.Parameter(torch.zeros(len(self.keys)))
-        # A score of 1 speaks for a code, and -1 against it.
-        self.bias = torch.nn.Parameter(torch.full((codes,), -1.0))
+        starts = np.searchsorted(self.keys, self.phrases)
+        self._edges = np.append(starts, len(self.keys)).astype(np.uint32)
 
     def bag(self, keys: Keys, repeats: NDArray[np.integer]) -> Bag:
         """`keys` are distinct and sorted."""
-        places, known = find(keys, self._phrases)
+        places, known = find(keys, self.phrases)
         values = (1 + np.log(repeats[known], dtype=np.float32)) * self._rarity[places]
         return Bag(places.astype(np.int32), values / (np.linalg.norm(values) or 1))
 
-    def terms(self, bag: Bag) -> Terms:
-        sizes = self._sizes[bag.phrases]
-        pairs = ranges(self._starts[bag.phrases], sizes)
-        return Terms(pairs, self.codes.take(pairs), np.repeat(bag.values, sizes))
+    def scores(self, bag: Bag, weights: Floats, bias: Floats) -> Floats:
+        """For each supported code."""
+        sums = _sums(self._edges, self.codes, weights, bag.phrases, bag.values, len(bias))
+        return sums.astype(np.float32) + bias
 
-    def arrays(self) -> tuple[Floats, Floats]:
-        """The weights and the bias. Writing to them changes the model."""
-        return self.weights.detach().numpy(), self.bias.detach().numpy()
+    def step(self, bag: Bag, weights: Floats, errors: Floats, may_move: NDArray[np.bool_]) -> None:
+        """Moves the note's weights by each code's error. `may_move` is of each of `phrases`."""
+        _step(self._edges, self.codes, weights, bag.phrases, bag.values, errors, may_move)
 
-    def scores(self, bag: Bag, without: Places | None = None) -> Floats:
-        """For each supported code. The pairs in `without` count for nothing."""
-        terms = self.terms(bag)
-        if without is not None:
-            terms.values[find(without, terms.pairs)[0]] = 0
-        return terms.scores(*self.arrays())
+
+@compiled
+def _sums(
+    edges: Unsigned, codes: Unsigned, weights: Floats, phrases: Int32s, values: Floats, size: int
+) -> NDArray[np.float64]:
+    sums = np.zeros(size)
+    for number in range(len(phrases)):
+        phrase, value = phrases[number], values[number]
+        for pair in range(edges[phrase], edges[phrase + 1]):
+            sums[codes[pair]] += weights[pair] * value
+    return sums
+
+
+@compiled
+def _step(
+    edges: Unsigned,
+    codes: Unsigned,
+    weights: Floats,
+    phrases: Int32s,
+    values: Floats,
+    errors: Floats,
+    may_move: NDArray[np.bool_],
+) -> None:
+    for number in range(len(phrases)):
+        phrase, value = phrases[number], values[number]
+        if may_move[phrase]:
+            for pair in range(edges[phrase], edges[phrase + 1]):
+                weights[pair] += errors[codes[pair]] * value

@@ -5,13 +5,16 @@ key holds the phrase's hash in its upper bits and, in its lower bits, 0 for the 
 a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is the protection.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.models.heads.mention.runs import Places
+from fedicd.compiled import compiled
+from fedicd.models.heads.mention.runs import Places, Unsigned
 from fedicd.secagg.sparse import Keys, mix
 from fedicd.text.words import Words
 
@@ -24,6 +27,8 @@ _HEADING = CODE_MASK
 IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
 
 _LONGEST, _FARTHEST = 4, 4
+# A table is searched from where the keys with these upper bits start.
+_DIRECTORY_BITS = 16
 
 Integers = NDArray[np.int64]
 NO_KEYS = np.zeros(0, np.uint64)
@@ -100,6 +105,10 @@ class PhraseTable:
             raise ValueError("not a phrase table")
 
     @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"keys": self.keys, "counts": self.counts}
+
+    @property
     def is_heading(self) -> NDArray[np.bool_]:
         return np.equal(self.keys & CODE_MASK, _HEADING)
 
@@ -125,6 +134,21 @@ class PhraseTable:
     def _has_code(self) -> NDArray[np.bool_]:
         return np.not_equal(self.keys & CODE_MASK, 0) & ~self.is_heading
 
+    @functools.cached_property
+    def _directory(self) -> Places:
+        pages = np.arange(1 << _DIRECTORY_BITS, dtype=np.uint64) << np.uint64(64 - _DIRECTORY_BITS)
+        return np.append(np.searchsorted(self.keys, pages), len(self.keys))
+
+    def runs_of(self, phrases: Keys) -> tuple[Unsigned, Unsigned]:
+        """Where each one's keys, alone and with codes, start and end. For a table that lasts."""
+        return _runs_of(self.keys, self._directory, phrases)
+
+    def places_of(self, phrases: Keys, suffixes: Sequence[int | np.uint64]) -> Places:
+        """Of the keys that are one of the phrases with one of the suffixes."""
+        wanted = np.zeros(int(max(suffixes)) + 1, bool)
+        wanted[np.array(suffixes, np.intp)] = True
+        return _places_of(self.keys, *self.runs_of(phrases), wanted)
+
     def lookup(self, keys: Keys) -> Integers:
         if not len(self.keys):
             return np.zeros(len(keys), np.int64)
@@ -132,25 +156,71 @@ class PhraseTable:
         return self.counts.take(places, mode="clip") * (self.keys.take(places, mode="clip") == keys)
 
 
+@compiled
+def _runs_of(keys: Keys, directory: Places, phrases: Keys) -> tuple[Unsigned, Unsigned]:
+    starts, ends = np.zeros(len(phrases), np.uint32), np.zeros(len(phrases), np.uint32)
+    for number in range(len(phrases)):
+        phrase = phrases[number]
+        page = np.intp(phrase >> np.uint64(64 - _DIRECTORY_BITS))
+        start = _first_from(keys, directory[page], directory[page + 1], phrase, False)
+        starts[number] = start
+        ends[number] = _first_from(keys, start, directory[page + 1], phrase | CODE_MASK, True)
+    return starts, ends
+
+
+@compiled
+def _places_of(keys: Keys, starts: Unsigned, ends: Unsigned, wanted: NDArray[np.bool_]) -> Places:
+    room = size = 0
+    for run in range(len(starts)):
+        room += np.intp(ends[run]) - starts[run]
+    places = np.empty(room, np.intp)
+    for run in range(len(starts)):
+        for place in range(starts[run], ends[run]):
+            own = np.uint32(keys[place] & CODE_MASK)
+            if own >= len(wanted):
+                break
+            places[size] = place
+            size += wanted[own]
+    return places[:size]
+
+
+@compiled
+def _first_from(keys: Keys, low: int, high: int, key: np.uint64, beyond: bool) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if keys[middle] < key or (beyond and keys[middle] == key):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@compiled
+def _occurrences(stems: Keys, sentences: NDArray[np.int32]) -> tuple[Keys, Places, Places]:
+    """The sum of each one's stems; its first word, last word and size; and each kind's end."""
+    room = len(stems) * (_LONGEST + _FARTHEST)
+    sums, places = np.zeros(room, np.uint64), np.zeros((3, room), np.intp)
+    ends, size = np.zeros(_LONGEST + _FARTHEST, np.intp), 0
+    for kind in range(len(ends)):
+        is_run = kind < _LONGEST
+        distance = kind if is_run else kind - _LONGEST + 1
+        for first in range(len(stems) - distance):
+            if sentences[first] == sentences[first + distance]:
+                for word in range(first, first + distance + 1, 1 if is_run else distance):
+                    sums[size] += stems[word]
+                places[0, size], places[1, size] = first, first + distance
+                places[2, size] = distance + 1 if is_run else 2
+                size += 1
+        ends[kind] = size
+    return sums, places, ends
+
+
 def find_phrases(words: Words) -> Phrases:
-    stems = words.hashes
-    sums = np.append(np.uint64(0), np.cumsum(stems))
-
-    def starts(distance: int) -> NDArray[np.intp]:
-        ends = words.sentences[distance:]
-        return np.flatnonzero(words.sentences[: len(ends)] == ends)
-
-    firsts = [starts(distance) for distance in range(max(_LONGEST, _FARTHEST + 1))]
-    runs, pairs = firsts[:_LONGEST], firsts[1 : _FARTHEST + 1]
-    lengths, split = list(map(len, runs + pairs)), sum(map(len, runs))
-    first = np.concatenate(runs + pairs)
-    last = first + np.repeat([*range(_LONGEST), *range(1, _FARTHEST + 1)], lengths)
-    hashes = [
-        mix(sums[last[:split] + 1] - sums[first[:split]], 0),
-        mix(stems[first[split:]] + stems[last[split:]], 1),
-    ]
-    sizes = np.repeat([*range(1, _LONGEST + 1), *[2] * _FARTHEST], lengths)
-    return Phrases(np.concatenate(hashes) & ~CODE_MASK, first, last, sizes, sum(lengths[:2]))
+    sums, places, ends = _occurrences(words.hashes, words.sentences)
+    _, short, _, runs, *_, size = ends.tolist()
+    keys = np.concatenate([mix(sums[:runs], 0), mix(sums[runs:size], 1)]) & ~CODE_MASK
+    first, last, sizes = places[:, :size]
+    return Phrases(keys, first, last, sizes, short)
 
 
 def find_headings(words: Words) -> Keys:

@@ -1,6 +1,5 @@
 """The mention head itself: one small ranker, shared by all codes, over every channel."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,32 +11,24 @@ from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder
-from fedicd.models.heads.head import (
-    Example,
-    Head,
-    Lessons,
-    Span,
-    Table,
-    logit_gradients,
-    uniform_parameter,
-)
+from fedicd.models.heads.example import Example, Span
+from fedicd.models.heads.head import Head, Lessons, Table, logit_gradients, uniform_parameter
 from fedicd.models.heads.mention import context, features, meaning
-from fedicd.models.heads.mention.headings import HeadingWeights, recurring
+from fedicd.models.heads.mention.headings import recurring
 from fedicd.models.heads.mention.layers import Layers
-from fedicd.models.heads.mention.learned import Bagged, LearnedChannel
+from fedicd.models.heads.mention.learned import HeadingWeights, LearnedChannel
 from fedicd.models.heads.mention.lessons import PairLessons
+from fedicd.models.heads.mention.matcher import Matcher
+from fedicd.models.heads.mention.pair_weights import Bagged
 from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
+from fedicd.models.heads.mention.ranking import CODE_BIAS_SCALE, HIDDEN, ranked
 from fedicd.models.heads.mention.site_phrases import SitePhrases
 from fedicd.models.shared_words import as_stem, stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings
+from fedicd.text.words import Words
 
-_HIDDEN = 64
 _TRAINING_CANDIDATES = 300
-_SCORED_CANDIDATES = 1000
-# A code's bias has far less gradient than the shared weights. Stored smaller by this factor, it
-# gets a fair part of each patient's clipped gradient, and stands out from the noise.
-_CODE_BIAS_SCALE = 16.0
 # A heading has one weight to move the score by, where the ranker has thousands.
 _HEADING_RATE_SHARE = 5
 
@@ -50,29 +41,23 @@ class MentionHead(Head):
     ) -> None:
         super().__init__()
         self._labels, self._system = labels, settings.labels.label_system
-        self._featuriser = features.shared_featuriser(labels, catalogue, self._system)
-        # Scoring a note and then showing its evidence need the same candidates.
-        self._candidates_of = functools.lru_cache(maxsize=1)(self._scored_candidates)
+        self._matcher = Matcher(labels, catalogue, settings)
+        self._featuriser = self._matcher.featuriser
         self._site_phrases: SitePhrases | None = None
         self.codes = self._featuriser.families.codes
-        self.phrases = self._counts = PhraseTable(np.zeros(0, np.uint64), np.zeros(0, np.int64))
-        self._heading_keys = self.phrases.keys
         self.headings: HeadingWeights | None = None
-        # Its fusion makes each logit a calibrated one, which those two settings ask it not to be.
-        plain = settings.hierarchy == "none" and not settings.class_weights
-        self._learns = labels.head_version > 1 and plain
         self.learned: LearnedChannel | None = None
         self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
         self.clips_at_once = not (encoder and meaning.trained_codes(labels))
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
         random = np.random.RandomState(settings.seed)
-        self.hidden_weight = uniform_parameter(random, _HIDDEN, width)
+        self.hidden_weight = uniform_parameter(random, HIDDEN, width)
         if self._featuriser.reads_layout:
             # At zero, a kind of section that no training note has changes no score.
             padded = torch.nn.functional.pad(self.hidden_weight.data, (0, context.LAYOUT_FEATURES))
             self.hidden_weight, width = torch.nn.Parameter(padded), padded.shape[1]
-        self.hidden_bias = torch.nn.Parameter(torch.zeros(_HIDDEN))
-        self.output_weight = uniform_parameter(random, _HIDDEN)
+        self.hidden_bias = torch.nn.Parameter(torch.zeros(HIDDEN))
+        self.output_weight = uniform_parameter(random, HIDDEN)
         self.direct_weight = torch.nn.Parameter(torch.zeros(width))
         if encoder and encoder.is_static:
             # A query without a title to start from could as well learn to point away from its word.
@@ -81,57 +66,57 @@ class MentionHead(Head):
             # The last input is the heading's weight, which starts at zero itself.
             self.direct_weight.data[-1] = 1
         self.bias = torch.nn.Parameter(torch.full((1,), -5.0))
-        # Under differential privacy these stand in for the counts that say how common a code is.
-        biased = labels.private and labels.closed
+        biased = self._matcher.biases_codes
         self.code_bias = torch.nn.Parameter(torch.zeros(len(self.codes))) if biased else None
 
+    def _read(self, text: str) -> Words:
+        """A training note."""
+        readers = self._featuriser.readers
+        return self.readings.of(readers, text) if self.readings else readers.read(text)
+
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
-        featuriser = self._featuriser
         self._site_phrases = SitePhrases(
             notes,
             self._labels,
             self._system,
-            featuriser.readers.read,
-            featuriser.mark,
+            self._read,
+            self._featuriser.mark,
             self.shared_words,
             self.shelf,
         )
-        return vars(self._site_phrases.table)
+        return self._site_phrases.table.arrays
 
     def use(self, statistic: str, pooled: Table) -> None:
-        table = PhraseTable(pooled["keys"], pooled["counts"])
-        table.check(len(self._labels.patients))
-        self.phrases, self._counts = table, table.without_headings()
-        self._candidates_of.cache_clear()
-        if self._featuriser.reads_layout and not self._labels.private:
-            self._heading_keys = recurring(table)
-            self.headings = HeadingWeights(self._heading_keys).to(self.device)
-        if self._learns and not self._labels.private:
-            rows, single = self._featuriser.rows, self._system.single
-            self.learned = LearnedChannel(self._counts, self._labels, rows, single=single)
+        matcher = self._matcher
+        matcher.use(pooled)
+        if matcher.weighs_headings:
+            self.headings = HeadingWeights(matcher.headings).to(self.device)
+        if matcher.pairs:
+            self.learned = LearnedChannel(matcher.pairs, self._labels)
 
     def statistic(self, name: str) -> Table:
-        return vars(self.phrases)
+        return self._matcher.phrases.arrays
 
     def of_other_sites(self, statistic: str, labels: LabelSet) -> Table:
-        own = self._site_phrases.table.lookup(self.phrases.keys) if self._site_phrases else 0
-        keys, kept = with_rows_of(self.phrases.keys, self._labels.supported, labels.supported)
-        counts = (self.phrases.counts - own)[kept]
+        pooled = self._matcher.phrases
+        own = self._site_phrases.table.lookup(pooled.keys) if self._site_phrases else 0
+        keys, kept = with_rows_of(pooled.keys, self._labels.supported, labels.supported)
+        counts = (pooled.counts - own)[kept]
         return {"keys": keys[counts > 0], "counts": counts[counts > 0]}
 
     def joined(self, statistic: str, own: Table, second: Table) -> Table:
-        return vars(PhraseTable(**own).joined(PhraseTable(**second), len(self._labels.supported)))
+        return PhraseTable(**own).joined(PhraseTable(**second), len(self._labels.supported)).arrays
 
     def parted(self, statistic: str, joined: Table) -> tuple[Table, Table]:
         own, second = PhraseTable(**joined).parted(len(self._labels.supported))
-        return vars(own), vars(second)
+        return own.arrays, second.arrays
 
     def lessons(self, notes: Sequence[Note]) -> Lessons | None:
         if self._site_phrases:
             self._site_phrases.train_on({note.subject for note in notes})
         if self.learned is None or self._site_phrases is None:
             return None
-        counted, samples = (self._site_phrases, self.phrases), self.meaning is None
+        counted, samples = (self._site_phrases, self._matcher), self.meaning is None
         return PairLessons(self, self.learned, self._labels, counted, notes, samples=samples)
 
     def continue_from(self, labels: LabelSet, tensors: Mapping[str, NDArray[Any]]) -> set[str]:
@@ -144,20 +129,11 @@ class MentionHead(Head):
             self.learned.continue_from(labels, table.without_headings(), own)
         return {n for n, _ in self.named_parameters() if n.startswith(("headings.", "learned."))}
 
-    def _scored_candidates(self, text: str) -> features.Candidates:
-        return self._featuriser.candidates(
-            text, self._counts, _SCORED_CANDIDATES, headings=self._heading_keys
-        )
-
     def example(self, text: str) -> Example:
-        found = self._candidates_of(text)
-        if self.learned is None:
-            return Example(text, found.codes, found.features)
-        bag = self.learned.pairs.bag(*found.phrases.distinct_short())
-        return Bagged(text, found.codes, found.features, bag)
+        return self._matcher.example(text)
 
     def words(self, text: str) -> set[str]:
-        words = self._featuriser.readers.read(text)
+        words = self._read(text)
         stems = {*map(as_stem, words.stems), *stems_as_written(text, words)}
         return stems | super().words(text) if self.meaning is not None else stems
 
@@ -166,14 +142,13 @@ class MentionHead(Head):
             return None
         phrases = find_phrases(self._featuriser.readers.read(words))
         # Words that say nothing by themselves are in every note.
-        return int(self._counts.lookup(phrases.distinct_short()[0]).min(initial=2**31))
+        return int(self._matcher.counts.lookup(phrases.distinct_short()[0]).min(initial=2**31))
 
     def training_example(self, note: Note) -> Example:
         own = self._site_phrases.own_share(note.subject) if self._site_phrases else None
-        keys = self._heading_keys
-        found = self._featuriser.candidates(
-            note.text, self._counts, _TRAINING_CANDIDATES, own, keys
-        )
+        words, keys = self._read(note.text), self._matcher.headings
+        table = self._matcher.counts
+        found = self._featuriser.candidates(words, table, _TRAINING_CANDIDATES, own, keys)
         if self._site_phrases and len(keys):
             # The floor is each site's own, so only a heading that reaches it here moves its weight.
             counted = np.append(0, self._site_phrases.trainable.lookup(keys)) > 0
@@ -226,7 +201,7 @@ class MentionHead(Head):
         logits = logits + self.bias
         if self.code_bias is not None:
             own = self.code_bias.index_select(0, self._candidates(batch))
-            logits = logits + _CODE_BIAS_SCALE * own.view_as(logits)
+            logits = logits + CODE_BIAS_SCALE * own.view_as(logits)
         return logits
 
     def forward(
@@ -234,13 +209,21 @@ class MentionHead(Head):
     ) -> list[torch.Tensor]:
         if self.meaning:
             _, logits = self._rank(batch, self._inputs(batch))
+        elif self.device.type == "cpu" and not torch.is_grad_enabled():
+            # Just as the finished model will score them.
+            weights = {name: own.detach().numpy() for name, own in self.named_parameters()}
+            logits = torch.from_numpy(np.concatenate([ranked(e, weights) for e in batch]))
         else:
             logits = self._rank_features(batch)
         by_note = logits.split([len(example.candidates) for example in batch])
-        return [
-            self.learned.corrected(e, own) if self.learned and isinstance(e, Bagged) else own
-            for e, own in zip(batch, by_note, strict=True)
-        ]
+        return list(map(self._corrected, batch, by_note))
+
+    def _corrected(self, example: Example, logits: torch.Tensor) -> torch.Tensor:
+        if not (self.learned and isinstance(example, Bagged)):
+            return logits
+        own = logits.detach().cpu().numpy()
+        correction = self._matcher.correction(example, own, *self.learned.arrays())
+        return logits + torch.tensor(correction, device=logits.device)
 
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
@@ -258,7 +241,7 @@ class MentionHead(Head):
         }
         if self.code_bias is not None:
             by_note["code_bias"] = errors.new_zeros(len(batch), len(self.codes)).scatter_(
-                1, self._candidates(batch).view_as(targets), _CODE_BIAS_SCALE * errors[:, 0]
+                1, self._candidates(batch).view_as(targets), CODE_BIAS_SCALE * errors[:, 0]
             )
         rows = torch.cat([part.flatten(1) for part in by_note.values()], dim=1)
         patients = rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows)
@@ -282,15 +265,14 @@ class MentionHead(Head):
             queries = [self.meaning.shifts]
             groups.append({"params": queries, "lr": learning_rate / 10, "weight_decay": 0.0})
         if self.code_bias is not None:
-            rate = 2 * learning_rate / _CODE_BIAS_SCALE
+            rate = 2 * learning_rate / CODE_BIAS_SCALE
             groups.append({"params": [self.code_bias], "lr": rate, "weight_decay": 0.0})
         return groups
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
-        found = self._candidates_of(example.text)
-        evidence = [found.evidence(row) for row in chosen]
+        evidence = self._matcher.evidence(example, chosen)
         if self.meaning is not None:
-            rows = self._featuriser.rows[found.codes[list(chosen)]]
+            rows = self._featuriser.rows[example.candidates[list(chosen)]]
             unexplained = [n for n, spans in enumerate(evidence) if not spans and rows[n] >= 0]
             nearest = self.meaning.spans(example.text, rows[unexplained]).tolist()
             for n, (start, end) in zip(unexplained, nearest, strict=True):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
 from fedicd.models.heads.mention.runs import Places, highest, opens_a_run, ranges
 from fedicd.text.memo import Memo
 from fedicd.text.words import Words
@@ -34,25 +35,18 @@ class Likeness:
 class Resemblance:
     def __init__(self, spellings: Iterable[str]) -> None:
         self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
-        self._by_trigram, self._trigram_counts = _index_trigrams(list(self.columns))
+        self._by_trigram, self._trigrams = _index_trigrams(list(self.columns))
         self._resembling = Memo(self._find_resembling, 1 << 16)
 
     def _spelt_like(self, spelling: str) -> dict[int, float]:
         padded = f" {spelling} "
         trigrams = {padded[start : start + 3] for start in range(len(spelling))}
         sharing = b"".join([self._by_trigram.get(trigram, b"") for trigram in trigrams])
-        words = np.sort(np.frombuffer(sharing, np.int32))
-        # With no more than a quarter of these trigrams, a word's cosine cannot pass a half.
-        few = len(trigrams) // 4
-        later = words[few:]
-        others = later[later == words[: len(later)]]
-        others = others[opens_a_run(others)]
-        shared = words.searchsorted(others, "right") - words.searchsorted(others)
-        cosine = shared / np.sqrt(len(trigrams) * self._trigram_counts[others])
-        close = (cosine > 0.5).nonzero()[0]
-        if len(close) > _MOST_LIKE:
-            close = close[np.argsort(-cosine[close], kind="stable")[:_MOST_LIKE]]
-        pairs = zip(others[close].tolist(), cosine[close].tolist(), strict=True)
+        columns, cosines = _close(np.frombuffer(sharing, np.int32), len(trigrams), self._trigrams)
+        if len(columns) > _MOST_LIKE:
+            closest = np.lexsort((columns, -cosines))[:_MOST_LIKE]
+            columns, cosines = columns[closest], cosines[closest]
+        pairs = zip(columns.tolist(), cosines.tolist(), strict=True)
         return {column: min((own - 0.5) / 0.4, 1) for column, own in pairs}
 
     def _find_resembling(self, spellings: tuple[str, ...]) -> bytes:
@@ -68,6 +62,31 @@ class Resemblance:
         columns, values = like["column"].astype(np.intp), like["value"].copy()
         anywhere = highest(values, columns, len(self.columns))
         return Likeness(np.repeat(np.arange(len(found)), sizes), columns, values, anywhere)
+
+
+@compiled
+def _close(
+    sharing: NDArray[np.int32], own: int, trigrams: Floats
+) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """The spellings whose cosine with a word passes a half, and their cosines.
+
+    `sharing` lists a spelling once for each of the word's `own` trigrams that it has.
+    """
+    shared, columns = np.zeros(len(trigrams), np.int16), np.zeros(len(sharing) + 1, np.int32)
+    listed = size = 0
+    for column in sharing:
+        shared[column] += 1
+        columns[listed] = column
+        # With no more than a quarter of the word's trigrams, the cosine cannot pass a half.
+        listed += shared[column] == own // 4 + 1
+    cosines = np.zeros(listed, np.float64)
+    for number in range(listed):
+        column = columns[number]
+        cosine = np.float64(shared[column]) / np.sqrt(np.float32(own) * trigrams[column])
+        if cosine > 0.5:
+            columns[size], cosines[size] = column, cosine
+            size += 1
+    return columns[:size], cosines[:size]
 
 
 _in_use = weakref.WeakValueDictionary[tuple[str, ...], Resemblance]()

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Places = NDArray[np.intp]
+# For compiled loops, which must test a signed position for counting from the end.
+Unsigned = NDArray[np.uint32]
 Number = TypeVar("Number", bound=np.number[Any])
 
 

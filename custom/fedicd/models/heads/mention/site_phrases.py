@@ -200,11 +200,11 @@ class SitePhrases:
     def own_share(self, subject: str) -> OwnShare:
         own = self._patients[subject]
         mentions = union([note.mentions for note in own])
-        held = [mentions, *(keys for note in own for keys in (note.short, note.long))]
+        held = [find(union([mentions, *(note.long for note in own)]), self.table.keys)[0]]
         for note in own:
-            suffixes = [suffix(self._rows[code], IN_NOTE) for code in note.codes]
-            held.append((note.short[:, None] | np.array(suffixes, np.uint64)).ravel())
-        places, _ = find(distinct(np.concatenate(held)), self.table.keys)
+            suffixes = [0, *(suffix(self._rows[code], IN_NOTE) for code in note.codes)]
+            held.append(self.table.places_of(note.short, suffixes))
+        places = distinct(np.concatenate(held))
         keys, counts = self.table.keys[places], self.table.counts[places]
         # Without one patient, a count that just reaches its floor would not be shared at all.
         worth = np.where(self._just_reached[places], counts, 1)

@@ -5,31 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
+from fedicd.models.heads.mention import title_match
 from fedicd.models.heads.mention.resemblance import Likeness
-from fedicd.models.heads.mention.runs import (
-    Places,
-    distinct,
-    highest,
-    members,
-    opens_a_run,
-    ranges,
-)
-from fedicd.models.heads.mention.windows import STRETCH, WINDOW, Windows
+from fedicd.models.heads.mention.runs import Places, distinct, members
+from fedicd.models.heads.mention.title_match import FEATURES, SCORE, Rows, TitleFacts, transposed
+from fedicd.models.heads.mention.windows import STRETCH, WINDOW, windows_of
 from fedicd.text.words import Words
 
-FEATURES = 17
-SCORE = 0
-
-_NARROW_WINDOW = 3
 _RAREST_WEIGHT = 7.0
-# A whole title with one or two rare words then scores about 1.
-_SCORE_SCALE = 4
-# Under this score for the whole note, a title is not worth looking for in windows.
-_FAINTEST = 0.03
-# At the upper levels a code has the titles of all its descendants, and only the likeliest count.
-_MOST_OF_A_CODE = 12
 
 Floats = NDArray[np.float32]
 
@@ -58,6 +42,10 @@ class TitleMatch:
     word_ranges: NDArray[np.intp]
     """The first and last word matched."""
 
+    @property
+    def strengths(self) -> Floats:
+        return self.features[..., SCORE].copy()
+
 
 class TitleIndex:
     """A code's titles from one source are a group, of which the best stands for it."""
@@ -75,107 +63,46 @@ class TitleIndex:
         order, sizes = np.argsort(groups, kind="stable"), np.concatenate([p.sizes for p in parts])
         places, sizes = members(sizes, order), sizes[order]
         words, idf, starts = words[places], idf[places], np.cumsum(sizes) - sizes
-        self._owners, self._source = np.divmod(groups[order], len(sources))
-        self._inherited = np.concatenate([part.inherited for part in parts])[order]
-        self._titles_of_code = np.bincount(self._owners, minlength=codes)
-        self._first_titles = np.cumsum(self._titles_of_code) - self._titles_of_code
-        edges = np.append(starts, len(words)).astype(np.int32)
-        self._weights = sparse.csr_array(
-            (idf.astype(np.float32), words.astype(np.int32), edges), (len(sizes), len(columns))
-        )
-        self._weights.sort_indices()
-        self._totals, self._sizes = self._weights.sum(axis=1), sizes.astype(np.int32)
-        self._first = words[starts]
+        self._codes, self._owners = codes, (groups[order] // len(sources)).astype(np.uint32)
+        in_group = np.bincount(groups, minlength=codes * len(sources))
+        self._group_edges = np.append(0, np.cumsum(in_group)).astype(np.uint32)
+        edges = np.append(starts, len(words)).astype(np.uint32)
+        as_written = Rows(edges, words.astype(np.uint32), idf.astype(np.float32))
+        self._by_spelling = transposed(as_written, len(columns))
+        # Sorted, so that a title's words add up in one order wherever they do.
+        self._by_title = transposed(self._by_spelling, len(sizes))
         rarest = np.flatnonzero(idf == np.maximum.reduceat(idf, starts).repeat(sizes))
-        self._rarest = words[rarest[np.searchsorted(rarest, starts)]]
+        self._facts = TitleFacts(
+            np.add.reduceat(self._by_title.weights, starts),
+            words[starts],
+            words[rarest[np.searchsorted(rarest, starts)]],
+            np.concatenate([part.inherited for part in parts])[order],
+        )
 
     def upper_bounds(self, likeness: Likeness) -> Floats:
         """Each code's score if the whole note were one window: cheap for the whole catalogue."""
-        scores = _score(self._weights @ likeness.anywhere, self._totals)
-        return highest(scores, self._owners, len(self._titles_of_code))
+        return title_match.upper_bounds(
+            self._by_spelling, likeness.anywhere, self._facts.totals, self._owners, self._codes
+        )
 
     def match(self, words: Words, likeness: Likeness, codes: Places) -> TitleMatch:
         """Features of each code's best title in its best window."""
-        size = len(codes) * self._sources
-        match = TitleMatch(np.zeros((size, FEATURES), np.float32), np.zeros((size, 2), np.intp))
-        counts = self._titles_of_code[codes]
-        titles = ranges(self._first_titles[codes], counts)
-        groups = np.repeat(np.arange(0, size, self._sources), counts) + self._source[titles]
-        in_note, totals = self._weights[titles] @ likeness.anywhere, self._totals[titles]
-        likeliest = _likeliest(groups, _score(in_note, totals))
-        for start in range(0, len(words.stems) if len(likeliest) else 0, STRETCH - WINDOW):
-            self._match_stretch(words, likeness, start, titles[likeliest], groups[likeliest], match)
-        whole = highest(in_note / totals, groups, size)
-        match.features[:, -1] = whole * (match.features[:, SCORE] > 0)
-        shape = len(codes), self._sources
+        titles, facts, sources = self._by_title, self._facts, self._sources
+        groups = (codes[:, None] * sources + np.arange(sources)).ravel()
+        features = np.zeros((len(groups), FEATURES), np.float32)
+        word_ranges = np.zeros((len(groups), 2), np.intp)
+        starts, ends = self._group_edges[groups], self._group_edges[groups + 1]
+        anywhere = likeness.anywhere
+        likely, shares = title_match.likeliest(titles, anywhere, facts.totals, starts, ends)
+        for start in range(0, length := len(words.stems), STRETCH - WINDOW):
+            windows = windows_of(words, likeness, start)
+            chosen = title_match.best_titles(titles, facts, likely, windows)
+            note = windows, anywhere, start, length
+            title_match.describe(titles, facts, chosen, sources, *note, features, word_ranges)
+        features[:, -1] = shares * (features[:, SCORE] > 0)
         return TitleMatch(
-            match.features.reshape(*shape, FEATURES), match.word_ranges.reshape(*shape, 2)
+            features.reshape(-1, sources, FEATURES), word_ranges.reshape(-1, sources, 2)
         )
-
-    def _match_stretch(
-        self,
-        words: Words,
-        likeness: Likeness,
-        start: int,
-        titles: Places,
-        groups: Places,
-        match: TitleMatch,
-    ) -> None:
-        """Keep in `match` whatever this stretch of the note matches better than earlier ones."""
-        windows, weights = Windows(words, likeness, start), self._weights[titles]
-        amounts = weights @ windows.likeness(WINDOW)
-        peaks = _row_maxima(amounts)
-        top = _score(peaks, self._totals[titles])
-
-        # A code's own title wins a tie with an inherited one.
-        merit = top * np.where(self._inherited[titles], 0.999, 1)
-        rows = np.flatnonzero(merit == highest(merit, groups, len(match.features))[groups])
-        rows = rows[opens_a_run(groups[rows])]
-        rows = rows[top[rows] > match.features[groups[rows], SCORE]]
-        chosen, amount, score, group = titles[rows], peaks[rows], top[rows], groups[rows]
-        weights, amounts, total = weights[rows], amounts[rows], self._totals[chosen]
-
-        # A title's best window opens with one of its words, and so does each that repeats it.
-        touched = np.zeros((len(rows), windows.count + WINDOW), bool)
-        by_word = weights @ windows.likeness(1)
-        touched[_rows_of(by_word), by_word.indices] = True
-        sizes = np.diff(amounts.indptr)
-        near = np.flatnonzero(amounts.data >= np.repeat(0.95 * amount, sizes))
-        of_near, at = np.searchsorted(amounts.indptr, near, "right") - 1, amounts.indices[near]
-        repeats = np.bincount(of_near[touched[of_near, at]], minlength=len(rows))
-        earliness = (windows.count - at) * (amounts.data[near] == amount[of_near])
-        place = windows.count - highest(earliness, of_near, len(rows)).astype(np.intp)
-
-        shifts = np.arange(WINDOW)[:, None]
-        inside = touched[np.arange(len(rows)), place + shifts] & (windows.reach[:, place] > 0)
-        first, last = place + inside.argmax(axis=0), place + (inside * shifts).max(axis=0)
-        matched = inside.sum(axis=0)
-        # The strongest title of any code that is found at about the same words, in its source.
-        base, cells = self._source[chosen] * windows.count, self._sources * windows.count
-        rivals = np.maximum(*(highest(score, base + end, cells) for end in (first, last)))
-        scores = _score(amounts.data, np.repeat(total, sizes))
-        in_window = highest(scores, np.repeat(base, sizes) + amounts.indices, cells)
-
-        match.word_ranges[group] = start + np.column_stack([first, last])
-        features = [
-            score,
-            amount / total,
-            amount / 10,
-            np.minimum(total - amount, 30) / 10,
-            score / np.maximum(rivals[base + first], rivals[base + last]),
-            score / in_window[base + place],
-            _row_maxima(weights @ windows.likeness(_NARROW_WINDOW)) / total,
-            likeness.anywhere[self._first[chosen]],
-            likeness.anywhere[self._rarest[chosen]],
-            np.log1p(repeats),
-            (start + place) / len(words.stems),
-            self._inherited[chosen],
-            amount > 0.9 * total,
-            np.log(self._sizes[chosen]),
-            np.log(matched),
-            (last - first + 1 - matched) / 2,
-        ]
-        match.features[group, :-1] = np.array(features, np.float32).T
 
 
 def _weighed(
@@ -191,32 +118,3 @@ def _weighed(
     # Scaled so that a word of one category weighs the same however many titles there are.
     spread = max(len(names), 1) + 2
     return words, (_RAREST_WEIGHT * np.log(spread / (1 + used)) / np.log(spread / 2))[words]
-
-
-def _score(amounts: Floats, totals: Floats) -> Floats:
-    return np.square(amounts / totals) * np.sqrt(amounts) / _SCORE_SCALE
-
-
-def _likeliest(groups: Places, bounds: Floats) -> Places:
-    """Those that are worth looking for, best first within each group. `groups` is sorted."""
-    worth = np.flatnonzero(bounds > _FAINTEST)
-    # Positive floats sort as their bits do.
-    order = worth[np.argsort((groups[worth] << 32) - bounds[worth].view(np.int32), kind="stable")]
-    kept, groups = np.ones(len(order), bool), groups[order]
-    kept[_MOST_OF_A_CODE:] = groups[_MOST_OF_A_CODE:] != groups[:-_MOST_OF_A_CODE]
-    return order[kept]
-
-
-def _rows_of(matrix: sparse.csr_array) -> Places:
-    """Of each of its entries."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def _row_maxima(matrix: sparse.csr_array) -> Floats:
-    """scipy's own would first sort each row."""
-    filled, maxima = np.flatnonzero(np.diff(matrix.indptr)), np.zeros(matrix.shape[0], np.float32)
-    # As integers, which have no NaN to look out for.
-    maxima.view(np.int32)[filled] = np.maximum.reduceat(
-        matrix.data.view(np.int32), matrix.indptr[filled]
-    )
-    return maxima

@@ -1,0 +1,246 @@
+"""How much of a title's weight occurs in a whole note, and in its best window."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.compiled import compiled
+from fedicd.models.heads.mention.runs import Places, Unsigned
+from fedicd.models.heads.mention.windows import Windows
+
+FEATURES = 17
+SCORE, _AMONG_RIVALS, _IN_ITS_WINDOW = 0, 4, 5
+
+# A whole title with one or two rare words then scores about 1.
+_SCORE_SCALE = np.float32(4)
+# Under this score for the whole note, a title is not worth looking for in windows.
+_FAINTEST = np.float32(0.03)
+# At the upper levels a code has the titles of all its descendants, and only the likeliest count.
+_MOST_OF_A_CODE = 12
+# A code's own title wins a tie with an inherited one.
+_INHERITED = 0.999
+_REPEAT, _NEARLY_ALL = np.float32(0.95), np.float32(0.9)
+_ZERO, _TEN, _MOST_MISSING = np.float32(0), np.float32(10), np.float32(30)
+
+Floats = NDArray[np.float32]
+
+
+class Rows(NamedTuple):
+    """A sparse matrix."""
+
+    edges: Unsigned
+    """Where each row starts, and the last ends."""
+    columns: Unsigned
+    weights: Floats
+
+
+class TitleFacts(NamedTuple):
+    """For each title."""
+
+    totals: Floats
+    first_words: Places
+    rarest_words: Places
+    inherited: NDArray[np.bool_]
+
+
+class Likeliest(NamedTuple):
+    """The titles that are worth looking for, best first within each group."""
+
+    edges: Unsigned
+    titles: Unsigned
+    bounds: Floats
+    """Each one's score if the whole note were one window."""
+
+
+@compiled
+def transposed(rows: Rows, width: int) -> Rows:
+    """Each of its rows is sorted."""
+    edges, columns, weights = rows
+    starts = np.zeros(width + 2, np.uint32)
+    for column in columns:
+        starts[column + 2] += 1
+    for column in range(width):
+        starts[column + 2] += starts[column + 1]
+    owners, moved = np.zeros(len(columns), np.uint32), np.zeros(len(columns), np.float32)
+    for row in range(len(edges) - 1):
+        for entry in range(edges[row], edges[row + 1]):
+            place = starts[columns[entry] + 1]
+            owners[place], moved[place] = row, weights[entry]
+            starts[columns[entry] + 1] += 1
+    return Rows(starts[:-1], owners, moved)
+
+
+@compiled
+def _score(amount: np.float32, total: np.float32) -> np.float32:
+    share = amount / total
+    return share * share * np.sqrt(amount) / _SCORE_SCALE
+
+
+@compiled
+def upper_bounds(
+    by_spelling: Rows, anywhere: Floats, totals: Floats, owners: Unsigned, codes: int
+) -> Floats:
+    edges, titles, weights = by_spelling
+    amounts, bounds = np.zeros(len(totals), np.float32), np.zeros(codes, np.float32)
+    for spelling in range(len(anywhere)):
+        likeness = anywhere[spelling]
+        if likeness > 0:
+            for entry in range(edges[spelling], edges[spelling + 1]):
+                amounts[titles[entry]] += weights[entry] * likeness
+    # A loop of its own, which the processor can do for several titles at once.
+    for title in range(len(totals)):
+        amounts[title] = _score(amounts[title], totals[title])
+    for title in range(len(totals)):
+        bounds[owners[title]] = max(bounds[owners[title]], amounts[title])
+    return bounds
+
+
+@compiled
+def likeliest(
+    by_title: Rows, anywhere: Floats, totals: Floats, starts: Unsigned, ends: Unsigned
+) -> tuple[Likeliest, Floats]:
+    """Of the titles from each start to its end. And the largest share of one that the note has."""
+    edges, words, weights = by_title
+    room = len(starts) * _MOST_OF_A_CODE + 1
+    titles, bounds = np.zeros(room, np.uint32), np.zeros(room, np.float32)
+    kept, shares = np.zeros(len(starts) + 1, np.uint32), np.zeros(len(starts), np.float32)
+    for group in range(len(starts)):
+        first = end = int(kept[group])
+        for title in range(starts[group], ends[group]):
+            amount = _ZERO
+            for entry in range(edges[title], edges[title + 1]):
+                amount += weights[entry] * anywhere[words[entry]]
+            shares[group] = max(shares[group], amount / totals[title])
+            bound = _score(amount, totals[title])
+            if bound > _FAINTEST:
+                place = end
+                while place > first and bounds[place - 1] < bound:
+                    titles[place], bounds[place] = titles[place - 1], bounds[place - 1]
+                    place -= 1
+                titles[place], bounds[place] = title, bound
+                end = min(end + 1, first + _MOST_OF_A_CODE)
+        kept[group + 1] = end
+    return Likeliest(kept, titles, bounds), shares
+
+
+@compiled
+def best_titles(by_title: Rows, facts: TitleFacts, likely: Likeliest, windows: Windows) -> Places:
+    """For each group, or -1."""
+    edges, words, weights = by_title
+    of_spelling, firsts, wide = windows.edges, windows.firsts, windows.wide
+    chosen = np.zeros(len(likely.edges) - 1, np.intp)
+    amounts = np.zeros(windows.reach.shape[1], np.float32)
+    # A window's amount is stale unless the title in hand was the last to add to it.
+    adders = np.zeros(len(amounts), np.uint32)
+    for group in range(len(chosen)):
+        chosen[group], best = -1, 0.0
+        if likely.edges[group] + 1 == likely.edges[group + 1]:
+            chosen[group] = likely.titles[likely.edges[group]]
+            continue
+        for row in range(likely.edges[group], likely.edges[group + 1]):
+            if likely.bounds[row] <= best:
+                break
+            title, peak = likely.titles[row], _ZERO
+            for entry in range(edges[title], edges[title + 1]):
+                word, weight = words[entry], weights[entry]
+                for cell in range(of_spelling[word], of_spelling[word + 1]):
+                    window = firsts[cell]
+                    so_far = amounts[window] if adders[window] == row + 1 else _ZERO
+                    amounts[window], adders[window] = so_far + weight * wide[cell], row + 1
+                    peak = max(peak, amounts[window])
+            score = _score(peak, facts.totals[title])
+            merit = score * (_INHERITED if facts.inherited[title] else 1.0)
+            if merit > best:
+                chosen[group], best = title, merit
+    return chosen
+
+
+@compiled
+def describe(
+    by_title: Rows,
+    facts: TitleFacts,
+    chosen: Places,
+    sources: int,
+    windows: Windows,
+    anywhere: Floats,
+    start: int,
+    length: int,
+    features: Floats,
+    word_ranges: Places,
+) -> None:
+    """Fills each row whose `chosen` title this stretch matches better than earlier ones did.
+
+    The note has `length` words.
+    """
+    edges, words, weights = by_title
+    reach, of_spelling, firsts, wide, narrow, opening = windows
+    width, count = reach.shape
+    amounts, tight = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    touched, used = np.zeros(count, np.bool_), np.zeros(count + 1, np.uint32)
+    # The strongest title of any code that is found at about the same words, in its source.
+    rivals = np.zeros((sources, count), np.float32)
+    in_window = np.zeros((sources, count), np.float32)
+    places = np.zeros(len(chosen), np.uint32)
+    for group in range(len(chosen)):
+        title = chosen[group]
+        if title < 0:
+            continue
+        source, total, size = group % sources, facts.totals[title], 0
+        amount = tightest = _ZERO
+        for entry in range(edges[title], edges[title + 1]):
+            word, weight = words[entry], weights[entry]
+            for cell in range(of_spelling[word], of_spelling[word + 1]):
+                window = used[size] = firsts[cell]
+                size += amounts[window] == 0
+                amounts[window] += weight * wide[cell]
+                tight[window] += weight * narrow[cell]
+                touched[window] |= opening[cell]
+                amount, tightest = max(amount, amounts[window]), max(tightest, tight[window])
+
+        # A title's best window opens with one of its words, and so does each that repeats it.
+        score, place, repeats = _score(amount, total), count, 0
+        is_better = score > features[group, SCORE]
+        for number in range(size if is_better else 0):
+            window = used[number]
+            own = amounts[window]
+            in_window[source, window] = max(in_window[source, window], _score(own, total))
+            repeats += (own >= _REPEAT * amount) & touched[window]
+            place = min(place, window if own == amount else count)
+        first, last, matched = count, 0, 0
+        for word in range(place, min(place + width, count)):
+            if touched[word] and reach[word - place, place] > 0:
+                first, last, matched = min(first, word), word, matched + 1
+        for number in range(size):
+            window = used[number]
+            amounts[window], tight[window], touched[window] = 0, 0, False
+        if not is_better:
+            chosen[group] = -1
+            continue
+
+        places[group] = place
+        rivals[source, first] = max(rivals[source, first], score)
+        rivals[source, last] = max(rivals[source, last], score)
+        word_ranges[group, 0], word_ranges[group, 1] = start + first, start + last
+        features[group, SCORE] = score
+        features[group, 1] = amount / total
+        features[group, 2] = amount / _TEN
+        features[group, 3] = min(total - amount, _MOST_MISSING) / _TEN
+        features[group, 6] = tightest / total
+        features[group, 7] = anywhere[facts.first_words[title]]
+        features[group, 8] = anywhere[facts.rarest_words[title]]
+        features[group, 9] = np.log(1.0 + repeats)
+        features[group, 10] = (start + place) / length
+        features[group, 11] = facts.inherited[title]
+        features[group, 12] = amount > _NEARLY_ALL * total
+        features[group, 13] = np.log(float(edges[title + 1] - edges[title]))
+        features[group, 14] = np.log(float(matched))
+        features[group, 15] = (last - first + 1 - matched) / 2
+
+    for group in range(len(chosen)):
+        if chosen[group] >= 0:
+            source, score = group % sources, features[group, SCORE]
+            first, last = word_ranges[group, 0] - start, word_ranges[group, 1] - start
+            rival = max(rivals[source, first], rivals[source, last])
+            features[group, _AMONG_RIVALS] = score / rival
+            features[group, _IN_ITS_WINDOW] = score / in_window[source, places[group]]

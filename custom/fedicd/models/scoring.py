@@ -1,0 +1,142 @@
+"""From a head's logits to scored codes with their reasons, whatever works the logits out."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedicd.corpus.notes import Note
+from fedicd.evaluation.counts import About, ScoredNote
+from fedicd.evaluation.ranking import Decision
+from fedicd.evaluation.scorecard import Scorecard, View
+from fedicd.filing.drafter import Drafter
+from fedicd.filing.principal import Standing
+from fedicd.icd.catalogue import Catalogue
+from fedicd.icd.labels import LabelSet
+from fedicd.icd.pcs import PROCEDURES
+from fedicd.models.heads.example import Ancestor, Example, Span
+from fedicd.settings import Settings
+from fedicd.text.wordings import Wording, Wordings
+
+_LARGEST_LOGIT, _LEAST_SHARE = 1e4, 1e-15
+
+
+class Scoring(ABC):
+    """Of the labels of one system."""
+
+    codes: Sequence[str]
+
+    def __init__(self, settings: Settings, labels: LabelSet, catalogue: Catalogue) -> None:
+        self.settings = settings
+        self.labels = labels
+        self.catalogue = catalogue
+        self.system = settings.labels.label_system
+        self.wordings = Wordings()
+
+    @abstractmethod
+    def example(self, text: str) -> Example: ...
+
+    @abstractmethod
+    def head_logits(self, example: Example) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]: ...
+
+    def ancestors(self, example: Example, chosen: Sequence[int]) -> list[list[Ancestor]]:
+        return [[] for _ in chosen]
+
+    @functools.cached_property
+    def _by_position(self) -> NDArray[np.object_]:
+        return np.array(self.codes, object)
+
+    def gold(self, note: Note) -> frozenset[str]:
+        return self.system.all_at_level(note.codes or (), self.labels.level)
+
+    def logits(self, example: Example) -> NDArray[np.float32]:
+        """One note at a time, so that a note's scores do not depend on the notes beside it."""
+        # Failing here would let a crafted model ask one site whether some note holds some word.
+        logits = np.nan_to_num(self.head_logits(example), nan=-_LARGEST_LOGIT)
+        return _softmax_logits(logits) if self.system.single else logits
+
+    def scored(self, example: Example) -> tuple[list[str], NDArray[np.float32]]:
+        """The head's candidates, then any other code that the note has a taught wording of."""
+        codes = self._by_position.take(example.candidates).tolist()
+        logits = self.logits(example)
+        if not (worded := self.wordings.of(example.text)):
+            return codes, logits
+        codes += sorted(worded.keys() - set(codes))
+        logits = np.pad(logits, (0, len(codes) - len(logits)), constant_values=-np.inf)
+        for code, (score, _) in worded.items():
+            row = codes.index(code)
+            logits[row] = max(logits[row], math.log(score / (1 - score)))
+        return codes, logits
+
+    def reasons(
+        self, example: Example, codes: Sequence[str], chosen: Sequence[int]
+    ) -> list[tuple[list[Span], list[Ancestor]]]:
+        """The evidence and the ancestors of the `chosen` among the `codes` that were scored."""
+        worded = self.wordings.of(example.text)
+        own = [row for row in chosen if codes[row] not in worded]
+        by_head = zip(self.evidence(example, own), self.ancestors(example, own), strict=True)
+        return [(worded[codes[r]][1], []) if codes[r] in worded else next(by_head) for r in chosen]
+
+    def score(
+        self, notes: Iterable[Note], example_of: Callable[[Note], Example] | None = None
+    ) -> Iterator[ScoredNote]:
+        for note in notes:
+            example = example_of(note) if example_of else self.example(note.text)
+            codes, logits = self.scored(example)
+            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
+            yield replace(scored, about=About.of(note))
+
+    def scorecard(
+        self,
+        scored: Iterable[ScoredNote],
+        decision: Decision,
+        training: Collection[bytes] = (),
+        groups: Collection[View] | None = None,
+    ) -> Scorecard:
+        decided = [note.decided(decision) for note in scored]
+        labels = self.labels
+        return Scorecard.of(decided, labels.codes, self.system, labels.level, training, groups)
+
+
+class WholeModel(Scoring):
+    """It scores the job's own labels itself, and has all else that a sheet needs."""
+
+    procedures: Scoring | None
+
+    @functools.cached_property
+    def drafter(self) -> Drafter:
+        return Drafter(self.catalogue, self.settings.labels.system)
+
+    @abstractmethod
+    def weigh(self, standings: Sequence[Standing]) -> list[float]:
+        """Each code's claim to be the principal diagnosis."""
+
+    def teach(self, wordings: Sequence[Wording]) -> None:
+        self.wordings = Wordings(own for own in wordings if not own.procedure)
+        if self.procedures:
+            self.procedures.wordings = Wordings(own for own in wordings if own.procedure)
+
+
+def procedure_catalogue(settings: Settings, catalogue: Catalogue) -> Catalogue:
+    words = PROCEDURES.catalogue(
+        settings.labels.system,
+        catalogue.procedure_titles,
+        catalogue.procedure_wordings,
+        catalogue.note_languages,
+    )
+    return replace(words, languages=catalogue.languages)
+
+
+def _softmax_logits(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Whose sigmoids are the softmax, so that a class is ranked and scored as a code is."""
+    bounded = logits.astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    shares = np.exp(bounded - bounded.max(initial=-_LARGEST_LOGIT))
+    shares = (shares / shares.sum()).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+    return np.log(shares / (1 - shares)).astype(np.float32)
