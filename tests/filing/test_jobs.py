@@ -15,7 +15,7 @@ from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.icd.labels import LabelSet
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.heads.mention.site_phrases import SitePhrases
-from fedicd.models.principal import _slot
+from fedicd.models.principal_inputs import slot_of
 from fedicd.protocol.replies import CountTable, FinalScores, LabelList
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.site.differencing.selection import _content
@@ -121,7 +121,7 @@ def test_one_job_learns_procedures_and_principals_under_the_floor(
         )
 
     learnt = right()
-    coder._model.principal.scores = by_rule
+    coder._model.weigh = by_rule
     assert right() < 0.6 < 0.85 < learnt
 
     text = "Se realiza colonoscopia. Se realiza TAC abdominal. "
@@ -217,7 +217,7 @@ def test_a_rare_word_moves_no_weight_for_the_principal(scene, files, tmp_path):
     federation = scene(notes=files | {"a": write_rows(tmp_path / "rare.jsonl", rows)})
     federation.run(synonyms={rows[4]["principal"]: ["zurbarán"]})
     words = bundle_of(federation.result / "model").tensors["principal.words"]
-    assert words[_slot("por")] > 0 == words[_slot("grave")]
+    assert words[slot_of("por")] > 0 == words[slot_of("grave")]
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
 import errno
 import gc
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 
+from fedicd.corpus.notes import Note, labelled
+from fedicd.icd.pcs import PROCEDURES
 from fedicd.models import shelf
 from fedicd.models.bundle import TENSORS
 from fedicd.models.shelf import Shelf
+from fedicd.site.shelved_notes import shelved
 
 
 @dataclass(frozen=True)
@@ -85,3 +88,12 @@ def test_a_job_trains_the_same_models_from_the_disk(
     assert models() == in_memory
     assert written
     assert len(set(in_memory)) == 2
+
+
+def test_a_notes_text_stays_on_disk_when_the_note_is_labelled_anew(small, tmp_path):
+    note = Note("1", "Fiebre de 39 °C. " * 20, ("R50.9",), procedures=("0DTJ4ZZ",))
+    (kept,) = labelled([shelved(Shelf(tmp_path), note)], PROCEDURES)
+    assert (kept.text, kept.codes, kept.subject) == (note.text, note.procedures, note.subject)
+    assert is_on_disk(kept._stored)
+    assert replace(kept, text="Tos.").text == "Tos."
+    assert "Fiebre" not in repr(kept)

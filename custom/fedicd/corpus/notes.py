@@ -1,7 +1,8 @@
 """A note, whichever file it came from."""
 
+import copy
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from fedicd.icd.label_system import LabelSystem
@@ -60,4 +61,8 @@ def labelled(notes: Iterable[Note], system: LabelSystem) -> Iterator[Note]:
         gold = system.gold(note)
         marked = {*(gold or ()), *(note.procedures or ())}
         evidence = tuple(mention for mention in note.evidence if mention.code in marked)
-        yield replace(note, codes=gold, evidence=evidence)
+        # Unlike `replace`, a copy leaves on disk a text that is there.
+        own = copy.copy(note)
+        object.__setattr__(own, "codes", gold)
+        object.__setattr__(own, "evidence", evidence)
+        yield own

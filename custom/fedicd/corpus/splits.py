@@ -1,7 +1,7 @@
 """The split of a site's patients into training, validation and test."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,9 +44,13 @@ class Splitter:
         return ((stated.get(note.subject) or self.place(note.subject), note) for note in notes)
 
     def coded_notes(
-        self, source: Source | Path, stated: Mapping[str, SplitName], system: LabelSystem
+        self,
+        source: Source | Path,
+        stated: Mapping[str, SplitName],
+        system: LabelSystem,
+        keep: Callable[[Note], Note] = lambda note: note,
     ) -> dict[SplitName, list[Note]]:
-        coded = [note for note in labelled(read_notes(source), system) if note.codes is not None]
+        coded = [keep(own) for own in labelled(read_notes(source), system) if own.codes is not None]
         splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
         for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated):

@@ -1,6 +1,6 @@
 """What validation chooses: the threshold, the round, and a threshold for each common code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,7 @@ class CodeThreshold:
     threshold: float
 
 
-def count_by_code(notes: Sequence[ScoredNote], codes: Sequence[str]) -> Counts:
+def count_by_code(notes: Iterable[ScoredNote], codes: Sequence[str]) -> Counts:
     """For each code: its patients and notes, then true and false suggestions at each threshold."""
     rows = {code: row for row, code in enumerate(codes)}
     steps = np.zeros((len(codes), 2, len(THRESHOLDS) + 1), np.int64)
@@ -62,9 +62,12 @@ def needs_codes(select_by: str) -> bool:
     return select_by.startswith(("macro", "weighted"))
 
 
-def validation_counts(notes: Sequence[ScoredNote], codes: Sequence[str], select_by: str) -> Counts:
-    by_code = [count_by_code(notes, codes)] if needs_codes(select_by) and codes else []
-    return np.concatenate([count_grid(notes, codes).vector, *by_code])
+def validation_counts(notes: Iterable[ScoredNote], codes: Sequence[str], select_by: str) -> Counts:
+    if not (needs_codes(select_by) and codes):
+        # One at a time, since a large site's would fill the memory.
+        return count_grid(notes, codes).vector
+    notes = list(notes)
+    return np.concatenate([count_grid(notes, codes).vector, count_by_code(notes, codes)])
 
 
 def validation_scores(totals: Counts, codes: Sequence[str], select_by: str) -> Scores:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-IN_MEMORY_BYTES = 1 << 27
+IN_MEMORY_BYTES = 1 << 26
 _FILE_BYTES = 1 << 28
 # The audit log and the checkpoints need the disk more.
 _LEFT_FREE_BYTES = 1 << 30

@@ -1,5 +1,6 @@
 """Whether a site accepts a job, and what it loads for one that it does."""
 
+import functools
 import itertools
 import json
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
@@ -22,6 +23,7 @@ from fedicd.icd.pcs import PROCEDURES
 from fedicd.job import filing_tables, unpack_files
 from fedicd.models.bundle import Bundle, read_bundle_files
 from fedicd.models.encoders.files import EncoderFiles
+from fedicd.models.shelf import Shelf
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.schedule import Schedule
 from fedicd.protocol.tasks import Start
@@ -31,6 +33,7 @@ from fedicd.site.differencing.selection import Selected
 from fedicd.site.fingerprints import fingerprint
 from fedicd.site.opt_out import OptOutList
 from fedicd.site.policy import Policy
+from fedicd.site.shelved_notes import shelved
 from fedicd.site.state_folder import SiteState
 
 Placed = Iterator[tuple[SplitName, Note]]
@@ -224,7 +227,8 @@ def admit(
         stated = stated_splits(datasets.values())
         coded: dict[SplitName, list[Note]] = {}
         if not last.pretrains:
-            splits = splitter.coded_notes(datasets[last.dataset], stated, system)
+            keep = functools.partial(shelved, Shelf(site_state.folder))
+            splits = splitter.coded_notes(datasets[last.dataset], stated, system, keep)
             coded = {split: list(filter(usable, own)) for split, own in splits.items()}
 
         def read(dataset: str) -> Placed:

@@ -93,15 +93,16 @@ class Alone:
             otherwise = replace(
                 otherwise, procedures=found.get("procedure_threshold", otherwise.procedures)
             )
-        scored = list(coding.score(validation, "validation", self.pulse))
-        if not (gold := sum(len(note.gold) for note in scored)):
+        if not (gold := sum(len(coding.model.gold(note)) for note in validation)):
             return otherwise
+        scored = coding.score(validation, "validation", self.pulse)
         counts = validation_counts(scored, labels.codes, settings.selection)
         scores = validation_scores(counts, labels.codes, settings.selection)
         threshold, own = scores["threshold"], []
         if settings.selection == "micro_f1" and not settings.class_weights:
             threshold = steadied_threshold(scores, gold)
         if settings.thresholds == "per_code":
+            scored = coding.score(validation, "validation", self.pulse)
             by_code = count_by_code(scored, labels.codes)
             own = code_thresholds(by_code, labels.codes, threshold, labels.floor)
         return Decision(

@@ -7,7 +7,7 @@ import pytest
 
 from fedicd import Coder
 from fedicd.models.bundle import read_bundle_files
-from fedicd.models.heads.mention.pair_weights import PairWeights
+from fedicd.models.heads.mention.pair_weights import Pairs
 from fedicd.models.heads.mention.phrases import IN_NOTE, PhraseTable, find_phrases, suffix
 from fedicd.site.shared_model import SharedModel
 from tests.scenes import READERS, write_rows
@@ -31,7 +31,7 @@ def rows(site, count=150):
 def pair(model, word, code):
     key = find_phrases(READERS.read(f"de la {word}")).keys[0]
     key |= suffix(model.labels.supported.index(code), IN_NOTE)
-    (place,) = np.flatnonzero(model.head.learned.pairs.keys == key)
+    (place,) = np.flatnonzero(model.matcher.pairs.keys == key)
     return place
 
 
@@ -42,7 +42,7 @@ def test_weak_signs_add_up_and_a_word_can_speak_against_a_code(scene, tmp_path):
     found = coder.predict([row["text"] for row in unseen], top=0)
     right = [{s.code for s in own} == set(r["codes"]) for r, own in zip(unseen, found, strict=True)]
     assert np.mean(right) > 0.9
-    weights, _ = coder._model.head.learned.pairs.arrays()
+    weights = coder._model._weights["learned.pairs.weights"]
     signs = [weights[pair(coder._model, word, "G43.909")] for word in SIGNS]
     assert weights[pair(coder._model, AGAINST, "G43.909")] < 0 < min(signs)
 
@@ -52,7 +52,7 @@ def test_weak_signs_add_up_and_a_word_can_speak_against_a_code(scene, tmp_path):
     later = scene(notes={s: write_rows(tmp_path / f"{s}2.jsonl", more) for s in "abc"})
     later.run(init_from="coder", model_files=files, local_steps=1)
     continued = Coder.load(later.result)._model
-    kept = continued.head.learned.pairs.arrays()[0][pair(continued, AGAINST, "G43.909")]
+    kept = continued._weights["learned.pairs.weights"][pair(continued, AGAINST, "G43.909")]
     assert kept == pytest.approx(weights[pair(coder._model, AGAINST, "G43.909")], abs=0.5)
 
 
@@ -72,7 +72,7 @@ def test_a_code_under_a_sites_floor_raises_no_weight_there(scene, tmp_path, monk
     monkeypatch.setattr(SharedModel, "train", lambda *a: updates.append(train(*a)) or updates[-1])
     federation.run()
     model = Coder.load(federation.result)._model
-    of_code = model.head.learned.pairs.codes == model.labels.supported.index("A00.0")
+    of_code = model.matcher.pairs.codes == model.labels.supported.index("A00.0")
     assert [(u["learned.pairs.weights"][of_code] > 0).any() for u in updates] == [
         True,
         False,
@@ -87,9 +87,8 @@ def test_a_note_scores_the_same_whether_or_not_its_rare_phrases_were_counted():
     def score(counts):
         counts = dict(sorted((counts | {usual | suffix(0, IN_NOTE): 20}).items()))
         table = PhraseTable(np.array([*counts], np.uint64), np.array([*counts.values()]))
-        pairs = PairWeights(table, 1)
-        pairs.arrays()[0][:] = 3
-        return pairs.scores(pairs.bag(keys, repeats))
+        pairs = Pairs(table)
+        return pairs.scores(pairs.bag(keys, repeats), np.float32([3]), np.float32([-1]))
 
     assert score(dict.fromkeys(keys, 1) | {usual: 30}) == score({usual: 30}) > 0
 

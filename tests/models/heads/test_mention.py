@@ -29,13 +29,13 @@ def featuriser_with(**given):
 
 
 def best_match(featuriser, text):
-    found = featuriser.candidates(text, NO_TABLE, 50)
+    found = featuriser.candidates(featuriser.readers.read(text), NO_TABLE, 50)
     row = found.strengths.max(axis=1).argmax()
-    return featuriser.families.codes[found.codes[row]], text[slice(*found.evidence(row)[0])]
+    return featuriser.families.codes[found.codes[row]], text[slice(*found.evidence([row])[0][0])]
 
 
 def strength(featuriser, text, code):
-    found = featuriser.candidates(text, NO_TABLE, 1000)
+    found = featuriser.candidates(featuriser.readers.read(text), NO_TABLE, 1000)
     return found.strengths[found.codes == featuriser.families.positions[code]].max(initial=0)
 
 
@@ -108,7 +108,7 @@ def test_a_longer_mention_is_the_rival_of_one_within_it():
     columns = np.repeat(list(WIDTHS), list(WIDTHS.values())) == "rivals"
 
     def longer_outside_family(text, code):
-        found = featuriser.candidates(text, NO_TABLE, 50)
+        found = featuriser.candidates(featuriser.readers.read(text), NO_TABLE, 50)
         return found.features[found.codes == featuriser.families.positions[code]][0, columns][-2]
 
     assert longer_outside_family("zorp quux", "R42") > 0.5
@@ -118,7 +118,7 @@ def test_a_longer_mention_is_the_rival_of_one_within_it():
 
 @pytest.mark.parametrize("text", ["", "...", "de la", "sin", "\uff9e", "x" * 5000, "HTA, " * 3000])
 def test_any_text_has_finite_features(english_titles, text):
-    found = english_titles.candidates(text, NO_TABLE, 20)
+    found = english_titles.candidates(english_titles.readers.read(text), NO_TABLE, 20)
     assert found.features.shape == (20, sum(WIDTHS.values()))
     assert np.isfinite(found.features).all()
 

@@ -32,7 +32,8 @@ def read(tmp_path, monkeypatch):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
         spelt_terms._spell.cache_clear()
         text = "Zorp, neumonía y fractura. Fever and hypertension."
-        found = Featuriser(labels, catalogue, DIAGNOSES).candidates(text, NO_TABLE, 50)
+        featuriser = Featuriser(labels, catalogue, DIAGNOSES)
+        found = featuriser.candidates(featuriser.readers.read(text), NO_TABLE, 50)
         return found.codes.tobytes(), found.features.tobytes()
 
     return read

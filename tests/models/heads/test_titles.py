@@ -1,4 +1,4 @@
-"""The sparse title match and the index of trigrams, each against its plain definition."""
+"""The title match and the index of trigrams, each against its plain definition."""
 
 import math
 
@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedicd.models.heads.mention.resemblance import Resemblance
-from fedicd.models.heads.mention.windows import WINDOW, Windows
+from fedicd.models.heads.mention.titles import TitleIndex, Titles
+from fedicd.models.heads.mention.windows import NARROW_WINDOW, WINDOW, windows_of
 from tests.scenes import READERS
 
 WORDS = ["dolor", "doloroso", "renal", "adrenal", "tos", "aaaaaa", "sin", "fiebre", ",", "."]
 SPELLINGS = READERS.read(" ".join(WORDS)).spellings
+RESEMBLANCE = Resemblance(own[0] for own in SPELLINGS)
 TEXTS = st.lists(st.sampled_from(WORDS), min_size=1, max_size=20).map(
     lambda words: " ".join(["de la tos", *words])
 )
@@ -32,10 +34,7 @@ def test_likeness_follows_the_cosine_of_the_trigrams(spellings):
     assert Resemblance(spellings)._spelt_like(spellings[0]) == pytest.approx(expected, abs=1e-6)
 
 
-@given(TEXTS, st.sampled_from([1, 3, WINDOW]))
-def test_a_window_has_each_spelling_as_well_as_its_best_word_within_the_sentence(text, width):
-    words = READERS.read(text)
-    likeness = Resemblance(own[0] for own in SPELLINGS).of(words)
+def by_window(words, likeness, width):
     expected = np.zeros((len(likeness.anywhere), len(words.stems)))
     for word, column, value in zip(likeness.words, likeness.columns, likeness.values, strict=True):
         for first in range(max(word - width + 1, 0), word + 1):
@@ -43,5 +42,49 @@ def test_a_window_has_each_spelling_as_well_as_its_best_word_within_the_sentence
                 share = (1 - 0.02 * words.setbacks[word]) * (1 - 0.02 * (word - first))
                 share *= 1 if words.clauses[first] == words.clauses[word] else 0.85
                 expected[column, first] = max(expected[column, first], value * share)
-    found = Windows(words, likeness, 0).likeness(width).toarray()
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    return expected
+
+
+@given(TEXTS)
+def test_a_window_has_each_spelling_as_well_as_its_best_word_within_the_sentence(text):
+    words = READERS.read(text)
+    likeness = RESEMBLANCE.of(words)
+    windows = windows_of(words, likeness, 0)
+    size = windows.edges[-1]
+    spellings = np.repeat(np.arange(len(likeness.anywhere)), np.diff(windows.edges))
+    cells = spellings, windows.firsts[:size]
+    for width, values in [(WINDOW, windows.wide), (NARROW_WINDOW, windows.narrow)]:
+        found = np.zeros((len(likeness.anywhere), len(words.stems)))
+        np.add.at(found, cells, values[:size])
+        np.testing.assert_allclose(found, by_window(words, likeness, width), rtol=1e-6)
+    assert (windows.opening[:size] == (by_window(words, likeness, 1) > 0)[cells]).all()
+
+
+TITLE = st.lists(st.integers(0, len(RESEMBLANCE.columns) - 1), min_size=1, max_size=3, unique=True)
+
+
+@given(TEXTS, st.lists(st.lists(TITLE, min_size=1, max_size=3), min_size=1, max_size=5))
+def test_a_code_scores_as_its_best_title_in_that_titles_best_window(text, by_code):
+    words = READERS.read(text)
+    likeness, titles = RESEMBLANCE.of(words), [title for own in by_code for title in own]
+    codes = np.repeat(np.arange(len(by_code)), [*map(len, by_code)])
+    sizes, spellings = np.array([*map(len, titles)]), list(RESEMBLANCE.columns)
+    source = Titles(codes, codes, codes < 0, sizes, spellings, np.concatenate(titles))
+    index = TitleIndex([[source]], len(by_code), RESEMBLANCE.columns)
+
+    def score(title, found):
+        used = [sum(any(word in t for t in own) for own in by_code) for word in title]
+        spread = len(by_code) + 2
+        weights = 7 * np.log(spread / np.add(1, used)) / np.log(spread / 2)
+        amount = (weights @ found[title]).max(initial=0)
+        return (amount / weights.sum()) ** 2 * np.sqrt(amount) / 4
+
+    whole, windows = likeness.anywhere[:, None], by_window(words, likeness, WINDOW)
+    bounds = [max(score(title, whole) for title in own) for own in by_code]
+    scores = [max(score(t, windows) * (score(t, whole) > 0.03) for t in own) for own in by_code]
+    np.testing.assert_allclose(index.upper_bounds(likeness), bounds, rtol=1e-5)
+    match = index.match(words, likeness, np.arange(len(by_code)))
+    np.testing.assert_allclose(match.strengths[:, 0], scores, rtol=1e-5)
+    first, last = match.word_ranges[match.strengths > 0].T
+    assert (words.sentences[first] == words.sentences[last]).all()
+    assert ((last >= first) & (last - first < WINDOW)).all()

@@ -246,7 +246,7 @@ class Coding(Objective):
         return -(shares * self.model.head.tensor(targets)).sum()
 
     def validation_counts(self, number: int, pulse: Pulse) -> Counts:
-        scored = list(self.score(self._validation, "validation", pulse))
+        scored = self.score(self._validation, "validation", pulse)
         counts = validation_counts(scored, self.model.labels.codes, self.model.settings.selection)
         if self._procedures is None:
             return counts

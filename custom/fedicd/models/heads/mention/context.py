@@ -33,13 +33,13 @@ class Mentions(NamedTuple):
     first_words: Places
     last_words: Places
 
-    def ends(self, by_word: NDArray[np.number]) -> tuple[Part, Part]:
+    def ends(self, by_word: NDArray[np.number]) -> list[tuple[Floats, Places]]:
         """The rows of its first word, and those of its last."""
         # This last row is for a candidate with no word.
         padded = np.zeros((len(by_word) + 1, by_word.shape[1]), np.float32)
         padded[:-1] = by_word
         first, last = np.where(self.strengths > 0, [self.first_words, self.last_words], -1)
-        return (padded, first), (padded, last)
+        return [(padded, first), (padded, last)]
 
 
 @compiled

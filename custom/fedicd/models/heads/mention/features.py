@@ -183,7 +183,8 @@ class Featuriser:
         rows = listed_rows[kept]
         by_title = strengths.take(kept, axis=0), match.word_ranges.take(kept, axis=0)
         by_count = counted.precisions.take(rows, axis=0), counted.word_ranges.take(rows, axis=0)
-        strengths, word_ranges = map(np.hstack, zip(by_count, by_title, strict=True))
+        strengths = np.hstack([by_count[0], by_title[0]])
+        word_ranges = np.hstack([by_count[1], by_title[1]])
         of_titles = context.strongest(*by_title)
         mentions = context.strongest(strengths, word_ranges)
         of_parents = title_scores[self.families.parents[codes]]
@@ -193,6 +194,7 @@ class Featuriser:
         rivals = context.rival_features(
             of_titles, mentions, _row_maxima(by_count[0]), patients[rows], groups[kept]
         )
+        length = np.float16(np.log1p(len(words.stems)) / 2 - 2.5)
         parts: dict[str, list[Part]] = {
             "frequencies": [(frequencies, None)],
             "code": [(self.families.features, codes)],
@@ -202,9 +204,7 @@ class Featuriser:
             "rivals": [(rivals, None)],
             "words": [(context.word_features(counted, of_titles), None)],
             "cues": context.cue_features(words, mentions),
-            "length": [
-                (np.full((len(codes), 1), np.float16(np.log1p(len(words.stems)) / 2 - 2.5)), None)
-            ],
+            "length": [(np.full((len(codes), 1), length), None)],
         }
         columns = [part for name in WIDTHS for part in parts[name]]
         if self.reads_layout:

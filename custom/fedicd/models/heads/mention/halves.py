@@ -35,11 +35,11 @@ def _bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
     halves = np.empty(len(values), np.uint16)
     for place in range(len(values)):
         size = np.float32(abs(values[place]))
-        bits = size.view(np.int32)
+        bits = int(size.view(np.int32))
         half = (bits + (1 << _DROPPED_BITS - 1) - 1 + (bits >> _DROPPED_BITS & 1)) >> _DROPPED_BITS
         half = min(half - _EXPONENT_GAP, _INFINITY)
         if size < _SMALLEST_NORMAL:
-            half = np.float32(size + _HALF).view(np.int32) & 0xFFFF
+            half = int(np.float32(size + _HALF).view(np.int32)) & 0xFFFF
         if size != size:
             half = _NOT_A_NUMBER
         halves[place] = half | np.float32(values[place]).view(np.int32) >> 16 & _SIGN

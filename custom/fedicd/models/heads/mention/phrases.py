@@ -143,7 +143,7 @@ class PhraseTable:
         """Where each one's keys, alone and with codes, start and end. For a table that lasts."""
         return _runs_of(self.keys, self._directory, phrases)
 
-    def places_of(self, phrases: Keys, suffixes: Sequence[int | np.uint64]) -> Places:
+    def places_of(self, phrases: Keys, suffixes: Sequence[np.uint64]) -> Places:
         """Of the keys that are one of the phrases with one of the suffixes."""
         wanted = np.zeros(int(max(suffixes)) + 1, bool)
         wanted[np.array(suffixes, np.intp)] = True

@@ -202,7 +202,7 @@ class SitePhrases:
         mentions = union([note.mentions for note in own])
         held = [find(union([mentions, *(note.long for note in own)]), self.table.keys)[0]]
         for note in own:
-            suffixes = [0, *(suffix(self._rows[code], IN_NOTE) for code in note.codes)]
+            suffixes = [np.uint64(0), *(suffix(self._rows[code], IN_NOTE) for code in note.codes)]
             held.append(self.table.places_of(note.short, suffixes))
         places = distinct(np.concatenate(held))
         keys, counts = self.table.keys[places], self.table.counts[places]

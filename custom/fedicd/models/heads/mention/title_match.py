@@ -150,7 +150,7 @@ def best_titles(by_title: Rows, facts: TitleFacts, likely: Likeliest, windows: W
                     amounts[window], adders[window] = so_far + weight * wide[cell], row + 1
                     peak = max(peak, amounts[window])
             score = _score(peak, facts.totals[title])
-            merit = score * (_INHERITED if facts.inherited[title] else 1.0)
+            merit = np.float64(score) * (_INHERITED if facts.inherited[title] else 1.0)
             if merit > best:
                 chosen[group], best = title, merit
     return chosen
