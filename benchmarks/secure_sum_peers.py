@@ -24,7 +24,7 @@ from secure_sum import keystreams
 from fedicd.secagg.contribution import Update
 from fedicd.secagg.fixed_point import DEFAULT_RANGE, decode
 from fedicd.secagg.identity import ThrowawayAuthority, Trust, pins_of
-from fedicd.secagg.messages import roster_digest
+from fedicd.secagg.messages import roster_digest, with_keys
 from fedicd.secagg.total import MaskedTotal
 
 Vectors = Sequence[NDArray[np.float32]]
@@ -113,7 +113,11 @@ def fedicd_cost(updates: Vectors, counts: Sequence[int], *, with_error: bool) ->
         with clocks[identity.name].running():
             sites[identity.name] = Update(identity, trust, {"w": update}, DEFAULT_RANGE)
             roster.append(sites[identity.name].offer(context))
+    first = min(sites)
+    with clocks[first].running():
+        sites[first].upload(roster, sites.keys(), counts[0] / sum(counts))
     with server.running():
+        roster = with_keys(roster, sites[first].sealed_keys)
         total = MaskedTotal(sites.keys(), size, np.uint32)
         digest = roster_digest(roster)
     for (name, site), count in zip(sites.items(), counts, strict=True):
@@ -125,7 +129,7 @@ def fedicd_cost(updates: Vectors, counts: Sequence[int], *, with_error: bool) ->
         del upload
     for name, site in sites.items():
         with clocks[name].running():
-            seeds[name], sealed[name] = site.reveal(digest, sites[min(sites)].sealed_keys)
+            seeds[name], sealed[name] = site.reveal(digest, {})
     with server.running():
         opened = total.open(seeds)
         average = decode(opened, size, DEFAULT_RANGE)

@@ -3,4 +3,4 @@
 VERSION = "0.2.0"
 
 # Raise it when a message or a step of the secure sum changes meaning.
-PROTOCOL = 6
+PROTOCOL = 7

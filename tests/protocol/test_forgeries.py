@@ -63,12 +63,12 @@ def test_every_site_refuses_a_forged_total(scene, few_notes, purpose, forgery):
     federation, totals = scene(notes=few_notes), {}
 
     def forge(task):
-        asked, (true,) = last(federation, Contribute), task.arrays
-        totals[asked.purpose, asked.round] = true
+        asked = last(federation, Contribute)
+        totals[asked.purpose, asked.round] = task.arrays
         if (asked.purpose, asked.round) != (purpose, 2):
             return {}
-        (upload,) = federation.replies(Masked)[-1].arrays
-        forged = FORGERIES[forgery](true.copy(), upload=upload, earlier=totals[purpose, 1])
+        (true,), (upload,) = task.arrays, federation.replies(Masked)[-1].arrays
+        forged = FORGERIES[forgery](true.copy(), upload=upload, earlier=totals[purpose, 1][0])
         if purpose == "validation":
             # As any server can, so that the word which detects accidents still holds.
             forged[-1:] += true.sum(keepdims=True) - forged.sum(keepdims=True)

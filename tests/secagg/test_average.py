@@ -69,6 +69,10 @@ def test_layout_precision_and_key_order_do_not_matter_and_arguments_stay_unchang
     assert_matches_formula(updates, [1, 10**9])
 
 
+def test_values_in_range_pass_although_their_bits_together_are_not():
+    assert_matches_formula([{"w": np.array([1.5, -2], np.float32)}] * 2, [1, 1])
+
+
 ONE = {"w": np.ones(2, np.float32)}
 
 
@@ -79,6 +83,7 @@ ONE = {"w": np.ones(2, np.float32)}
         ([{"w": np.append(np.zeros(300_000), np.nan)}] * 2, [1, 1], "w holds NaN"),
         ([ONE, {"w": np.array([0, -np.inf], np.float32)}], [1, 1], "w holds NaN or infinity"),
         ([ONE, {"w": np.array([0, 16.01], np.float32)}], [10**9, 1], "past ±16"),
+        ([ONE, {"w": np.array([1e-9, -16.01], np.float32)}], [1, 1], "past ±16"),
         ([ONE, {"w": np.ones(2, np.int64)}], [1, 1], "floats"),
         ([ONE, {"w": np.ones((2, 1), np.float32)}], [1, 1], "shapes"),
         ([ONE, {"v": ONE["w"]}], [1, 1], "names"),

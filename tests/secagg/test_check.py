@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 
 from fedicd.digest import digest
-from fedicd.secagg.check import PRIME, add_up, tag
+from fedicd.secagg.check import PRIME, Tag, add_up
 
 KEY = bytes(range(100, 132))
 BOTH_WIDTHS = pytest.mark.parametrize("kind", [np.int32, np.int64])
+
+
+def tag(key, parts, word_bytes):
+    running = Tag(key, word_bytes)
+    for part in parts:
+        running.add(part.view(f"u{word_bytes}"))
+    return running.finish()
 
 
 def by_the_formula(vector):
@@ -26,7 +33,7 @@ def dropped(vector, parts):
 
 
 @BOTH_WIDTHS
-@pytest.mark.parametrize("size", [0, 1, 4, 40_003])
+@pytest.mark.parametrize("size", [0, 1, 4, 80_003])
 def test_a_tag_is_the_formula_however_the_vector_is_cut(kind, size):
     limits = np.iinfo(kind)
     vector = np.random.default_rng(0).integers(limits.min, limits.max, size, kind)

@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedicd.secagg.check import TAG_BYTES, add_up
-from fedicd.secagg.contribution import MODULUS, Counts, Residues, Update
+from fedicd.secagg.contribution import MODULUS, Counts, Relay, Residues, Update
 from fedicd.secagg.fixed_point import decode
 from fedicd.secagg.identity import ThrowawayAuthority, Trust, pins_of
 from fedicd.secagg.masks import BLOCK_BYTES, apply_masks
-from fedicd.secagg.messages import ProtocolError, roster_digest
+from fedicd.secagg.messages import ProtocolError, abridged, roster_digest, with_keys
 from fedicd.secagg.total import MaskedTotal
 
 SIZE = 20_000
@@ -39,8 +39,16 @@ def offers(sites, context=b"task"):
     return [site.offer(context) for site in sites.values()]
 
 
-def upload(site, roster):
+def send(site, roster):
     return site.upload(roster, [offer.site for offer in roster], 1 / len(roster))
+
+
+def upload(site, roster):
+    """The first site's also puts the keys that it deals into `roster`."""
+    if piece := send(site, roster):
+        return piece
+    roster[:] = with_keys(roster, site.sealed_keys)
+    return send(site, roster)
 
 
 def reveal(sites, name, roster):
@@ -59,6 +67,14 @@ def open_sum(sites, rosters):
         total.add(name, upload(site, rosters[name]))
     seeds = {name: reveal(sites, name, rosters[name])[0] for name in sites}
     return decode(total.open(seeds), SIZE, 16)
+
+
+def open_counts(sites, rosters):
+    """With every self mask taken off, as only the sites could."""
+    total = MaskedTotal(sites, sites["a"].size, np.uint64)
+    for name, site in sites.items():
+        total.add(name, site.upload(rosters[name], [offer.site for offer in rosters[name]]))
+    return total.open({name: site._seed for name, site in sites.items()})
 
 
 def looks_uniform(words):
@@ -155,11 +171,11 @@ def test_a_share_counted_over_other_sites_is_refused():
 
 
 def test_different_rosters_for_different_sites_give_noise():
-    sites = Federation("abc", allow_absent_sites=True).updates()
+    sites = Federation("abc", allow_absent_sites=True).counts()
     a, b, c = offers(sites)
     # Every pair here appears in both of its sites' rosters, so unbound masks would cancel.
     rosters = {"a": [a, b, c], "b": [a, b], "c": [a, c]}
-    assert refusal(open_sum, sites, rosters) == "altered_sum"
+    assert refusal(open_counts, sites, rosters) == "altered_sum"
 
 
 def test_an_offer_replayed_from_another_task_is_refused():
@@ -171,13 +187,13 @@ def test_an_offer_replayed_from_another_task_is_refused():
 
 
 def test_an_offer_replayed_from_the_same_task_is_refused_by_its_site_and_gives_noise():
-    sites = Federation().updates()
+    sites = Federation().counts()
     _, old, _ = offers(sites)
     a, b, c = offers(sites)
-    assert refusal(upload, sites["b"], [a, old, c]) == "bad_roster"
+    assert refusal(sites["b"].upload, [a, old, c], "abc") == "bad_roster"
     b = sites["b"].offer(b"task")
     rosters = {"a": [a, old, c], "b": [a, b, c], "c": [a, old, c]}
-    assert refusal(open_sum, sites, rosters) == "altered_sum"
+    assert refusal(open_counts, sites, rosters) == "altered_sum"
 
 
 def test_one_offer_masks_one_upload():
@@ -311,11 +327,91 @@ def test_a_total_with_a_wrong_or_missing_seal_is_refused(a_sum, change):
 
 
 def test_a_site_reveals_nothing_under_a_key_that_its_peer_did_not_seal_for_it():
-    sites = Federation().updates()
+    sites = Federation().counts()
     roster, _ = uploaded(sites)
     keys = sites["a"].sealed_keys
     assert refusal(sites["b"].reveal, roster_digest(roster), {"b": keys["c"]}) == "altered_sum"
     assert refusal(sites["c"].reveal, roster_digest(roster), {}) == "altered_sum"
+
+
+def test_no_update_leaves_without_the_key_that_the_first_site_sealed_for_this_roster():
+    sites = Federation("abcd", allow_absent_sites=True).updates()
+    roster = offers(sites)
+    assert send(sites["a"], roster) == []
+    keys = sites["a"].sealed_keys
+    assert refusal(send, sites["b"], with_keys(roster, {"b": keys["c"]})) == "altered_sum"
+    assert refusal(send, sites["b"], with_keys(roster, keys)) == "out_of_order"
+    assert refusal(send, sites["c"], with_keys(roster[:3], keys)) == "altered_sum"
+    assert refusal(send, sites["d"], roster) == "altered_sum"
+
+
+def test_the_first_site_keeps_to_the_roster_for_which_it_dealt_the_key():
+    sites = Federation(allow_absent_sites=True).updates()
+    roster = offers(sites)
+    send(sites["a"], roster)
+    assert refusal(reveal, sites, "a", roster) == "out_of_order"
+    roster = with_keys(roster, sites["a"].sealed_keys)
+    total = MaskedTotal(sites, SIZE, np.uint32)
+    for name, site in sites.items():
+        total.add(name, send(site, roster[:2] if name == "a" else roster))
+    seeds = {name: reveal(sites, name, roster)[0] for name in sites}
+    assert np.allclose(decode(total.open(seeds), SIZE, 16), 0.5)
+
+
+def test_what_a_roster_leaves_out_is_checked_as_if_it_were_there():
+    federation = Federation()
+    trust, now = federation.trust, datetime.now(UTC)
+    roster = offers(federation.updates())
+    own, short = roster[0], abridged(roster, with_certificates=False)
+    assert not any(offer.certificate or offer.context for offer in short)
+    assert refusal(trust.check_roster, short, own, now) == "bad_roster"
+    assert trust.check_roster(abridged(roster, with_certificates=True), own, now) == roster
+    assert trust.check_roster(short, own, now) == roster
+    assert refusal(trust.check_roster, short, own, now + timedelta(days=400)) == "untrusted_peer"
+    old = offers(federation.updates(), b"another task")[1]
+    for other in (old, federation.authority.issue("b").offer(b"task", bytes(range(32)))):
+        changed = [short[0], replace(other, context=b"", certificate=b""), short[2]]
+        assert refusal(trust.check_roster, changed, own, now) == "untrusted_peer"
+    mixed = abridged([own, old, roster[2]], with_certificates=False)
+    assert refusal(trust.check_roster, mixed, own, now) == "context_mismatch"
+
+
+def relayed(federation, sizes=(SIZE, SIZE, SIZE)):
+    sites = {
+        name: Relay(identity, federation.trust, np.full(size, ord(name)))
+        for (name, identity), size in zip(federation.identities.items(), sizes, strict=False)
+    }
+    roster = offers(sites)
+    uploads = {name: site.upload(roster, sites) for name, site in sites.items()}
+    for name in sites:
+        reveal(sites, name, roster)
+    return sites, uploads
+
+
+@pytest.mark.parametrize(("names", "senders"), [("ab", "ba"), ("abc", "bca")])
+def test_relayed_numbers_reach_the_site_before_and_are_noise_on_the_way(names, senders):
+    sites, uploads = relayed(Federation(names))
+    assert looks_uniform(uploads["a"][0])
+    assert looks_uniform(uploads["a"][0] ^ uploads["b"][0])
+    for site, sender in zip(sites.values(), senders, strict=True):
+        assert site.open(uploads[sender], {}).tolist() == [ord(sender)] * SIZE
+        assert refusal(site.open, uploads[sender], {}) == "out_of_order"
+
+
+@pytest.mark.parametrize("change", ["alter", "reflect", "misdirect", "replay", "drop", "resize"])
+def test_a_site_takes_no_relayed_numbers_but_those_that_the_next_site_sealed_for_it(change):
+    federation = Federation()
+    sites, uploads = relayed(federation, (4, 4 + (change == "resize"), 4))
+    sent = {
+        "alter": [uploads["b"][0] ^ np.eye(1, len(uploads["b"][0]), dtype=np.uint64)[0]],
+        "reflect": uploads["a"],
+        "misdirect": uploads["c"],
+        "replay": relayed(federation, (4, 4, 4))[1]["b"],
+        "drop": [],
+        "resize": uploads["b"],
+    }
+    assert refusal(sites["a"].open, sent[change], {}) == "altered_sum"
+    assert refusal(sites["a"].open, uploads["b"], {}) == "out_of_order"
 
 
 def test_residues_add_up_and_their_carries_do_not_show_how_many_sites_added_to_them():
@@ -353,9 +449,10 @@ def test_a_peer_learns_no_tag_but_that_of_the_total_even_if_it_deals_two_keys(sa
         for peer, key in (("b", a._sites_key), ("c", a._sites_key if same_key else bytes(32)))
     ]
     seen = [tag_in(sites[name], reveal(sites, name, roster)) for name in "bc"]
-    true = [site._tag([np.array([7, -2, 2**40])]) for site in (b, c)]
+    vector = np.array([7, -2, 2**40]).view(np.uint64)
+    true = [site._tag([vector]) for site in (b, c)]
     assert not add_up(seen[0] + shared[0], 1, true[0])
-    doubled = b._tag([2 * np.array([7, -2, 2**40])])
+    doubled = b._tag([2 * vector])
     of_both = doubled if same_key else sum(true)
     # `of_both` may lack the dropped bits of two tags.
     assert any(add_up(sum(seen) + sum(shared), 2, of_both + n * 2**128) for n in (0, 3)) == same_key

@@ -1,12 +1,15 @@
 """The complete list of what a site can send."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, TypeAdapter
 
+from fedicd.digest import digest
 from fedicd.dp.guarantee import UNBOUNDED, Guarantee
+from fedicd.errors import SecureSumError
 from fedicd.evaluation.scorecard import Duplicates, Part
 from fedicd.evaluation.scores import CodeRow, Scores
 from fedicd.evaluation.validation import CodeThreshold
@@ -104,10 +107,28 @@ class CountTable(Message):
 
     # Audit logs know it by this name.
     kind: Literal["phrase_counts"] = "phrase_counts"
+    whole: bytes = b""
+    """If this is one site's part of a table, the digest of all of it."""
 
     @classmethod
     def of(cls, keys: NDArray[np.uint64], counts: NDArray[np.int64]) -> Self:
         return cls(arrays=cut(np.column_stack([keys, counts.astype(np.uint64)])))
+
+    def part(self, place: int, parts: int) -> Self:
+        """All sites know the table, and a copy from each would fill the server's memory."""
+        table = join(self.arrays, np.uint64)
+        rows = np.array_split(table.reshape(-1, 2), parts)[place]
+        return type(self)(arrays=cut(rows), whole=digest(table.data))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        table = join([array for part in parts for array in part.arrays], np.uint64)
+        if {part.whole for part in parts} != {digest(table.data)}:
+            raise SecureSumError(
+                "The sites' parts of a pooled table do not fit together. Compare their versions "
+                "with `fedicd site check`."
+            )
+        return cls(arrays=cut(table))
 
     def columns(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
         table = join(self.arrays, np.uint64).reshape(-1, 2)

@@ -109,6 +109,14 @@ def is_purpose(name: str) -> bool:
     )
 
 
+def is_relayed(purpose: str, number: int, sites: int) -> bool:
+    """Whether each site's vector goes to one other site, in place of being added.
+
+    The first sum of `words` finds the lists' length, and each list then goes once around the sites.
+    """
+    return purpose == "words" and 1 <= number <= sites
+
+
 class Schedule:
     """Of one stage. A pipeline has one for each of `Settings.stages`."""
 

@@ -10,7 +10,7 @@ from fedicd.errors import SecureSumError
 from fedicd.secagg.contribution import Counts, Update
 from fedicd.secagg.fixed_point import DEFAULT_RANGE, Tensors, decode, unflatten
 from fedicd.secagg.identity import Identity, ThrowawayAuthority, Trust, pins_of
-from fedicd.secagg.messages import roster_digest
+from fedicd.secagg.messages import roster_digest, with_keys
 from fedicd.secagg.total import MaskedTotal
 
 
@@ -39,13 +39,16 @@ def weighted_average(
     totals = _blind_totals(identities, trust, counts)
     context = os.urandom(32)
     roster = [site.offer(context) for site in sites.values()]
+    shares = {name: int(n) / total for name, n, total in zip(sites, counts, totals, strict=True)}
+    first = min(sites)
+    sites[first].upload(roster, sites.keys(), shares[first])
+    roster = with_keys(roster, sites[first].sealed_keys)
     masked = MaskedTotal(sites.keys(), size, np.uint32)
-    for (name, site), count, total in zip(sites.items(), counts, totals, strict=True):
-        masked.add(name, site.upload(roster, sites.keys(), int(count) / total))
+    for name, site in sites.items():
+        masked.add(name, site.upload(roster, sites.keys(), shares[name]))
         while site.uploading:
             masked.add(name, site.next_piece())
-    keys = sites[min(sites)].sealed_keys
-    revealed = {name: site.reveal(roster_digest(roster), keys) for name, site in sites.items()}
+    revealed = {name: site.reveal(roster_digest(roster), {}) for name, site in sites.items()}
     opened = masked.open({name: seed for name, (seed, _) in revealed.items()})
     for site in sites.values():
         site.verify(opened, {name: sealed for name, (_, sealed) in revealed.items()})

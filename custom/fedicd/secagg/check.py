@@ -6,47 +6,51 @@ docs/protocol.md has the argument, and the probability of a forgery.
 """
 
 import os
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.poly1305 import Poly1305
-from numpy.typing import NDArray
 
 from fedicd.secagg.masks import BLOCK_BYTES, aligned_bytes
+from fedicd.secagg.messages import Words
 
 PRIME = 2**130 - 5
 TAG_BYTES = 17
-
-Integers = NDArray[np.signedinteger[Any]]
 
 # From RFC 8439: the bytes of a coefficient, what is added to each, and the bits of the point.
 _TERM_BYTES, _PAD, _CLAMP = 16, 2**128, 0x0FFFFFFC0FFFFFFC0FFFFFFC0FFFFFFF
 
 
-def tag(key: bytes, parts: Iterable[Integers], word_bytes: int) -> int:
-    """The polynomial of the vector that `parts` make up, less 0 to 3 times 2^128.
+class Tag:
+    """Of a vector that comes in parts, whose words are read as signed integers."""
 
-    Poly1305 drops the top two bits of its result. Two random terms at the end, which are then
-    taken off again, make those bits chance, so that they say nothing of the vector.
-    """
-    point = int.from_bytes(key[:_TERM_BYTES], "little") & _CLAMP
-    state, written = Poly1305(key[:_TERM_BYTES] + bytes(16)), 0
-    # With half its range added no word is negative, so a term is linear in its words.
-    room = aligned_bytes(BLOCK_BYTES).view(f"<u{word_bytes}")
-    half = room.dtype.type(1 << (8 * word_bytes - 1))
-    for part in parts:
-        words = part.view(f"u{word_bytes}")
+    def __init__(self, key: bytes, word_bytes: int) -> None:
+        self._point = int.from_bytes(key[:_TERM_BYTES], "little") & _CLAMP
+        self._state, self._written = Poly1305(key[:_TERM_BYTES] + bytes(16)), 0
+        self._room = aligned_bytes(BLOCK_BYTES).view(f"<u{word_bytes}")
+        # With half its range added no word is negative, so a term is linear in its words.
+        self._half = self._room.dtype.type(1 << (8 * word_bytes - 1))
+
+    def add(self, words: Words) -> None:
+        room = self._room
         for start in range(0, len(words), len(room)):
             block = words[start : start + len(room)]
-            state.update(np.bitwise_xor(block, half, out=room[: len(block)]).view(np.uint8).data)
-        written += words.nbytes
-    zeros = np.full(_TERM_BYTES // word_bytes, half, room.dtype).tobytes()
-    first, second = os.urandom(_TERM_BYTES), os.urandom(_TERM_BYTES)
-    state.update(zeros[: -written % _TERM_BYTES] + first + second)
-    of_zeros = _term(zeros) * _sum_of_powers(point, -(-written // _TERM_BYTES))
-    added = ((of_zeros + _term(first)) * point + _term(second)) * point
-    return (int.from_bytes(state.finalize(), "little") - added) % PRIME
+            shifted = np.bitwise_xor(block, self._half, out=room[: len(block)])
+            self._state.update(shifted.view(np.uint8).data)
+        self._written += words.nbytes
+
+    def finish(self) -> int:
+        """The polynomial, less 0 to 3 times 2^128.
+
+        Poly1305 drops the top two bits of its result. Two random terms at the end, which are then
+        taken off again, make those bits chance, so that they say nothing of the vector.
+        """
+        point, written, word = self._point, self._written, self._room.dtype
+        zeros = np.full(_TERM_BYTES // word.itemsize, self._half, word).tobytes()
+        first, second = os.urandom(_TERM_BYTES), os.urandom(_TERM_BYTES)
+        self._state.update(zeros[: -written % _TERM_BYTES] + first + second)
+        of_zeros = _term(zeros) * _sum_of_powers(point, -(-written // _TERM_BYTES))
+        added = ((of_zeros + _term(first)) * point + _term(second)) * point
+        return (int.from_bytes(self._state.finalize(), "little") - added) % PRIME
 
 
 def add_up(tags: int, count: int, total: int) -> bool:

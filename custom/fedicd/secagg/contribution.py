@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.secagg import fixed_point
-from fedicd.secagg.check import PRIME, TAG_BYTES, Integers, add_up, tag
+from fedicd.secagg.check import PRIME, TAG_BYTES, Tag, add_up
 from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.masks import (
+    CHUNK_BYTES,
     KEY_BYTES,
     PIECE_CHUNKS,
     apply_masks,
@@ -31,22 +32,23 @@ from fedicd.secagg.masks import (
     close_chunk,
     mask_chunks,
 )
-from fedicd.secagg.messages import Offer, ProtocolError, Words, roster_digest
+from fedicd.secagg.messages import Offer, ProtocolError, Words, ring, roster_digest
 from fedicd.secagg.total import unmasked
 
 # It leaves room in a word for the carries of 32,768 sites.
 MODULUS = 2**48
 
-_State = Literal["held", "offered", "uploading", "uploaded", "revealed", "spent"]
-_Step = Literal["offer", "upload", "continue", "reveal", "open"]
+_State = Literal["held", "offered", "joined", "uploading", "uploaded", "revealed", "spent"]
+_Step = Literal["offer", "join", "upload", "continue", "reveal", "open"]
 
 # step: (the states it may start from, the state if it fails, the state if it succeeds).
 # No path leads back from "revealed", so a vector is revealed at most once. A failed upload burns
 # the offer, so a key and a seed mask one vector for one roster. A site looks at one total only, so
 # the server has one guess at the check.
 _TRANSITIONS: dict[_Step, tuple[set[_State], _State, _State]] = {
-    "offer": ({"held", "offered", "uploading", "uploaded"}, "held", "offered"),
-    "upload": ({"offered"}, "held", "uploading"),
+    "offer": ({"held", "offered", "joined", "uploading", "uploaded"}, "held", "offered"),
+    "join": ({"offered"}, "held", "joined"),
+    "upload": ({"joined"}, "held", "uploading"),
     "continue": ({"uploading"}, "held", "uploading"),  # "uploaded" after the last piece
     "reveal": ({"uploaded"}, "held", "revealed"),
     "open": ({"revealed"}, "spent", "spent"),
@@ -74,8 +76,7 @@ class Contribution(ABC):
         """The vector in new arrays, each with room for a check word."""
 
     @abstractmethod
-    def _integers(self) -> Iterable[Integers]:
-        """The same vector, for reading once."""
+    def _own_tag(self) -> int: ...
 
     def offer(self, context: bytes) -> Offer:
         """Start an attempt. An earlier attempt's seed is lost, so its upload stays noise."""
@@ -95,12 +96,12 @@ class Contribution(ABC):
     def _succeed(self, step: _Step) -> None:
         self._state = _TRANSITIONS[step][2]
 
-    def _join(self, roster: Sequence[Offer], sites: Iterable[str]) -> None:
+    def _join(self, sent: Sequence[Offer], sites: Iterable[str]) -> None:
         """Accept a roster of exactly `sites`, and agree on a secret with each other site in it."""
-        self._begin("upload")
+        self._begin("join")
         key, self._key = self._key, None
         assert key is not None
-        self._trust.check_roster(roster, self._offer, datetime.now(UTC))
+        roster = self._trust.check_roster(sent, self._offer, datetime.now(UTC))
         if {offer.site for offer in roster} != set(sites):
             raise ProtocolError("bad_roster", "The roster is not the sites that were counted.")
         self._roster = roster_digest(roster)
@@ -114,12 +115,24 @@ class Contribution(ABC):
             raise ProtocolError("bad_roster", "The roster holds an invalid key.") from None
         self._sites = sorted(offer.site for offer in roster)
         self._sites_key, self.sealed_keys = b"", {}
-        if self._identity.name == self._sites[0]:
-            self._sites_key = os.urandom(KEY_BYTES)
-            self.sealed_keys = {
-                peer: AESGCM(self._derive(secret, "key")).encrypt(_NONCE, self._sites_key, None)
-                for peer, secret in self._secrets.items()
-            }
+        self._succeed("join")
+
+    @property
+    def _deals(self) -> bool:
+        return self._identity.name == self._sites[0]
+
+    def _deal_key(self) -> None:
+        self._sites_key = os.urandom(KEY_BYTES)
+        self.sealed_keys = {
+            peer: AESGCM(self._derive(secret, "key")).encrypt(_NONCE, self._sites_key, None)
+            for peer, secret in self._secrets.items()
+        }
+
+    def _take_key(self, sealed_keys: Mapping[str, bytes]) -> None:
+        """Unless this site has it already."""
+        if not self._sites_key:
+            key = self._derive(self._secrets[self._sites[0]], "key")
+            self._sites_key = _unsealed(key, sealed_keys.get(self._identity.name, b""))
 
     def _derive(self, secret: bytes, *label: bytes | str) -> bytes:
         info = digest("fedicd secure sum 2", self._offer.context, *label)
@@ -148,39 +161,44 @@ class Contribution(ABC):
     def next_piece(self) -> list[Words]:
         """Masked only when it is asked for, so that a site never holds a whole upload."""
         self._begin("continue")
-        piece = list(itertools.islice(self._unsent, PIECE_CHUNKS))
-        for chunk in piece:
-            close_chunk(chunk)
-        mask_chunks(piece, self._sent, self._add, self._subtract, self.threads)
+        chunks = map(close_chunk, itertools.islice(self._unsent, PIECE_CHUNKS))
+        piece = mask_chunks(chunks, self._sent, self._add, self._subtract, self.threads)
         self._sent += len(piece)
         self._succeed("continue")
         if self._sent == len(self._lengths):
             self._state, self._unsent, self._add, self._subtract = "uploaded", iter(()), [], []
         return piece
 
-    def _confirm(self, roster: bytes, sealed_keys: Mapping[str, bytes], seed: bytes) -> bytes:
-        """This site's masked tag and `seed`, sealed to all sites of the roster."""
+    def _begin_reveal(self, roster: bytes) -> None:
         self._begin("reveal")
         if roster != self._roster:
             raise ProtocolError(
                 "bad_roster", "The reveal is for a roster that was not uploaded to."
             )
-        own, first = self._identity.name, self._sites[0]
-        if own != first:
-            key = self._derive(self._secrets[first], "key")
-            self._sites_key = _unsealed(key, sealed_keys.get(own, b""))
+
+    def _confirm(self, roster: bytes, sealed_keys: Mapping[str, bytes], seed: bytes) -> bytes:
+        """This site's masked tag and `seed`, sealed to all sites of the roster."""
+        self._begin_reveal(roster)
+        self._take_key(sealed_keys)
         # Tags under two keys would add up to more than the total says. With the key in the
         # masks, they add up to noise.
         add, subtract = self._pairwise("tag", self._sites_key)
         masks = sum(map(_number, add)) - sum(map(_number, subtract))
-        masked = (self._tag(self._integers()) + masks) % PRIME
+        masked = (self._own_tag() + masks) % PRIME
         self._seed, self._secrets = b"", {}
         self._succeed("reveal")
         content = masked.to_bytes(TAG_BYTES, "big") + seed
-        return AESGCM(self._derive(self._sites_key, "seal", own)).encrypt(_NONCE, content, None)
+        key = self._derive(self._sites_key, "seal", self._identity.name)
+        return AESGCM(key).encrypt(_NONCE, content, None)
 
-    def _tag(self, parts: Iterable[Integers]) -> int:
-        return tag(self._derive(self._sites_key, "check"), parts, self._word_bytes)
+    def _new_tag(self) -> Tag:
+        return Tag(self._derive(self._sites_key, "check"), self._word_bytes)
+
+    def _tag(self, parts: Iterable[Words]) -> int:
+        tag = self._new_tag()
+        for part in parts:
+            tag.add(part)
+        return tag.finish()
 
     def _unseal(self, sealed: Mapping[str, bytes]) -> tuple[int, list[bytes]]:
         """The sum of the tags, and the seeds, from what each site sealed."""
@@ -193,8 +211,7 @@ class Contribution(ABC):
         return tags % PRIME, [content[TAG_BYTES:] for content in contents]
 
     def _verify(self, total: Sequence[Words], expected: int) -> None:
-        found = self._tag(chunk.view(f"i{self._word_bytes}") for chunk in total)
-        if not add_up(expected, len(self._sites), found):
+        if not add_up(expected, len(self._sites), self._tag(total)):
             raise ProtocolError("altered_sum", "The total is not the sum of the sites' vectors.")
 
 
@@ -210,18 +227,31 @@ class Update(Contribution):
         self._value_range = value_range
 
     def upload(self, roster: Sequence[Offer], sites: Iterable[str], share: float) -> list[Words]:
-        """The first piece. `share` is n_k / N, with N counted over `sites`."""
-        self._join(roster, sites)
-        if not 0 <= share <= 1:
+        """The first piece. `share` is n_k / N, with N counted over `sites`.
+
+        The update is tagged as it is encoded, so the sites' key must come with the roster. The
+        first site therefore answers its first call with that key alone, and uploads at the next,
+        to the roster and with the share that it has accepted.
+        """
+        if self._state != "joined":
+            self._join(roster, sites)
+            self._share = share
+            if self._deals:
+                self._deal_key()
+                return []
+        self._begin("upload")
+        if not 0 <= self._share <= 1:
             raise ProtocolError("bad_update", "A share lies between 0 and 1.")
-        self._share = share
+        self._take_key({offer.site: offer.sealed_key for offer in roster})
+        self._running_tag, self.sealed_keys = self._new_tag(), {}
         return self._mask()
 
     def _chunks(self) -> Iterator[Words]:
-        return fixed_point.encode(self._tensors, self._share, self._value_range)
+        read = self._running_tag.add
+        return fixed_point.encode(self._tensors, self._share, self._value_range, read)
 
-    def _integers(self) -> Iterable[Integers]:
-        return fixed_point.integers(self._tensors, self._share, self._value_range)
+    def _own_tag(self) -> int:
+        return self._running_tag.finish()
 
     def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> tuple[bytes, bytes]:
         """The seed, for the server, and the sealed tag."""
@@ -250,6 +280,9 @@ class Counts(Contribution):
 
     def upload(self, roster: Sequence[Offer], sites: Iterable[str]) -> list[Words]:
         self._join(roster, sites)
+        self._begin("upload")
+        if self._deals:
+            self._deal_key()
         return self._mask()
 
     def _chunks(self) -> Iterator[Words]:
@@ -258,8 +291,8 @@ class Counts(Contribution):
             yield np.append(self._counts[start : start + length - 1], 0).view(np.uint64)
             start += length - 1
 
-    def _integers(self) -> Iterable[Integers]:
-        return [self._counts]
+    def _own_tag(self) -> int:
+        return self._tag([self._counts.view(np.uint64)])
 
     def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> bytes:
         """The seed and the tag, sealed."""
@@ -295,6 +328,40 @@ class Residues(Counts):
 
     def open(self, masked: Sequence[Words], sealed: Mapping[str, bytes]) -> NDArray[np.int64]:
         return super().open(masked, sealed) % MODULUS
+
+
+class Relay(Counts):
+    """Numbers that are added to nothing. Each site's go to the site before it, in a ring.
+
+    They are sealed to that site alone, under the roster's keys, so the server only carries them.
+    """
+
+    def upload(self, roster: Sequence[Offer], sites: Iterable[str]) -> list[Words]:
+        self._join(roster, sites)
+        self._begin("upload")
+        own, senders = self._identity.name, ring(self._sites)
+        (recipient,) = (site for site, sender in senders.items() if sender == own)
+        sending = self._derive(self._secrets[recipient], "relay", own, recipient)
+        self._receiving = self._derive(self._secrets[senders[own]], "relay", senders[own], own)
+        sealed = AESGCM(sending).encrypt(_NONCE, self._counts.tobytes(), None)
+        words, step = np.frombuffer(sealed, np.uint64), CHUNK_BYTES // self._word_bytes
+        self._state = "uploaded"
+        return [words[start : start + step] for start in range(0, len(words), step)]
+
+    def reveal(self, roster: bytes, sealed_keys: Mapping[str, bytes]) -> bytes:
+        """There is no seed and no tag."""
+        self._begin_reveal(roster)
+        self._secrets = {}
+        self._succeed("reveal")
+        return b""
+
+    def open(self, masked: Sequence[Words], sealed: Mapping[str, bytes]) -> NDArray[np.int64]:
+        """The next site's numbers."""
+        self._begin("open")
+        content = _unsealed(self._receiving, b"".join(chunk.tobytes() for chunk in masked))
+        if len(content) != self._counts.nbytes:
+            raise ProtocolError("altered_sum", "The relayed numbers have the wrong size.")
+        return np.frombuffer(content, np.int64).reshape(self._shape)
 
 
 def _number(content: bytes) -> int:

@@ -1,7 +1,7 @@
 """Model updates as integers modulo 2^32."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ Floats = NDArray[np.floating[Any]]
 Tensors = Mapping[str, Floats]
 
 DEFAULT_RANGE = 16.0
+_BLOCK_WORDS = BLOCK_BYTES // 4
 
 
 def _scale(value_range: float) -> float:
@@ -32,10 +33,7 @@ def check_tensors(tensors: Tensors, value_range: float) -> None:
             or np.ma.isMA(tensor)
         ):
             raise ProtocolError("bad_update", f"{name} is not a numpy array of floats. Convert it.")
-        # In blocks, so that the second pass finds them in the cache. NaN fails both comparisons.
-        values = tensor.reshape(-1)
-        blocks = (values[n : n + BLOCK_BYTES] for n in range(0, len(values), BLOCK_BYTES))
-        if not all(-value_range <= float(b.min()) <= float(b.max()) <= value_range for b in blocks):
+        if not _within(tensor.reshape(-1), value_range):
             problem = (
                 f"a value past ±{value_range:g}" if np.isfinite(tensor).all() else "NaN or infinity"
             )
@@ -45,44 +43,58 @@ def check_tensors(tensors: Tensors, value_range: float) -> None:
             )
 
 
-def _rounded(tensors: Tensors, share: float, value_range: float) -> Iterator[Floats]:
-    """Blocks of share x value, in the order of the names. Each overwrites the one before it."""
-    factor = share * _scale(value_range)
-    # A tiny share would underflow in half precision, so nothing narrower than float32 is used.
-    dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
-    scratch = aligned_bytes(BLOCK_BYTES // 4 * dtype.itemsize).view(dtype)
-    for values in (tensors[name].reshape(-1) for name in sorted(tensors)):
-        for start in range(0, len(values), len(scratch)):
-            block = values[start : start + len(scratch)]
-            scaled = np.multiply(block, factor, out=scratch[: len(block)], dtype=dtype)
-            yield np.rint(scaled, out=scaled)
+def _within(values: Floats, limit: float) -> bool:
+    """NaN fails every comparison."""
+    if values.dtype == np.float32:
+        # No float is larger than the one that has the bits of all, which takes one pass to find.
+        bound = np.bitwise_or.reduce(values.view(np.uint32)).view(np.float32)
+        if abs(float(bound)) <= limit:
+            return True
+    return not len(values) or -limit <= float(values.min()) <= float(values.max()) <= limit
 
 
-def integers(tensors: Tensors, share: float, value_range: float) -> Iterator[NDArray[np.int32]]:
-    """The values of `encode`, in blocks that stay in the cache. Each overwrites the last."""
-    scratch = aligned_bytes(BLOCK_BYTES).view(np.int32)
-    for block in _rounded(tensors, share, value_range):
-        scratch[: len(block)] = block
-        yield scratch[: len(block)]
+class _Scaled:
+    """The values of tensors in the order of their names, times a factor."""
+
+    def __init__(self, tensors: Tensors, factor: float) -> None:
+        self._factor = factor
+        self._pending = (tensors[name].reshape(-1) for name in sorted(tensors))
+        self._values: Floats = np.zeros(0)
+        # A tiny share would underflow in half precision, so nothing narrower than float32 is used.
+        dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
+        self._scratch = aligned_bytes(_BLOCK_WORDS * dtype.itemsize).view(dtype)
+
+    def take(self, count: int) -> Floats:
+        """The next block, which overwrites the last."""
+        block = unfilled = self._scratch[:count]
+        while len(unfilled):
+            if not len(self._values):
+                self._values = next(self._pending)
+            part, self._values = self._values[: len(unfilled)], self._values[len(unfilled) :]
+            np.multiply(part, self._factor, out=unfilled[: len(part)], dtype=block.dtype)
+            unfilled = unfilled[len(part) :]
+        return block
 
 
-def encode(tensors: Tensors, share: float, value_range: float) -> Iterator[Words]:
-    """Chunks of share x value, with the check word left unset."""
-    pending = _rounded(tensors, share, value_range)
-    values: Floats = np.zeros(0)
+def encode(
+    tensors: Tensors, share: float, value_range: float, read: Callable[[Words], None]
+) -> Iterator[Words]:
+    """Chunks of share x value, with the check word left unset.
+
+    `read` gets each block of values in turn, while it is in the processor's cache.
+    """
+    scaled = _Scaled(tensors, share * _scale(value_range))
     lengths = list(chunk_lengths(sum(tensor.size for tensor in tensors.values()), 4))
     for index, length in enumerate(lengths):
         if index % PIECE_CHUNKS == 0:
             # One allocation a piece gets huge pages. Small ones fault at the cost of a mask.
             room = aligned_bytes(4 * sum(lengths[index : index + PIECE_CHUNKS])).view(np.int32)
         chunk, room = room[:length], room[length:]
-        filled = 0
-        while filled < length - 1:
-            if not len(values):
-                values = next(pending)
-            count = min(len(values), length - 1 - filled)
-            chunk[filled : filled + count] = values[:count]
-            values, filled = values[count:], filled + count
+        for start in range(0, length - 1, _BLOCK_WORDS):
+            block = chunk[start : min(start + _BLOCK_WORDS, length - 1)]
+            values = scaled.take(len(block))
+            block[:] = np.rint(values, out=values)
+            read(block.view(np.uint32))
         yield chunk.view(np.uint32)
 
 
@@ -95,8 +107,8 @@ def decode(chunks: Iterable[Words], size: int, value_range: float) -> NDArray[np
 def add_decoded(values: NDArray[np.float32], chunks: Iterable[Words], value_range: float) -> None:
     step, filled = 1 / _scale(value_range), 0
     for chunk in chunks:
-        for start in range(0, len(chunk), BLOCK_BYTES // 4):
-            block = chunk[start : start + BLOCK_BYTES // 4].view(np.int32)
+        for start in range(0, len(chunk), _BLOCK_WORDS):
+            block = chunk[start : start + _BLOCK_WORDS].view(np.int32)
             values[filled : filled + len(block)] += np.multiply(block, step, dtype=np.float32)
             filled += len(block)
 

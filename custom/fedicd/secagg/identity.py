@@ -3,7 +3,7 @@
 import contextlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
@@ -91,6 +91,8 @@ class Trust:
     """The fingerprint of every member of the federation, this site included."""
     min_sites: int = 2
     allow_absent_sites: bool = False
+    _certificates: dict[str, bytes] = field(default_factory=dict, init=False, compare=False)
+    """From the rosters that passed, so that later ones can leave them out."""
 
     @property
     def fewest_sites(self) -> int:
@@ -106,8 +108,17 @@ class Trust:
         if not self.allow_absent_sites and (absent := sorted(self.pins.keys() - set(names))):
             raise ProtocolError("allow_absent_sites", f"The roster lacks {', '.join(absent)}.")
 
-    def check_roster(self, roster: Sequence[Offer], own: Offer, now: datetime) -> None:
-        self.check_names([offer.site for offer in roster])
+    def check_roster(self, sent: Sequence[Offer], own: Offer, now: datetime) -> list[Offer]:
+        """The whole roster. Whatever the server left out is checked as if it had been sent."""
+        self.check_names([offer.site for offer in sent])
+        roster = [
+            replace(
+                offer,
+                context=offer.context or own.context,
+                certificate=offer.certificate or self._certificates.get(offer.site, b""),
+            )
+            for offer in sent
+        ]
         if own not in roster:
             raise ProtocolError("bad_roster", "The roster lacks this site's current offer.")
         if len({offer.key for offer in roster}) != len(roster):
@@ -118,6 +129,8 @@ class Trust:
             self._check_signature(offer, now)
             if offer.context != own.context:
                 raise ProtocolError("context_mismatch", f"{offer.site} signed a different task.")
+        self._certificates.update({offer.site: offer.certificate for offer in roster})
+        return roster
 
     def _check_signature(self, offer: Offer, now: datetime) -> None:
         def untrusted(reason: str) -> ProtocolError:

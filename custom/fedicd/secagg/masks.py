@@ -1,7 +1,8 @@
 """AES-256-CTR masks, applied in place to chunks that each sum to zero."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +16,7 @@ CHUNK_BYTES = 1 << 22
 # A message carries one piece, which is under 64 MB.
 PIECE_CHUNKS = 15
 # A block and its keystream stay in the processor's cache while every mask is added.
-BLOCK_BYTES = 1 << 17
+BLOCK_BYTES = 1 << 18
 
 _CACHE_LINE = 64
 
@@ -38,9 +39,10 @@ def chunk_lengths(values: int, word_bytes: int) -> Iterator[int]:
         yield min(per_chunk, values - start) + 1
 
 
-def close_chunk(chunk: Words) -> None:
+def close_chunk(chunk: Words) -> Words:
     """Set the last word so that the chunk sums to zero, as any sum of such chunks then does."""
     chunk[-1:] = np.negative(chunk[:-1].sum(dtype=chunk.dtype, keepdims=True))
+    return chunk
 
 
 def open_chunk(chunk: Words) -> Words:
@@ -72,23 +74,25 @@ def apply_masks(chunk: Words, index: int, add: Sequence[bytes], subtract: Sequen
 
 
 def mask_chunks(
-    chunks: Sequence[Words],
+    chunks: Iterable[Words],
     first: int,
     add: Sequence[bytes],
     subtract: Sequence[bytes],
     threads: int,
-) -> None:
-    """Both the cipher and numpy release the GIL, so threads work on chunks side by side."""
+) -> list[Words]:
+    """In place, and each as soon as it is made, while it is still in the processor's cache.
 
-    def mask(position: int) -> None:
-        apply_masks(chunks[position], first + position, add, subtract)
+    Both the cipher and numpy release the GIL, so threads work on chunks side by side.
+    """
 
-    if min(threads, len(chunks)) > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(mask, range(len(chunks))))
-    else:
-        for position in range(len(chunks)):
-            mask(position)
+    def mask(index: int, chunk: Words) -> Words:
+        apply_masks(chunk, index, add, subtract)
+        return chunk
+
+    if threads == 1:
+        return list(map(mask, itertools.count(first), chunks))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(mask, itertools.count(first), chunks))
 
 
 def available_cores() -> int:

@@ -1,7 +1,7 @@
 """What the parties to a secure sum send each other, and how they reject it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -40,6 +40,8 @@ class Offer:
     """A fresh X25519 public key."""
     certificate: bytes
     signature: bytes
+    sealed_key: bytes = field(default=b"", compare=False)
+    """In an update's roster: the sites' key, as the first site sealed it to this one."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,26 @@ def signed_bytes(subject: Subject, content: bytes) -> bytes:
     # The kit's key also signs TLS handshakes and NVFlare's login challenges, whose text the
     # server partly chooses. Neither can start with 0xFF, so neither can be passed off as this.
     return b"\xfffedicd " + subject.encode() + b" 1" + content
+
+
+def abridged(roster: Sequence[Offer], *, with_certificates: bool) -> list[Offer]:
+    """Without what a site has already, and fills in before it checks the roster.
+
+    Contexts that differ stay, so that the sites can say that they do.
+    """
+    if len({offer.context for offer in roster}) == 1:
+        roster = [replace(offer, context=b"") for offer in roster]
+    return [offer if with_certificates else replace(offer, certificate=b"") for offer in roster]
+
+
+def with_keys(roster: Sequence[Offer], sealed_keys: Mapping[str, bytes]) -> list[Offer]:
+    return [replace(offer, sealed_key=sealed_keys.get(offer.site, b"")) for offer in roster]
+
+
+def ring(sites: Iterable[str]) -> dict[str, str]:
+    """For each site, the one whose numbers are relayed to it: the next by name."""
+    names = sorted(sites)
+    return dict(zip(names, names[1:] + names[:1], strict=True))
 
 
 def roster_digest(roster: Sequence[Offer]) -> bytes:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from fedicd.errors import FedicdError, JobStopped
 from fedicd.protocol.refusals import PASSING_RULES, POLICY_RULES, explain
 from fedicd.protocol.replies import (
     REPLIES,
+    CountTable,
     Done,
     FinalScores,
     Masked,
@@ -23,7 +24,7 @@ from fedicd.protocol.replies import (
     Seed,
     Signed,
 )
-from fedicd.protocol.schedule import Row
+from fedicd.protocol.schedule import Row, is_relayed
 from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.tasks import (
     Contribute,
@@ -40,7 +41,7 @@ from fedicd.protocol.tasks import (
 from fedicd.protocol.wire import LINK_BYTES_PER_SECOND, Damaged, Message, Packet, unpack
 from fedicd.secagg.fixed_point import add_decoded
 from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
-from fedicd.secagg.messages import SiteSignature, roster_digest
+from fedicd.secagg.messages import Offer, SiteSignature, abridged, ring, roster_digest, with_keys
 from fedicd.secagg.total import MaskedTotal
 from fedicd.server.transport import Transport
 from fedicd.server.watch import Watch
@@ -95,6 +96,15 @@ class Average:
     """Why a site did not sign it. The round stands, since enough others did."""
 
 
+@dataclass(frozen=True)
+class _Offers:
+    roster: list[Offer]
+    """As it is sent."""
+    digest: bytes
+    size: int
+    """Of each site's vector."""
+
+
 class Aggregator:
     def __init__(self, transport: Transport, settings: Settings, watch: Watch) -> None:
         self._transport = transport
@@ -111,7 +121,7 @@ class Aggregator:
         self, task: Task, reply_bytes: int = 0, sites: Sequence[str] | None = None
     ) -> Iterator[tuple[str, Reply]]:
         """One reply from every site, refusals included. Large arrays go ahead in parcels."""
-        sites, arrays, parcels = sites or self.sites, task.arrays, 0
+        sites, arrays, parcels = sites or self.sites, task.arrays, task.parcels
         # These set off local work, which all sites must do side by side.
         together = isinstance(task, Contribute | Start | Regroup | Open)
         # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
@@ -173,30 +183,42 @@ class Aggregator:
         for site, reply in self.replies(task, reply_bytes):
             yield site, _accept(site, reply, kind)
 
+    def _ask_one(self, site: str, task: Task, kind: type[R]) -> R:
+        return _accept(site, dict(self.replies(task, sites=[site]))[site], kind)
+
+    def _collect_offers(self, task: Contribute) -> _Offers:
+        offers = dict(self.ask(task, Offered))
+        roster = [offers[site].offer for site in self.sites]
+        # Every start and every regrouping is followed by a census.
+        sent = abridged(roster, with_certificates=task.purpose == "census")
+        # If the sizes differ then so do the contexts, and the sites refuse the roster.
+        return _Offers(sent, roster_digest(roster), offers[self.sites[0]].size)
+
     def _add_uploads(
-        self, offers: Mapping[str, Offered], word: type[np.uint32 | np.uint64]
+        self, offers: _Offers, word: type[np.uint32 | np.uint64]
     ) -> tuple[MaskedTotal, Reveal]:
         """Their total, and the task that then has the sites reveal it."""
-        roster, word_bytes = [offers[site].offer for site in self.sites], np.dtype(word).itemsize
-        # If the sizes differ then so do the contexts, and the sites refuse the roster.
-        size = offers[self.sites[0]].size
-        total, sealed_keys = MaskedTotal(self.sites, size, word), dict[str, bytes]()
-        lengths = list(chunk_lengths(size, word_bytes))
+        total, sealed_keys = MaskedTotal(self.sites, offers.size, word), dict[str, bytes]()
+        word_bytes = np.dtype(word).itemsize
+        lengths = list(chunk_lengths(offers.size, word_bytes))
         for first in range(0, len(lengths), PIECE_CHUNKS):
-            task = NextPiece() if first else Upload(roster=roster)
+            task = NextPiece() if first else Upload(roster=offers.roster)
             expected = word_bytes * sum(lengths[first : first + PIECE_CHUNKS])
             for site, masked in self.ask(task, Masked, expected):
                 sealed_keys |= masked.sealed_keys
                 with self._timed():
                     total.add(site, masked.arrays)
-        return total, Reveal(roster=roster_digest(roster), sealed_keys=sealed_keys)
+        return total, Reveal(roster=offers.digest, sealed_keys=sealed_keys)
 
     def add_average(
         self, task: Contribute, value_range: float, offset: Offset | None, fewest_signers: int
     ) -> Average:
         """`offset`, or zeros, gets the average added in place, once enough sites verified it."""
         with self._watch.phase("training"):
-            offers = dict(self.ask(task, Offered))
+            offers = self._collect_offers(task)
+        # Sites tag an update as they encode it, so the first deals their key before they begin.
+        dealt = self._ask_one(self.sites[0], Upload(roster=offers.roster), Masked)
+        offers = replace(offers, roster=with_keys(offers.roster, dealt.sealed_keys))
         masked, reveal = self._add_uploads(offers, np.uint32)
         seeds = dict(self.ask(reveal, Seed))
         with self._timed():
@@ -239,10 +261,27 @@ class Aggregator:
 
     def blind(self, task: Contribute, kind: type[R]) -> R:
         """What the sites release of a total that only they can open."""
-        masked, reveal = self._add_uploads(dict(self.ask(task, Offered)), np.uint64)
-        sealed = {site: reply.sealed for site, reply in self.ask(reveal, SealedSeeds)}
-        releases = dict(self.replies(Open(sealed=sealed, arrays=masked.close())))
+        offers = self._collect_offers(task)
+        relayed = is_relayed(task.purpose, task.round, len(self.sites))
+        releases = dict(self.replies(self._relay(offers) if relayed else self._add_blind(offers)))
+        require_no_refusal(releases)
+        if any(isinstance(release, CountTable) and release.whole for release in releases.values()):
+            parts = [expect(releases[site], CountTable) for site in self.sites]
+            return expect(CountTable.joined(parts), kind)
         return expect(self.unanimous(_with_all_signatures(releases)), kind)
+
+    def _add_blind(self, offers: _Offers) -> Open:
+        masked, reveal = self._add_uploads(offers, np.uint64)
+        sealed = {site: reply.sealed for site, reply in self.ask(reveal, SealedSeeds)}
+        return Open(sealed=sealed, arrays=masked.close())
+
+    def _relay(self, offers: _Offers) -> Open:
+        """Each site's arrays go ahead in a parcel, so that all can then work side by side."""
+        uploads = dict(self.ask(Upload(roster=offers.roster), Masked, 8 * offers.size))
+        dict(self.ask(Reveal(roster=offers.digest, sealed_keys={}), SealedSeeds))
+        for site, sender in ring(self.sites).items():
+            self._ask_one(site, Parcel(arrays=uploads.pop(sender).arrays), Done)
+        return Open(sealed={}, parcels=1)
 
     def walk(self, rows: Sequence[Row], first: Contribute) -> Iterator[tuple[Row, Reply]]:
         """Each row's release. `first` is the task of the first row, which may bring a model."""

@@ -8,10 +8,12 @@ from safetensors.numpy import load_file
 from benchmarks.leakage import names
 from fedicd.models.heads.mention.phrases import find_phrases
 from fedicd.models.shared_words import SharedWords, as_stem, at_the_floor, whole_words
-from fedicd.protocol.replies import WordCount
-from fedicd.protocol.tasks import Contribute
+from fedicd.protocol.replies import Masked, WordCount
+from fedicd.protocol.tasks import Contribute, Parcel
 from fedicd.secagg import sparse
-from tests.protocol.test_resume import assert_same_result, crash
+from fedicd.server.aggregator import SiteRefusal
+from tests.protocol.test_refusals import changing
+from tests.protocol.test_resume import assert_same_result, at, crash
 from tests.scenes import READERS, read_rows, small_catalogue, write_rows
 
 LETTERS = {"labels": {"level": "letter"}}
@@ -58,6 +60,27 @@ def test_a_word_is_counted_only_if_the_catalogue_has_it_or_two_sites_do(scene, f
     assert federation.replies(WordCount)[0].count == len(
         frozenset().union(*(w.agreed for w in agreed.values()))
     )
+
+
+def test_a_site_gets_one_list_in_each_pass_and_a_lost_one_is_made_up_for(
+    scene, few_notes, tmp_path
+):
+    federation = scene(notes=planted(few_notes, tmp_path, a={"Xarelto": 5}, c={"Xarelto": 5}))
+    at(federation, Parcel, "words", 2, lambda: "drop")
+    federation.run(**LETTERS)
+    assert is_counted(federation, "Xarelto")
+    lists = [(to, task.arrays[0]) for to, task in federation.sent if isinstance(task, Parcel)][-9:]
+    senders = {r.arrays[0].tobytes(): by for by, r in federation.received if r.arrays}
+    assert [to + senders[sent.tobytes()] for to, sent in lists] == ["ab", "bc", "ca"] * 3
+
+
+def test_a_list_that_the_server_sends_to_another_site_is_refused(scene, few_notes, tmp_path):
+    federation = scene(notes=planted(few_notes, tmp_path, a={"Xarelto": 5}, c={"Xarelto": 5}))
+    of_c = changing(Parcel, lambda _: {"arrays": federation.replies(Masked)[-1].arrays}, "a")
+    federation.tamper = of_c
+    with pytest.raises(SiteRefusal) as caught:
+        federation.run(**LETTERS)
+    assert caught.value.rules == {"a": "altered_sum"}
 
 
 def test_a_name_that_is_made_of_plain_words_is_not_counted(scene, few_notes, tmp_path):

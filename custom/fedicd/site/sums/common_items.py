@@ -1,7 +1,7 @@
 """Which of a site's items another site has too. No item leaves, and no hash that could be tested.
 
-The sums carry `secagg.overlap`: each site's blinded list in a row of its own, a pass for every
-other site, a sketch of the tags, and last the count of sites for each tag.
+The sums carry `secagg.overlap`: each site's blinded list goes once around the sites. Then come a
+sketch of the tags, and last the count of sites for each tag.
 """
 
 import itertools
@@ -19,11 +19,13 @@ _PULSE_POINTS = 256
 
 
 def common_items(
-    state: StageState, items: Sequence[str], length: int
+    state: StageState, items: Sequence[str], length: int, *, relayed: bool = False
 ) -> Generator[Totals, Totals, tuple[set[str], int]]:
     """Those of `items` that two sites have, and how many such there are over all sites.
 
     It yields this site's part of each sum, and is sent its total. All sites give the same `length`.
+    Lists that are not `relayed` share one sum, with a row for each site. That takes fewer messages,
+    and suits only short ones.
     """
     sites = sorted(state.sites)
     own = sites.index(state.name)
@@ -32,17 +34,20 @@ def common_items(
         if done % _PULSE_POINTS == 0:
             state.pulse("comparing words", done, length)
 
-    def in_row(row: int, points: Points) -> Totals:
+    def hand_on(points: Points) -> Generator[Totals, Totals, Points]:
+        """Returns those of the next site."""
+        if relayed:
+            return (yield points)
         rows = np.zeros((len(sites), length, POINT_WORDS), np.int64)
-        rows[row] = points
-        return rows
+        rows[own] = points
+        following: Points = (yield rows)[(own + 1) % len(sites)]
+        return following
 
     overlap = Overlap([item.encode() for item in items], pulse)
-    lists = yield in_row(own, overlap.blinded(length))
-    for step in range(1, len(sites)):
-        row = (own + step) % len(sites)
-        lists = yield in_row(row, overlap.passed_on(lists[row]))
-    tags = overlap.tags(lists[own])
+    points = yield from hand_on(overlap.blinded(length))
+    for _ in range(len(sites) - 1):
+        points = yield from hand_on(overlap.passed_on(points))
+    tags = overlap.tags(points)
     table = yield from sparse.sized_table(tags, np.ones(len(tags), np.int64))
     keys, holders = sparse.unpack((yield table))
     common = keys[holders >= FEWEST_SITES]

@@ -30,4 +30,5 @@ class Phrases(BlindSum):
             return Done()
         keys, counts = sparse.unpack(totals)
         self.state.use_statistic(_NAME, {"keys": keys, "counts": counts})
-        return CountTable.of(keys, counts)
+        sites = sorted(self.state.sites)
+        return CountTable.of(keys, counts).part(sites.index(self.state.name), len(sites))

@@ -35,8 +35,8 @@ class BlindSum(ABC):
     """
 
     protection: ClassVar[Protection]
-    carrier: ClassVar[type[Counts]] = Counts
-    """With `Counts`, no total may pass 64 bits."""
+    carrier: type[Counts] = Counts
+    """Of what `contribute` last gave. With `Counts`, no total may pass 64 bits."""
 
     def __init__(self, state: StageState) -> None:
         self.state = state
@@ -46,7 +46,7 @@ class BlindSum(ABC):
 
     @abstractmethod
     def release(self, task: Contribute, totals: Totals) -> Reply:
-        """It is the same at every site, so nothing in it may rest on this site's own notes."""
+        """Any site could give it, so nothing in it may rest on this site's own notes."""
 
 
 class EmptySum(BlindSum):

@@ -6,7 +6,9 @@ import numpy as np
 
 from fedicd.models.shared_words import SharedWords, at_the_floor
 from fedicd.protocol.replies import Done, WordCount
+from fedicd.protocol.schedule import is_relayed
 from fedicd.protocol.tasks import Contribute
+from fedicd.secagg.contribution import Counts, Relay
 from fedicd.site.sums.common_items import FEWEST_SITES, common_items
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
@@ -24,6 +26,8 @@ class Words(BlindSum):
         if task.round == 0:
             self._sums = self._agree()
             self._counts = next(self._sums)
+        relayed = is_relayed(task.purpose, task.round, len(self.state.sites))
+        self.carrier = Relay if relayed else Counts
         return self._counts
 
     def release(self, task: Contribute, totals: Totals) -> Done | WordCount:
@@ -46,7 +50,7 @@ class Words(BlindSum):
             state.use_words(SharedWords.of())
             return 0
         length = 2 ** max(int(np.flatnonzero(votes).max()), _FEWEST_BITS)
-        agreed, count = yield from common_items(state, words, length)
+        agreed, count = yield from common_items(state, words, length, relayed=True)
         state.use_words(SharedWords.of(agreed))
         return count
 
