@@ -2,12 +2,14 @@
 
     python benchmarks/many_sites.py [--sites 20] [--notes 1000] [--set rounds=2]
     python benchmarks/many_sites.py --folder FOLDER      # one .jsonl file for each site
+    python benchmarks/many_sites.py --nvflare 3 10       # the server's memory, on real NVFlare
 
-All sites run in this process. "Vector" counts the numbers of a sum, and "all" adds its keys,
+Otherwise all sites run in this process. "Vector" counts the numbers of a sum, and "all" adds its keys,
 certificates and signatures, and what the site releases.
 """
 
 import argparse
+import itertools
 import resource
 import sys
 import tempfile
@@ -18,7 +20,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from watching import write_notes
+from watching import peak_memory, write_notes
 
 from fedicd.protocol.replies import REPLIES, CountTable, Masked
 from fedicd.protocol.tasks import TASKS, Contribute, Finish
@@ -26,7 +28,7 @@ from fedicd.protocol.wire import Packet, unpack
 from fedicd.simulation.inprocess import InProcessTransport
 from fedicd.simulation.simulate import simulate
 
-MOST_DOWN_TO_UP, MOST_TO_POOLED = 1.2, 5
+MOST_DOWN_TO_UP, MOST_TO_POOLED, MOST_SERVER_GROWTH = 1.2, 5, 1.2
 
 
 @dataclass
@@ -49,10 +51,15 @@ def measure(notes: Mapping[str, Path], run: Path, overrides: list[str]) -> list[
         nonlocal ahead
         task = unpack(TASKS, packet)
         for site, answer in send(transport, packet, *others):
+            reply = unpack(REPLIES, answer)
+            size = sum(array.nbytes for array in reply.arrays)
+            # Each site releases a part of it.
+            if isinstance(reply, CountTable):
+                sums[-1].pooled_table += size
             if site == watched and isinstance(task, Contribute):
                 sums.append(Traffic(task.purpose))
             if site == watched and sums and not isinstance(task, Finish):
-                traffic, reply = sums[-1], unpack(REPLIES, answer)
+                traffic = sums[-1]
                 # Parcels belong to the task that follows them.
                 ahead += sum(array.nbytes for array in task.arrays)
                 if task.kind != "parcel":
@@ -61,9 +68,7 @@ def measure(notes: Mapping[str, Path], run: Path, overrides: list[str]) -> list[
                         traffic.vector_down += ahead
                     traffic.all_down += ahead + len(packet["header"])
                     ahead = 0
-                size = sum(array.nbytes for array in reply.arrays)
                 traffic.vector_up += size * isinstance(reply, Masked)
-                traffic.pooled_table += size * isinstance(reply, CountTable)
                 traffic.all_up += reply.size_in_bytes()
             yield site, answer
 
@@ -93,11 +98,44 @@ def failures(sums: list[Traffic]) -> Iterator[str]:
             f"They fetch up to {max(t.all_down - t.all_up for t in small) / 1e3:,.0f} kB more "
             "than they send."
         )
+        for t in small:
+            print(f"  {t.purpose}: {t.all_up:,} bytes up and {t.all_down:,} down")
     for table in (traffic for traffic in sums if traffic.pooled_table):
         ratio = max(table.vector_up, table.vector_down) / table.pooled_table
         print(f"{table.purpose}: {ratio:.2f} times the pooled {table.pooled_table / 1e6:.2f} MB")
         if ratio > MOST_TO_POOLED:
             yield f"{table.purpose} take over {MOST_TO_POOLED} times their pooled table"
+
+
+def in_process(notes: Mapping[str, Path], scratch: Path, overrides: list[str]) -> list[str]:
+    sums = measure(notes, scratch / "run", overrides)
+    print_table(sums)
+    failed = list(failures(sums))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"{len(notes)} sites finished in {time.process_time():,.0f} CPU s and {peak:.1f} GB")
+    return failed
+
+
+def on_nvflare(
+    notes: Mapping[str, Path], counts: list[int], scratch: Path, overrides: list[str]
+) -> list[str]:
+    servers = []
+    for count in counts:
+        own, start = dict(itertools.islice(notes.items(), count)), time.monotonic()
+        with peak_memory() as peaks:
+            simulate(
+                "icd-head", own, scratch / f"run{len(servers)}", overrides=overrides, announce=print
+            )
+        servers.append(peaks["server"])
+        print(
+            f"{count} sites finished in {time.monotonic() - start:,.0f} s. The server peaked at "
+            f"{peaks['server']:.3f} GB, and the largest site at {peaks['site']:.2f} GB"
+        )
+    if not all(servers):
+        return ["the server's job process was not found"]
+    growth = servers[1] / servers[0]
+    print(f"The server's peak against that at {counts[0]} sites: {growth:.2f}")
+    return [f"that is over {MOST_SERVER_GROWTH}"] if growth > MOST_SERVER_GROWTH else []
 
 
 def main() -> None:
@@ -106,20 +144,30 @@ def main() -> None:
     parser.add_argument("--sites", type=int, default=20)
     parser.add_argument("--notes", type=int, default=1000)
     parser.add_argument("--set", action="append", default=[], dest="overrides")
+    parser.add_argument(
+        "--nvflare",
+        type=int,
+        nargs=2,
+        metavar=("FEW", "MANY"),
+        help="two jobs of two rounds, with these numbers of sites",
+    )
     args = parser.parse_args()
+    sites = max(args.nvflare) if args.nvflare else args.sites
     with tempfile.TemporaryDirectory() as scratch:
         if args.folder:
-            notes = {path.stem: path for path in sorted(args.folder.glob("*.jsonl"))[: args.sites]}
+            notes = {path.stem: path for path in sorted(args.folder.glob("*.jsonl"))[:sites]}
         else:
             notes = {
                 f"s{n}": write_notes(Path(scratch, f"{n}.jsonl"), args.notes, 800, 1000, n)
-                for n in range(args.sites)
+                for n in range(sites)
             }
-        sums = measure(notes, Path(scratch, "run"), ["encoder=none", *args.overrides])
-    print_table(sums)
-    failed = list(failures(sums))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{len(notes)} sites finished in {time.process_time():,.0f} CPU s and {peak:.1f} GB")
+        if not args.nvflare:
+            failed = in_process(notes, Path(scratch), ["encoder=none", *args.overrides])
+        elif len(notes) < sites:
+            parser.error(f"{args.folder} has notes for only {len(notes)} sites")
+        else:
+            overrides = ["encoder=none", "rounds=2", *args.overrides]
+            failed = on_nvflare(notes, sorted(args.nvflare), Path(scratch), overrides)
     if failed:
         sys.exit("\n".join(failed))
 

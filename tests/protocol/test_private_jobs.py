@@ -104,9 +104,10 @@ def test_each_release_is_on_the_disk_before_its_masked_vector_leaves(scene):
     assert seen == [
         ("census 0", []),
         ("labels 0", []),
-        ("update 1", ["update 1"]),
+        # The first site deals the key for an update in a reply of its own.
+        *2 * [("update 1", ["update 1"])],
         ("validation 1", ["update 1"]),
-        ("update 2", ["update 2"]),
+        *2 * [("update 2", ["update 2"])],
         ("validation 2", ["validation 2"]),
         ("final 2", ["final 2"]),
     ]

@@ -12,7 +12,7 @@ from fedicd.digest import digest
 from fedicd.job import pack_files
 from fedicd.models.bundle import CATALOGUE, MANIFEST, Bundle, is_derived, read_bundle_files
 from fedicd.protocol.replies import Census, Done, Masked, Offered, Seed
-from fedicd.protocol.tasks import Contribute, Finish, Open, Reveal, Start, Upload
+from fedicd.protocol.tasks import Contribute, Finish, Open, Parcel, Reveal, Start, Upload
 from fedicd.protocol.wire import cut
 from fedicd.server.aggregator import Aggregator, SiteRefusal
 from fedicd.settings import SplitShares
@@ -137,7 +137,7 @@ def test_after_a_job_nothing_is_revealed_or_scored_again(scene):
     federation.run()
     seeds = len(federation.replies(Seed))
     for site, task in list(federation.sent):
-        if isinstance(task, Finish):
+        if isinstance(task, Finish | Parcel):
             assert isinstance(federation.ask(site, task), Done)
         else:
             assert federation.ask(site, task).rule == "out_of_order"

@@ -26,11 +26,11 @@ from fedicd.secagg.identity import Identity, Trust
 from fedicd.secagg.masks import (
     CHUNK_BYTES,
     KEY_BYTES,
-    PIECE_CHUNKS,
     apply_masks,
     chunk_lengths,
     close_chunk,
     mask_chunks,
+    piece_chunks,
 )
 from fedicd.secagg.messages import Offer, ProtocolError, Words, ring, roster_digest
 from fedicd.secagg.total import unmasked
@@ -161,7 +161,7 @@ class Contribution(ABC):
     def next_piece(self) -> list[Words]:
         """Masked only when it is asked for, so that a site never holds a whole upload."""
         self._begin("continue")
-        chunks = map(close_chunk, itertools.islice(self._unsent, PIECE_CHUNKS))
+        chunks = map(close_chunk, itertools.islice(self._unsent, piece_chunks(self._word_bytes)))
         piece = mask_chunks(chunks, self._sent, self._add, self._subtract, self.threads)
         self._sent += len(piece)
         self._succeed("continue")

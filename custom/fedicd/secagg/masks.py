@@ -15,6 +15,8 @@ KEY_BYTES = 32
 CHUNK_BYTES = 1 << 22
 # A message carries one piece, which is under 64 MB.
 PIECE_CHUNKS = 15
+# A pooled table grows with the sites, and the server's copies of the pieces in flight must not.
+_COUNT_PIECE_CHUNKS = 4
 # A block and its keystream stay in the processor's cache while every mask is added.
 BLOCK_BYTES = 1 << 18
 
@@ -37,6 +39,10 @@ def chunk_lengths(values: int, word_bytes: int) -> Iterator[int]:
     per_chunk = CHUNK_BYTES // word_bytes - 1
     for start in range(0, max(values, 1), per_chunk):
         yield min(per_chunk, values - start) + 1
+
+
+def piece_chunks(word_bytes: int) -> int:
+    return _COUNT_PIECE_CHUNKS if word_bytes == 8 else PIECE_CHUNKS
 
 
 def close_chunk(chunk: Words) -> Words:

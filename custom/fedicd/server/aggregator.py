@@ -40,7 +40,7 @@ from fedicd.protocol.tasks import (
 )
 from fedicd.protocol.wire import LINK_BYTES_PER_SECOND, Damaged, Message, Packet, unpack
 from fedicd.secagg.fixed_point import add_decoded
-from fedicd.secagg.masks import CHUNK_BYTES, PIECE_CHUNKS, available_cores, chunk_lengths
+from fedicd.secagg.masks import CHUNK_BYTES, available_cores, chunk_lengths, piece_chunks
 from fedicd.secagg.messages import Offer, SiteSignature, abridged, ring, roster_digest, with_keys
 from fedicd.secagg.total import MaskedTotal
 from fedicd.server.transport import Transport
@@ -126,11 +126,12 @@ class Aggregator:
         together = isinstance(task, Contribute | Start | Regroup | Open)
         # Each transfer in flight is a copy in memory, so their number must not grow with the sites.
         crowded = together and len(sites) > _LARGE_TRANSFERS
-        while len(arrays) > PIECE_CHUNKS or (crowded and _size(arrays) > CHUNK_BYTES):
-            parcel = Parcel(arrays=arrays[:PIECE_CHUNKS], parcels=parcels)
+        piece = piece_chunks(arrays[0].itemsize) if arrays else 0
+        while len(arrays) > piece or (crowded and _size(arrays) > CHUNK_BYTES):
+            parcel = Parcel(arrays=arrays[:piece], parcels=parcels)
             for site, reply in self._in_turns(parcel, sites, 0):
                 _accept(site, reply, Done)
-            arrays, parcels = arrays[PIECE_CHUNKS:], parcels + 1
+            arrays, parcels = arrays[piece:], parcels + 1
         last = task.model_copy(update={"arrays": arrays, "parcels": parcels})
         yield from self._in_turns(last, sites, reply_bytes)
 
@@ -200,10 +201,10 @@ class Aggregator:
         """Their total, and the task that then has the sites reveal it."""
         total, sealed_keys = MaskedTotal(self.sites, offers.size, word), dict[str, bytes]()
         word_bytes = np.dtype(word).itemsize
-        lengths = list(chunk_lengths(offers.size, word_bytes))
-        for first in range(0, len(lengths), PIECE_CHUNKS):
+        lengths, piece = list(chunk_lengths(offers.size, word_bytes)), piece_chunks(word_bytes)
+        for first in range(0, len(lengths), piece):
             task = NextPiece() if first else Upload(roster=offers.roster)
-            expected = word_bytes * sum(lengths[first : first + PIECE_CHUNKS])
+            expected = word_bytes * sum(lengths[first : first + piece])
             for site, masked in self.ask(task, Masked, expected):
                 sealed_keys |= masked.sealed_keys
                 with self._timed():
