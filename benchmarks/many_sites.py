@@ -4,8 +4,8 @@
     python benchmarks/many_sites.py --folder FOLDER      # one .jsonl file for each site
     python benchmarks/many_sites.py --nvflare 3 10       # the server's memory, on real NVFlare
 
-Otherwise all sites run in this process. "Vector" counts the numbers of a sum, and "all" adds its keys,
-certificates and signatures, and what the site releases.
+Otherwise all sites run in this process. "Vector" counts the numbers of a sum, and "all" adds its
+keys, certificates and signatures, and what the site releases.
 """
 
 import argparse
