@@ -50,6 +50,7 @@ def _quick(monkeypatch):
         "fedicd.site.sums.final._keep_result",
     ):
         monkeypatch.setattr(name, lambda *_, **__: None)
+    monkeypatch.setattr("fedicd.secagg.masks._COUNT_PIECE_CHUNKS", 15)
     monkeypatch.setattr("fedicd.site.stage.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.server.aggregator.available_cores", lambda: 1)
     monkeypatch.setattr("fedicd.site.sums.group_names._CAPACITY", 1)
