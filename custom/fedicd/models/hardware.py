@@ -71,6 +71,8 @@ class Hardware:
     device: torch.device
     precision: str
     checkpointing: bool
+    narrows: bool = False
+    """Whether a frozen encoder may choose fewer bits than `precision`, as on a CPU under `auto`."""
 
     @classmethod
     def choose(
@@ -80,9 +82,8 @@ class Hardware:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
             raise InputError(f"The device {device!r} is unknown. Use auto, cpu, cuda or cuda:N.")
         if device == "cpu" or (device == "auto" and not cuda.has_gpu()):
-            return cls(
-                torch.device("cpu"), "fp32" if precision == "auto" else precision, checkpointing
-            )
+            auto = precision == "auto"
+            return cls(torch.device("cpu"), "fp32" if auto else precision, checkpointing, auto)
         chosen = torch.device("cuda" if device == "auto" else device)
         if not torch.cuda.is_available() or (chosen.index or 0) >= torch.cuda.device_count():
             found = "This machine has an NVIDIA GPU, but " if device == "auto" else ""

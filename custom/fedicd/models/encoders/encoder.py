@@ -1,8 +1,11 @@
 """An encoder: whole notes in, one state per word out."""
 
+import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +14,12 @@ from numpy.typing import NDArray
 
 from fedicd.corpus.stop_words import clean
 from fedicd.digest import digest
+from fedicd.models.encoders import narrowing
 from fedicd.models.encoders.cache import Arrays, StateCache
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.encoders.word_vectors import PIECE, WordVectors
-from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory
+from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, needing_memory, one_thread
 from fedicd.settings import Settings
 
 
@@ -64,6 +68,7 @@ class Encoder:
         # Looking words up is no slower than reading their vectors back from a disk.
         self.cache = None if self.is_static else cache
         self.tuned: Transformer | None = None
+        self._narrow: tuple[str, Transformer] | None = None
         self._hardware = hardware or Hardware.choose()
         self._max_tokens = max_tokens
         self._cleans = cleans
@@ -71,7 +76,7 @@ class Encoder:
         self._tokens_per_batch = 2048 if self._hardware.device.type == "cpu" else 16384
         self.width = encoder_files.width
         reading = f"{max_tokens}{' cleaned' * cleans}"
-        self.key = digest(
+        self.exact_key = digest(
             encoder_files.digest, str(self._chunk_tokens), reading, self._hardware.precision
         )
         # Scoring a note and then showing its evidence read the same states.
@@ -105,6 +110,44 @@ class Encoder:
     def _vectors(self) -> WordVectors:
         return WordVectors(self.encoder_files)
 
+    @functools.cached_property
+    def narrow_precision(self) -> str | None:
+        """That in which it reads notes while it is frozen, if it is not the hardware's own."""
+        if self.is_static or not self._hardware.narrows:
+            return None
+        if not (offered := narrowing.precisions_for(self.width)):
+            return None
+
+        def errors() -> Arrays:
+            return {precision: np.array([self._error_in(precision)]) for precision in offered}
+
+        # Cached, so that a job whose notes are all in the cache need not load the network.
+        key = digest(self.exact_key, narrowing.PUBLIC_TEXT, *offered)
+        found = self.cache.fetch(key, errors) if self.cache else errors()
+        return next((own for own in offered if found[own][0] <= narrowing.MOST_ERROR), None)
+
+    @property
+    def key(self) -> bytes:
+        """Of the states that it gives for notes."""
+        narrow = self.narrow_precision
+        return digest(self.exact_key, narrow) if narrow else self.exact_key
+
+    @needing_memory("while the encoder was loaded")
+    def _narrowed(self, precision: str) -> Transformer:
+        if self._narrow is None or self._narrow[0] != precision:
+            self._narrow = precision, self._transformer.narrowed(precision)
+        return self._narrow[1]
+
+    @torch.no_grad()
+    def _error_in(self, precision: str) -> float:
+        tokens = self._transformer.tokenise([narrowing.PUBLIC_TEXT])["input_ids"][0]
+        chunks = even_chunks(tokens, self._chunk_tokens)
+        with contextlib.suppress(OSError):
+            both = self._transformer, self._narrowed(precision)
+            exact, rounded = (torch.cat(_states_of(own, chunks)) for own in both)
+            return narrowing.error(exact, rounded)
+        return math.inf
+
     def load(self) -> None:
         """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
         _ = self._vectors if self.is_static else self._transformer
@@ -132,18 +175,20 @@ class Encoder:
         return WordStates(**arrays)
 
     @torch.no_grad()
-    def encode(self, texts: Sequence[str]) -> list[WordStates]:
+    def encode(self, texts: Sequence[str], *, exact: bool = False) -> list[WordStates]:
+        """`exact` is for what sites with different processors must agree on."""
+        narrow = None if exact or self.tuned else self.narrow_precision
         # Always half precision, so that a cached state and a fresh one train one model.
         return [
             WordStates(r.states.half().cpu().numpy(), r.spans, r.token_counts)
-            for r in self._within_memory(texts)
+            for r in self._within_memory(texts, narrow)
         ]
 
-    def _within_memory(self, texts: Sequence[str]) -> list[Reading]:
+    def _within_memory(self, texts: Sequence[str], narrow: str | None = None) -> list[Reading]:
         self.load()
         while True:
             try:
-                return self._forward(texts)
+                return self._forward(texts, narrow)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -151,14 +196,14 @@ class Encoder:
                     raise DeviceMemoryError from None
                 self._tokens_per_batch //= 2
 
-    def _forward(self, texts: Sequence[str]) -> list[Reading]:
+    def _forward(self, texts: Sequence[str], narrow: str | None = None) -> list[Reading]:
         if not self._cleans:
-            return self._read_as_given(texts)
+            return self._read_as_given(texts, narrow)
         cleaned = [clean(text) for text in texts]
-        readings = self._read_as_given([text for text, _ in cleaned])
+        readings = self._read_as_given([text for text, _ in cleaned], narrow)
         return [_moved_back(r, *origin) for r, origin in zip(readings, cleaned, strict=True)]
 
-    def _read_as_given(self, texts: Sequence[str]) -> list[Reading]:
+    def _read_as_given(self, texts: Sequence[str], narrow: str | None) -> list[Reading]:
         if self.is_static:
             found = (self._vectors.look_up(text, self._max_tokens) for text in texts)
             return [
@@ -170,7 +215,8 @@ class Encoder:
             even_chunks(tokens[: self._max_tokens], self._chunk_tokens)
             for tokens in encoded["input_ids"]
         ]
-        states = iter(self._run([chunk for group in chunks for chunk in group]))
+        every = [chunk for group in chunks for chunk in group]
+        states = iter(self._run_narrow(every, narrow) if narrow else self._run(every))
         return [
             self._by_word(text, offsets, list(itertools.islice(states, len(group))))
             for text, offsets, group in zip(texts, encoded["offset_mapping"], chunks, strict=True)
@@ -183,10 +229,32 @@ class Encoder:
         while waiting:
             size = max(1, self._tokens_per_batch // (len(chunks[waiting[0]]) + 2))
             batch, waiting = waiting[:size], waiting[size:]
-            ids, mask = self._transformer.pad([chunks[index] for index in batch])
-            last = self._transformer.last_layer(torch.tensor(ids), torch.tensor(mask))
-            for row, index in zip(last, batch, strict=True):
-                states[index] = row[1 : 1 + len(chunks[index])]
+            found = _states_of(self._transformer, [chunks[index] for index in batch])
+            states.update(zip(batch, found, strict=True))
+        return [states[index] for index in range(len(chunks))]
+
+    def _run_narrow(self, chunks: list[Sequence[int]], precision: str) -> list[torch.Tensor]:
+        """Each thread takes its share of the chunks through the whole network, with no padding."""
+        transformer, threads = self._narrowed(precision), min(torch.get_num_threads(), len(chunks))
+        most_tokens = self._tokens_per_batch // max(threads, 1)
+        states: dict[int, torch.Tensor] = {}
+
+        def length(index: int) -> int:
+            return len(chunks[index])
+
+        @torch.inference_mode()
+        def run(share: NDArray[np.intp]) -> None:
+            for size, alike in itertools.groupby(share.tolist(), length):
+                while batch := list(itertools.islice(alike, max(1, most_tokens // (size + 2)))):
+                    found = _states_of(transformer, [chunks[index] for index in batch])
+                    states.update(zip(batch, found, strict=True))
+
+        order = np.array(sorted(range(len(chunks)), key=length), np.intp)
+        if threads <= 1:
+            run(order)
+        else:
+            with one_thread(), ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, np.array_split(order, threads)))
         return [states[index] for index in range(len(chunks))]
 
     def _by_word(
@@ -209,6 +277,12 @@ class Encoder:
         return Reading(
             sums / states.new_tensor(counts)[:, None], spans[words], counts.astype(np.int32)
         )
+
+
+def _states_of(transformer: Transformer, chunks: list[Sequence[int]]) -> list[torch.Tensor]:
+    ids, mask = transformer.pad(chunks)
+    last = transformer.last_layer(torch.tensor(ids), torch.tensor(mask))
+    return [row[1 : 1 + len(chunk)] for row, chunk in zip(last, chunks, strict=True)]
 
 
 def _moved_back(reading: Reading, cleaned: str, places: list[tuple[int, int]]) -> Reading:

@@ -1,18 +1,20 @@
 """A checkpoint's tokenizer and network, and which part of the network trains."""
 
+import copy
 import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from fedicd.errors import InputError
+from fedicd.models.encoders import narrowing
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.tokenizer import load_tokenizer, require_faithful
 from fedicd.models.hardware import Hardware, is_out_of_memory, needing_memory
@@ -127,6 +129,12 @@ class Transformer:
         with self._autocast():
             output = self.network.base_model(input_ids=send(ids), attention_mask=send(mask).long())
         return output.last_hidden_state
+
+    def narrowed(self, precision: str) -> Self:
+        """Raises OSError where the system does not allow it."""
+        twin = copy.copy(self)
+        twin.network = narrowing.narrowed(self.network, precision)
+        return twin
 
     def token_logits(self, states: torch.Tensor) -> torch.Tensor:
         network = self.network

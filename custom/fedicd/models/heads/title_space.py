@@ -36,7 +36,7 @@ class TitleSpace(torch.nn.Module):
         step = max(1, len(pool) // _SAMPLE_TITLES)
         sample = [catalogue.describe(code).lower() for code in sorted(pool)[::step]]
         titles = [(catalogue.describe(code) or code).lower() for code in self._codes]
-        cache, key = self._encoder.cache, digest(self._encoder.key, *sample, "", *titles)
+        cache, key = self._encoder.cache, digest(self._encoder.exact_key, *sample, "", *titles)
 
         def compute() -> Arrays:
             return self._statistics(sample, titles)
@@ -46,7 +46,7 @@ class TitleSpace(torch.nn.Module):
 
     def _statistics(self, sample: list[str], titles: list[str]) -> Arrays:
         texts = sorted({*sample, *titles})
-        encoded = dict(zip(texts, self._encoder.encode(texts), strict=True))
+        encoded = dict(zip(texts, self._encoder.encode(texts, exact=True), strict=True))
         words = np.concatenate([encoded[text].states for text in sample]).astype(np.float64)
         # Word vectors may know no word of the titles, which can be in another language.
         if not (words != words[:1]).any():
