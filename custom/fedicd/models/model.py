@@ -49,6 +49,9 @@ class Model(Scorer):
         *,
         trained: bool = False,
     ) -> None:
+        if labels.head_version == 1:
+            # Such a model's scores are those of an encoder in full precision.
+            hardware = replace(hardware, narrows=False)
         encoder = (
             Encoder.of(settings, encoder_files, hardware, cache, trained=trained)
             if encoder_files
