@@ -72,9 +72,9 @@ def test_a_note_is_encoded_once_across_rounds_and_jobs(tmp_path, encoder):
 
 
 def test_past_its_limit_the_cache_recomputes(tmp_path, encoder):
-    states, count = encodings(encoder, StateCache(tmp_path, 5000), [SHORT, LONG] * 3)
-    assert count == 1 + 3
-    assert np.array_equal(states[1], states[-1])
+    states, count = encodings(encoder, StateCache(tmp_path, 5000), [SHORT, LONG[9:], LONG] * 3)
+    assert count == 1 + 3 + 3
+    assert np.array_equal(states[2], states[-1])
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.states")) <= 5000
 
 

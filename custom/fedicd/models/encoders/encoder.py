@@ -1,12 +1,11 @@
 """An encoder: whole notes in, one state per word out."""
 
-import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,13 +18,19 @@ from fedicd.models.encoders.cache import Arrays, StateCache
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.encoders.word_vectors import PIECE, WordVectors
-from fedicd.models.hardware import DeviceMemoryError, Hardware, is_out_of_memory, needing_memory, one_thread
+from fedicd.models.hardware import (
+    DeviceMemoryError,
+    Hardware,
+    is_out_of_memory,
+    needing_memory,
+    one_thread,
+)
 from fedicd.settings import Settings
 
 
 @dataclass(frozen=True, repr=False)
 class WordStates:
-    states: NDArray[np.float16]
+    states: NDArray[np.floating]
     """The last layer, averaged over the tokens of each word or punctuation mark."""
     spans: NDArray[np.int32]
     token_counts: NDArray[np.int32]
@@ -34,6 +39,23 @@ class WordStates:
         """The mean over all of the text's tokens."""
         weights = self.token_counts / max(self.token_counts.sum(), 1)
         return (self.states * weights[:, None]).sum(axis=0).astype(np.float32)
+
+    def in_bytes(self) -> Arrays:
+        """Half the size. Each dimension has its own range, since a few can dwarf the others."""
+        if not len(self.states):
+            return vars(self)
+        states = np.nan_to_num(self.states).astype(np.float32)
+        low = states.min(axis=0)
+        step = (states.max(axis=0) - low) / 255
+        steps = np.rint((states - low) / step.clip(1e-30)).astype(np.uint8)
+        return vars(self) | {"states": steps, "low": low, "step": step}
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> Self:
+        states = arrays["states"]
+        if "step" in arrays:
+            states = states * arrays["step"] + arrays["low"]
+        return cls(states, arrays["spans"], arrays["token_counts"])
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,6 +103,7 @@ class Encoder:
         )
         # Scoring a note and then showing its evidence read the same states.
         self.states = functools.lru_cache(maxsize=1)(self._states)
+        self._encoded = functools.lru_cache(maxsize=1)(self._as_stored)
 
     @classmethod
     def of(
@@ -113,7 +136,7 @@ class Encoder:
     @functools.cached_property
     def narrow_precision(self) -> str | None:
         """That in which it reads notes while it is frozen, if it is not the hardware's own."""
-        if self.is_static or not self._hardware.narrows:
+        if self.is_static or self.tuned or not self._hardware.narrows:
             return None
         if not (offered := narrowing.precisions_for(self.width)):
             return None
@@ -123,7 +146,7 @@ class Encoder:
 
         # Cached, so that a job whose notes are all in the cache need not load the network.
         key = digest(self.exact_key, narrowing.PUBLIC_TEXT, *offered)
-        found = self.cache.fetch(key, errors) if self.cache else errors()
+        found = self.cache.fetch(key, errors, hold=True) if self.cache else errors()
         return next((own for own in offered if found[own][0] <= narrowing.MOST_ERROR), None)
 
     @property
@@ -142,11 +165,8 @@ class Encoder:
     def _error_in(self, precision: str) -> float:
         tokens = self._transformer.tokenise([narrowing.PUBLIC_TEXT])["input_ids"][0]
         chunks = even_chunks(tokens, self._chunk_tokens)
-        with contextlib.suppress(OSError):
-            both = self._transformer, self._narrowed(precision)
-            exact, rounded = (torch.cat(_states_of(own, chunks)) for own in both)
-            return narrowing.error(exact, rounded)
-        return math.inf
+        both = self._transformer, self._narrowed(precision)
+        return narrowing.error(*(torch.cat(_states_of(own, chunks)) for own in both))
 
     def load(self) -> None:
         """Fail now, if at all. Otherwise the model loads at the first note that is not cached."""
@@ -167,18 +187,36 @@ class Encoder:
             for w in map(self.states, texts)
         ]
 
-    def _states(self, text: str) -> WordStates:
-        def compute() -> Arrays:
-            return vars(self.encode([text])[0])
+    def keep(self, text: str) -> None:
+        """For a note that training reads in every round. It is not encoded again in this job."""
+        if self.cache:
+            self.cache.fetch(digest(self.key, text), lambda: self._encoded(text), hold=True)
 
-        arrays = self.cache.fetch(digest(self.key, text), compute) if self.cache else compute()
-        return WordStates(**arrays)
+    def mean(self, text: str) -> NDArray[np.float32]:
+        """Of `states`, which then take no room in the cache."""
+        if not (cache := self.cache):
+            return self.states(text).mean()
+
+        def compute() -> Arrays:
+            arrays = cache.find(digest(self.key, text)) or self._encoded(text)
+            return {"mean": WordStates.of(arrays).mean()}
+
+        return cache.fetch(digest(self.key, text, "mean"), compute, hold=True)["mean"]
+
+    def _states(self, text: str) -> WordStates:
+        if not self.cache:
+            return WordStates.of(self._encoded(text))
+        return WordStates.of(self.cache.fetch(digest(self.key, text), lambda: self._encoded(text)))
+
+    def _as_stored(self, text: str) -> Arrays:
+        """Also with no cache, so that a cached state and a fresh one give the same scores."""
+        (words,) = self.encode([text])
+        return words.in_bytes() if self.narrow_precision else vars(words)
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str], *, exact: bool = False) -> list[WordStates]:
         """`exact` is for what sites with different processors must agree on."""
-        narrow = None if exact or self.tuned else self.narrow_precision
-        # Always half precision, so that a cached state and a fresh one train one model.
+        narrow = None if exact else self.narrow_precision
         return [
             WordStates(r.states.half().cpu().numpy(), r.spans, r.token_counts)
             for r in self._within_memory(texts, narrow)

@@ -36,6 +36,15 @@ def processor_features() -> frozenset[str]:
         return frozenset()
 
 
+def may_compile() -> bool:
+    """A hardened system may let no program run code that it has written."""
+    try:
+        binding.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
 class _Function(ir.IRBuilder):
     """It takes the addresses of some arrays, then some counts."""
 
@@ -62,7 +71,9 @@ class _Function(ir.IRBuilder):
         return self.add(self.mul(outer, size), inner)
 
     def at(self, array: Any, kind: Any, index: Any) -> Any:
-        return self.gep(array, [_I64(index) if isinstance(index, int) else index], source_etype=kind)
+        return self.gep(
+            array, [_I64(index) if isinstance(index, int) else index], source_etype=kind
+        )
 
     def read(self, array: Any, kind: Any, index: Any) -> Any:
         return self.load(self.at(array, kind, index), typ=kind, align=1)
@@ -78,7 +89,9 @@ class _Function(ir.IRBuilder):
 
     def llvm(self, name: str, result: Any, *values: Any) -> Any:
         name, kind = f"llvm.{name}", ir.FunctionType(result, [value.type for value in values])
-        return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), values)
+        return self.call(
+            self.module.globals.get(name) or ir.Function(self.module, kind, name), values
+        )
 
     def larger(self, first: Any, second: Any) -> Any:
         return self.select(self.fcmp_ordered(">", first, second), first, second)
@@ -166,8 +179,6 @@ class Kernels:
     """Both take addresses and counts, check nothing, and let other threads run."""
 
     def __init__(self) -> None:
-        """Raises OSError where the system lets no program compile code."""
-        binding.check_jit_execution()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         module = ir.Module()

@@ -27,11 +27,12 @@ def precisions_for(width: int) -> list[str]:
     features = int8_kernels.processor_features() if width >= _NARROWEST else frozenset()
     if "amx-bf16" in features:
         return ["bf16"]
-    return ["int8"] * ({"avx2", "fma"} <= features) + ["bf16"] * ("avx512bf16" in features)
+    has_int8 = features >= {"avx2", "fma"} and int8_kernels.may_compile()
+    return ["int8"] * has_int8 + ["bf16"] * ("avx512bf16" in features)
 
 
 def narrowed(network: Any, precision: str) -> Any:
-    """A copy that shares every other tensor. Raises OSError where no code may be compiled."""
+    """A copy that shares every other tensor."""
     twin = copy.deepcopy(network, {id(own): own for own in network.parameters()})
     for module in list(twin.modules()):
         for name, layer in module.named_children():

@@ -131,7 +131,6 @@ class Transformer:
         return output.last_hidden_state
 
     def narrowed(self, precision: str) -> Self:
-        """Raises OSError where the system does not allow it."""
         twin = copy.copy(self)
         twin.network = narrowing.narrowed(self.network, precision)
         return twin

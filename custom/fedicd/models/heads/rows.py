@@ -89,7 +89,7 @@ class MeanStateHead(PooledHead):
     reads_words = False
 
     def example(self, text: str) -> Example:
-        mean = np.zeros(0) if self._encoder.tuned else self._encoder.states(text).mean()
+        mean = np.zeros(0) if self._encoder.tuned else self._encoder.mean(text)
         return Example(text, self._all, mean)
 
     def _pool(self, batch: Sequence[Example]) -> torch.Tensor:

@@ -23,6 +23,8 @@ class TitleSpace(torch.nn.Module):
         super().__init__()
         self._encoder = encoder
         self._codes = codes
+        self.key = b""
+        """Of what `embed` last put in the buffers."""
         self.register_buffer("centre", torch.zeros(encoder.width))
         self.register_buffer("whitening", torch.zeros(encoder.width, encoder.width))
         self.register_buffer("anchors", torch.zeros(len(codes), encoder.width))
@@ -37,12 +39,15 @@ class TitleSpace(torch.nn.Module):
         sample = [catalogue.describe(code).lower() for code in sorted(pool)[::step]]
         titles = [(catalogue.describe(code) or code).lower() for code in self._codes]
         cache, key = self._encoder.cache, digest(self._encoder.exact_key, *sample, "", *titles)
+        if key == self.key and not self._encoder.tuned:
+            return
 
         def compute() -> Arrays:
             return self._statistics(sample, titles)
 
         for name, array in (cache.fetch_once(key, compute) if cache else compute()).items():
             self.get_buffer(name).copy_(torch.tensor(array))
+        self.key = key
 
     def _statistics(self, sample: list[str], titles: list[str]) -> Arrays:
         texts = sorted({*sample, *titles})

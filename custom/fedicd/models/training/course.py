@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note, SplitName
@@ -34,19 +35,33 @@ class Course:
         """Those that the common loop is to train on."""
         self.lessons = self.scorer.own_head.lessons(notes) if notes else None
         notes = self.lessons.notes if self.lessons else notes
+        if notes and not self.scorer.head.reads_words:
+            # What it keeps of a note in place of the states can depend on the titles.
+            self.scorer.head.embed_titles(self.scorer.catalogue)
         examples = self._taught(notes, pulse)
         self._held = self._taught(self.lessons.held_notes if self.lessons else [], pulse)
         return list(zip(notes, examples, strict=True))
 
     def _taught(self, notes: Sequence[Note], pulse: Pulse) -> list[Taught]:
-        head, encoder, taught = self.scorer.head, self.scorer.encoder, []
+        head, taught = self.scorer.head, []
         for done, note in enumerate(notes):
             pulse("reading notes", done, len(notes))
             example = self._shelf.keep(head.training_example(note))
             taught.append(Taught(example, head.targets(example, self.scorer.gold(note))))
-            if encoder and not encoder.tuned and encoder.cache and encoder.cache.has_room:
-                encoder.states(example.text)
+            self._encode(example, again=True)
         return taught
+
+    @torch.no_grad()
+    def _encode(self, example: Example, *, again: bool) -> None:
+        """Once for the whole job if it is read `again`, and here, where every thread can help."""
+        head, encoder = self.scorer.head, self.scorer.encoder
+        if encoder is None or encoder.tuned:
+            return
+        if not head.reads_words:
+            # Such a head keeps what it needs from its first look at a note.
+            head([example])
+        elif again:
+            encoder.keep(example.text)
 
     def give_lessons(self, settings: Settings, number: int, pulse: Pulse) -> None:
         if self.lessons:
@@ -59,6 +74,7 @@ class Course:
             if note.id in self._examples:
                 return self._examples[note.id]
             example = self.scorer.head.example(note.text)
+            self._encode(example, again=split == "validation")
             if split == "validation":
                 self._examples[note.id] = self._shelf.keep(example)
             return example

@@ -4,9 +4,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedicd.digest import digest
 from fedicd.icd.labels import LabelSet
 from fedicd.models.encoders.encoder import Encoder, Reading
+from fedicd.models.hardware import one_thread
 from fedicd.models.heads.title_space import TitleSpace
+from fedicd.models.shelf import Shelf
 
 FEATURES = 2
 # The column of the trained query's closeness. The other is the title's.
@@ -32,9 +35,29 @@ class MeaningChannel(torch.nn.Module):
         rows = {code: row for row, code in enumerate(trained_codes(labels))}
         self._shift_rows = np.array([rows.get(code, len(rows)) for code in codes], np.int64)
         self.shifts = torch.nn.Parameter(torch.zeros(len(rows), encoder.width))
+        self.reads_words = bool(rows or encoder.tuned or not encoder.cache)
+        """If no query trains, as under differential privacy, a job keeps just a note's features."""
+        self._kept: dict[bytes, NDArray[np.float32]] = {}
+        self._shelf = Shelf(encoder.cache.folder if encoder.cache else None)
 
     def forward(self, texts: list[str], rows: list[NDArray[np.intp]]) -> torch.Tensor:
         """Features for each text's `rows` of the supported codes, one text after another."""
+        if self.reads_words:
+            return self._features(texts, rows)
+        kept = np.concatenate(list(map(self._kept_features, texts, rows)))
+        return torch.from_numpy(kept).to(self.shifts.device)
+
+    @torch.no_grad()
+    def _kept_features(self, text: str, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        key = digest(self.space.key, text, rows.tobytes())
+        if key not in self._kept:
+            # Encoded now, with every thread.
+            self._encoder.states(text)
+            with one_thread():
+                self._kept[key] = self._shelf.keep(self._features([text], [rows]).cpu().numpy())
+        return self._kept[key]
+
+    def _features(self, texts: list[str], rows: list[NDArray[np.intp]]) -> torch.Tensor:
         anchors, queries = self._queries(np.concatenate(rows))
         pairs = zip(
             self._encoder.read(texts), queries.split([len(own) for own in rows]), strict=True
