@@ -28,6 +28,9 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 300
 _FEWEST_SPARED = 50
 # The ranker has nothing of its own for any code, so more notes teach it little.
 _ENOUGH_FOR_THE_RANKER = 1200
+# An encoder's queries are each a code's own, so they get as many notes as the default cache holds
+# the states of, for the shared model and the site's own, beside a large site's validation notes.
+_MOST_LETTERS_ENCODED = 50_000_000
 _MOST_IN_A_ROUND = 30_000
 _BATCH = 32
 _RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
@@ -60,7 +63,9 @@ class PairLessons(Lessons):
         self.held_notes = [note for patient in patients[:held] for note in by_patient[patient]]
         spared = held if held >= _FEWEST_SPARED else 0
         ordered = [note for patient in patients[spared:] for note in by_patient[patient]]
-        self.most_notes = _ENOUGH_FOR_THE_RANKER if samples else None
+        letters = max(sum(len(note.text) for note in notes), 1)
+        fitting = 0 if samples else _MOST_LETTERS_ENCODED * len(notes) // letters
+        self.most_notes = max(_ENOUGH_FOR_THE_RANKER, fitting)
         self.notes = ordered[: self.most_notes]
 
         pairs, rows = channel.pairs, {code: row for row, code in enumerate(labels.supported)}

@@ -63,6 +63,7 @@ class MentionHead(Head):
         self._learns = labels.head_version > 1 and plain
         self.learned: LearnedChannel | None = None
         self.meaning = meaning.MeaningChannel(encoder, labels) if encoder else None
+        self.reads_words = self.meaning is None or self.meaning.reads_words
         self.clips_at_once = not (encoder and meaning.trained_codes(labels))
         width = features.FEATURES + (meaning.FEATURES if encoder else 0)
         random = np.random.RandomState(settings.seed)
