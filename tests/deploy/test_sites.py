@@ -188,7 +188,7 @@ def test_check_estimates_each_stage_of_a_job_or_says_why_it_would_be_refused(
 
 
 @pytest.mark.slow
-def test_check_finds_a_cache_or_a_memory_that_is_too_small_for_a_job(
+def test_check_finds_too_little_memory_and_counts_a_small_cache_as_disk_and_not_time(
     kit, site_state, encoder, tmp_path, monkeypatch
 ):
     shutil.copytree(encoder.folder, site_state.encoders.path("own"))
@@ -196,21 +196,26 @@ def test_check_finds_a_cache_or_a_memory_that_is_too_small_for_a_job(
     # An encoder of a real size, which takes far longer than all else.
     measure = estimate._encoding_seconds
     monkeypatch.setattr(estimate, "_encoding_seconds", lambda *given: 60 + measure(*given))
+    size = estimate._cached_bytes
+    monkeypatch.setattr(estimate, "_cached_bytes", lambda folder: 1000 * size(folder))
 
     def finding():
         with small_catalogue():
             shown = fedicd("site", "check", kit.folder, tmp_path / "job").out
         return re.search(r"(\w+) +job, head: about ([\d.]+) h of work(.*)", shown).groups()
 
-    verdict, cached_hours, _ = finding()
+    verdict, cached_hours, cached = finding()
     assert verdict == "ok"
     with mock.patch("psutil.virtual_memory", return_value=mock.Mock(total=10**8)):
         assert "more memory than this machine has" in finding()[2]
     succeed("site", "init", kit.folder, "--cache-gb=0")
     verdict, hours, rest = finding()
-    assert (verdict, "--cache-gb" in rest) == ("PROBLEM", True)
-    # Fifteen rounds of two epochs.
-    assert 20 < float(hours) / float(cached_hours) < 31
+    assert (verdict, float(hours)) == ("ok", pytest.approx(float(cached_hours), rel=0.1))
+    (disk_before, cache), (disk, _) = (
+        map(float, re.findall(r"([\d.]+) GB of (?:disk|cache)", text)) for text in (cached, rest)
+    )
+    assert disk - disk_before == pytest.approx(cache, abs=0.02)
+    assert cache > 0.1
 
 
 def test_audit_shows_refusals_with_their_rule_and_fails_on_an_edited_log(kit, site_state):

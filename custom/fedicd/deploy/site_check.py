@@ -121,11 +121,6 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
             raise InputError(f"{text}. That is more disk than is free. Free some.")
         if cost.memory_bytes > psutil.virtual_memory().total:
             raise InputError(f"{text}. That is more memory than this machine has.")
-        if 2 * cost.uncached_seconds > cost.compute_seconds:
-            raise InputError(
-                f"{text}. Most of that work is encoding again the notes that the cache has no room "
-                "for. Raise `--cache-gb` with `fedicd site init`, or ask for a job with no encoder."
-            )
         return text
 
     for settings in job.settings.stages():

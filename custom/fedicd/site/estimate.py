@@ -16,6 +16,7 @@ from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware, needing_memory
+from fedicd.models.heads.rows import MeanStateHead
 from fedicd.models.shelf import IN_MEMORY_BYTES
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
@@ -41,12 +42,10 @@ class Estimate:
     compute_seconds: float
     transfer_seconds: float
     cache_bytes: float
-    """What would keep every note's states. With less, the job is slower."""
+    """The encoder's states that the job reads in every round."""
     disk_bytes: float
-    """Beside the cache."""
+    """Beside the cache. The states that find no room there count here."""
     memory_bytes: float
-    uncached_seconds: float = 0
-    """The part of the work that goes to encoding again the notes that the cache has no room for."""
 
 
 def _seconds(work: Callable[[], object], hardware: Hardware) -> float:
@@ -69,9 +68,7 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
         assembly = Assembly(job.encoder_files, site_hardware(site_state), cache)
         if settings.stage == "pretrain":
             return _of_pretraining(job, settings, assembly, Path(scratch))
-        return _of_coding(
-            job, settings, assembly, Path(scratch), site_state.config().cache_gb * 1e9
-        )
+        return _of_coding(job, settings, assembly, Path(scratch), max(site_state.cache().room, 0))
 
 
 def _of_pretraining(
@@ -96,7 +93,7 @@ def _of_pretraining(
 
 
 def _of_coding(
-    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, cache_limit: float
+    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, cache_room: float
 ) -> Estimate:
     train, validation, test = (len(job.coded[split]) for split in ("train", "validation", "test"))
     every = [note for coded in job.coded.values() for note in coded]
@@ -118,7 +115,11 @@ def _of_coding(
     # The first time pays for the words that are new, as few of a large site's are.
     count()
     counting, counted_bytes = each(count)
+    if not coding.model.head.reads_words:
+        coding.model.embed_titles()
+    before = _cached_bytes(scratch)
     encoding = _encoding_seconds(coding, sample)
+    states = (_cached_bytes(scratch) - before) / len(sample)
     reading, example_bytes = each(lambda: coding.read(sample, _unwatched))
     few = sample[:_SCORED_NOTES]
     scoring, scored_bytes = each(
@@ -128,17 +129,19 @@ def _of_coding(
     trains, lessons = settings.stage == "head", coding.lessons
     rounds, train = trains * settings.rounds, trains * train
     taught = min(train, lessons.most_notes or train) if lessons else train
-    once = train * counting + taught * reading + len(every) * encoding
+    # Under differential privacy the shared model has no lessons, and trains on every note.
+    encoded = (train if settings.private else taught) + validation + test
+    once = train * counting + taught * reading + encoded * encoding
     # A test note is scored, and then scored again for its sheet, which takes as long.
     once += (validation + 3 * test) * scoring
     each_round = _step_seconds(coding, settings) * _in_a_round(taught, validation, settings)
     each_round += bool(lessons) * settings.local_epochs * train * _LESSON_SHARE * counting
 
     # The own model reads each training note again, with the words that are not shared.
-    states = sum(path.stat().st_size for path in scratch.rglob("*.states")) / len(sample)
-    cache = states * (len(every) + (0 if settings.private else train))
-    lacking = max(0, 1 - cache_limit / cache) if cache and coding.model.head.reads_words else 0
-    uncached = lacking * encoding * rounds * (_in_a_round(taught, 0, settings) + validation)
+    cache = states * ((1 if settings.private else 2) * taught + validation)
+    # Under differential privacy the other notes' states, which are read once, may fill it first.
+    cache_room -= min(cache_room, settings.private * states * (train - taught))
+    beside = max(0, cache - cache_room) + _encoder_bytes(job) + _payload(coding)
 
     # The site's own model takes up to as long again, and a comparison trains alone twice.
     trainings = 2 + 2 * settings.compare_alone if trains else 1
@@ -146,12 +149,11 @@ def _of_coding(
     letters = trains * bool(settings.head_spec.statistics) * sum(len(n.text) for n in every)
     growth = len(every) * _BYTES_A_NOTE + min(letters * _TABLE_BYTES_A_LETTER, _MOST_TABLE_BYTES)
     return Estimate(
-        (once + rounds * each_round + uncached) * trainings,
+        (once + rounds * each_round) * trainings,
         rounds * 2 * _payload(coding) / LINK_BYTES_PER_SECOND,
         cache,
-        _encoder_bytes(job) + _payload(coding) + max(0, kept - 2 * IN_MEMORY_BYTES),
+        beside + max(0, kept - 2 * IN_MEMORY_BYTES),
         _peak_bytes() + min(kept, 2 * IN_MEMORY_BYTES) + growth,
-        uncached * trainings,
     )
 
 
@@ -164,7 +166,13 @@ def _encoding_seconds(coding: Coding, notes: Sequence[Note]) -> float:
     encoder.encode([notes[0].text])
     if encoder.tuned or not encoder.cache:
         return 0
-    return _seconds(lambda: [encoder.states(n.text) for n in notes], coding.hardware) / len(notes)
+    pools = isinstance(coding.model.own_head, MeanStateHead)
+    read = encoder.mean if pools else encoder.states
+    return _seconds(lambda: [read(note.text) for note in notes], coding.hardware) / len(notes)
+
+
+def _cached_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*.states"))
 
 
 def _step_seconds(objective: Objective, settings: Settings) -> float:
