@@ -51,6 +51,9 @@ class Model(Scorer, WholeModel):
         *,
         trained: bool = False,
     ) -> None:
+        if labels.head_version == 1:
+            # Such a model's scores are those of an encoder in full precision.
+            hardware = replace(hardware, narrows=False)
         encoder = (
             Encoder.of(settings, encoder_files, hardware, cache, trained=trained)
             if encoder_files

@@ -23,6 +23,8 @@ class TitleSpace(torch.nn.Module):
         super().__init__()
         self._encoder = encoder
         self._codes = codes
+        self.key = b""
+        """Of what `embed` last put in the buffers."""
         self.register_buffer("centre", torch.zeros(encoder.width))
         self.register_buffer("whitening", torch.zeros(encoder.width, encoder.width))
         self.register_buffer("anchors", torch.zeros(len(codes), encoder.width))
@@ -36,17 +38,20 @@ class TitleSpace(torch.nn.Module):
         step = max(1, len(pool) // _SAMPLE_TITLES)
         sample = [catalogue.describe(code).lower() for code in sorted(pool)[::step]]
         titles = [(catalogue.describe(code) or code).lower() for code in self._codes]
-        cache, key = self._encoder.cache, digest(self._encoder.key, *sample, "", *titles)
+        cache, key = self._encoder.cache, digest(self._encoder.exact_key, *sample, "", *titles)
+        if key == self.key and not self._encoder.tuned:
+            return
 
         def compute() -> Arrays:
             return self._statistics(sample, titles)
 
         for name, array in (cache.fetch_once(key, compute) if cache else compute()).items():
             self.get_buffer(name).copy_(torch.tensor(array))
+        self.key = key
 
     def _statistics(self, sample: list[str], titles: list[str]) -> Arrays:
         texts = sorted({*sample, *titles})
-        encoded = dict(zip(texts, self._encoder.encode(texts), strict=True))
+        encoded = dict(zip(texts, self._encoder.encode(texts, exact=True), strict=True))
         words = np.concatenate([encoded[text].states for text in sample]).astype(np.float64)
         # Word vectors may know no word of the titles, which can be in another language.
         if not (words != words[:1]).any():
