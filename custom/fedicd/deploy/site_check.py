@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-import psutil
 from cryptography import x509
 
 from fedicd.corpus.source import Source
@@ -23,6 +22,7 @@ from fedicd.job import Job
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import cached_download
 from fedicd.protocol.refusals import Refused
+from fedicd.protocol.wire import LINK_BYTES_PER_SECOND
 from fedicd.settings import Settings
 from fedicd.site.admission import Proposal, admit, examine
 from fedicd.site.approval.consent import Consent
@@ -32,6 +32,7 @@ from fedicd.site.budget.statement import statement
 from fedicd.site.changes import notice_changes
 from fedicd.site.differencing.holding_back import holding_back
 from fedicd.site.known_notes import require_same_identifiers
+from fedicd.site.room import memory_limit
 from fedicd.site.state_folder import SiteState
 
 _EXPIRY_WARNING_DAYS = 30
@@ -113,13 +114,14 @@ def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
         cost = estimate(admitted, settings, site_state)
         text = (
             f"about {_duration(cost.compute_seconds)} of work, "
-            f"and {_duration(cost.transfer_seconds)} of transfers at 20 Mbit/s; "
+            f"and {_duration(cost.transfer_bytes / LINK_BYTES_PER_SECOND)} of transfers "
+            f"at 20 Mbit/s ({cost.transfer_bytes / 1e6:,.0f} MB); "
             f"{cost.memory_bytes / 1e9:.1f} GB of memory, {cost.disk_bytes / 1e9:.2f} GB of disk, "
             f"and {cost.cache_bytes / 1e9:.2f} GB of cache (limit {site_state.config().cache_gb:g})"
         )
         if cost.disk_bytes > shutil.disk_usage(site_state.folder).free:
             raise InputError(f"{text}. That is more disk than is free. Free some.")
-        if cost.memory_bytes > psutil.virtual_memory().total:
+        if cost.memory_bytes > memory_limit():
             raise InputError(f"{text}. That is more memory than this machine has.")
         return text
 

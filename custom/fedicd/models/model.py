@@ -1,6 +1,7 @@
 """All that a job trains, on its way to or from a bundle."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np

@@ -114,6 +114,10 @@ POLICY_RULES = {
         "a patient, or too few patients came or went with a site. Use differential privacy, or "
         "have its staff read `site.log`."
     ),
+    "too_large": (
+        "the job needs more memory than it has. Use `tune=lora` or a smaller encoder, or have its "
+        "staff add memory or bind a smaller dataset. They can run `fedicd site check KIT JOB`."
+    ),
     "empty_label_set": (
         "no code reaches the policy's `min_support` patients and the job's `labels` settings. "
         "Add notes, relax `labels.min_share`, `labels.at_every_site` or `labels.list`, "

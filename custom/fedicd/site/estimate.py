@@ -16,6 +16,8 @@ from fedicd.icd.labels import HEAD_VERSION, LabelSet
 from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware
+from fedicd.models.heads.mention.lessons import MOST_IN_A_ROUND
+from fedicd.models.heads.mention.site_phrases import MOST_PAIRS
 from fedicd.models.heads.rows import MeanStateHead
 from fedicd.models.memory import needing_memory
 from fedicd.models.shelf import IN_MEMORY_BYTES
@@ -23,25 +25,30 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
 from fedicd.models.training.loop import Objective, steps_in_round, train_round
 from fedicd.models.training.pretraining import VALIDATION_CHUNKS
-from fedicd.protocol.wire import LINK_BYTES_PER_SECOND
 from fedicd.settings import Settings
 from fedicd.site.admission import Admitted
 from fedicd.site.device import site_hardware
+from fedicd.site.room import bytes_for_notes, encoder_bytes
 from fedicd.site.state_folder import SiteState
 
 _SAMPLE_NOTES, _SCORED_NOTES = 16, 4
-# A sample is too small to show these, which are from `benchmarks/large_site.py`. An epoch of the
-# learned weights takes this share of the time of counting a note's phrases.
-_LESSON_SHARE = 0.05
-# The tables of phrases grow with the text, until only the strongest pairs are kept.
-_TABLE_BYTES_A_LETTER, _MOST_TABLE_BYTES = 15, 6e8
-_BYTES_A_NOTE = 12_000
+# Enough for a table of phrases whose size says something of the whole site's.
+_COUNTED_NOTES = 600
+# A sample is too small to show these, which are from `benchmarks/large_site.py` and
+# `many_sites.py`. An epoch of the learned weights takes this share of the time of counting a note.
+_LESSON_SHARE = 0.03
+# A table has a limit to its weights. Its other keys grow as this power of the notes, and the
+# pooled table as this power of the sites.
+_KEYS_BY_NOTES, _KEYS_BY_SITES = 0.8, 0.35
+# Up and down: the sum of a table, the sums that agree on codes and score them, and the word lists.
+_BYTES_A_KEY, _BYTES_A_CODE, _BYTES_A_SITE = 120, 8000, 400_000
 
 
 @dataclass(frozen=True)
 class Estimate:
     compute_seconds: float
-    transfer_seconds: float
+    transfer_bytes: float
+    """Up and down together."""
     cache_bytes: float
     """The encoder's states that the job reads in every round."""
     disk_bytes: float
@@ -69,7 +76,7 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
         assembly = Assembly(job.encoder_files, site_hardware(site_state), cache)
         if settings.stage == "pretrain":
             return _of_pretraining(job, settings, assembly, Path(scratch))
-        return _of_coding(job, settings, assembly, Path(scratch), max(site_state.cache().room, 0))
+        return _of_coding(job, settings, assembly, Path(scratch), site_state)
 
 
 def _of_pretraining(
@@ -86,36 +93,41 @@ def _of_pretraining(
     each_round = _step_seconds(objective, settings) * _in_a_round(chunks, scored, settings)
     return Estimate(
         reading * scale + settings.rounds * each_round,
-        settings.rounds * 2 * _payload(objective) / LINK_BYTES_PER_SECOND,
+        settings.rounds * 2 * _payload(objective),
         0,
-        4 * float(lengths.sum()) * scale + _encoder_bytes(job),
+        4 * float(lengths.sum()) * scale + encoder_bytes(job),
         _peak_bytes(),
     )
 
 
 def _of_coding(
-    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, cache_room: float
+    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, site_state: SiteState
 ) -> Estimate:
     train, validation, test = (len(job.coded[split]) for split in ("train", "validation", "test"))
     every = [note for coded in job.coded.values() for note in coded]
     sample = every[:: math.ceil(len(every) / _SAMPLE_NOTES)]
     system, level = settings.labels.label_system, settings.labels.level
     counts = Counter(c for n in every for c in system.all_at_level(n.codes or (), level))
-    labels = LabelSet(level, sorted(counts), counts, 1, closed=False, head_version=HEAD_VERSION)
+    floor, cache_room = site_state.policy().min_support, max(site_state.cache().room, 0)
+    labels = LabelSet(level, sorted(counts), counts, floor, closed=False, head_version=HEAD_VERSION)
     coding = assembly.coding(settings, labels, catalogue_for(settings, job.start))
+
+    without_tables = _payload(coding)
 
     def each(work: Callable[[], object], notes: int = len(sample)) -> tuple[float, float]:
         """A note's seconds, and the bytes that are kept of it."""
         before, seconds = coding.shelf.bytes_kept, _seconds(work, assembly.hardware)
         return seconds / notes, (coding.shelf.bytes_kept - before) / notes
 
-    def count() -> None:
-        for statistic in settings.statistics:
-            coding.use(statistic.name, coding.count(statistic.name, sample))
+    def count(notes: Sequence[Note]) -> None:
+        for statistic in settings.head_spec.statistics:
+            coding.use(statistic.name, coding.count(statistic.name, notes))
 
-    # The first time pays for the words that are new, as few of a large site's are.
-    count()
-    counting, counted_bytes = each(count)
+    # The first time pays for loading compiled code.
+    count(sample)
+    counted = list(dict.fromkeys([*sample, *every[:: math.ceil(len(every) / _COUNTED_NOTES)]]))
+    counting, counted_bytes = each(lambda: count(counted), len(counted))
+    coding.read(sample[:1], _unwatched)
     if not coding.model.head.reads_words:
         coding.model.embed_titles()
     before = _cached_bytes(scratch)
@@ -136,26 +148,39 @@ def _of_coding(
     # A test note is scored, and then scored again for its sheet, which takes as long.
     once += (validation + 3 * test) * scoring
     each_round = _step_seconds(coding, settings) * _in_a_round(taught, validation, settings)
-    each_round += bool(lessons) * settings.local_epochs * train * _LESSON_SHARE * counting
+    seen = min(settings.local_epochs * train, MOST_IN_A_ROUND) if lessons else 0
+    each_round += seen * _LESSON_SHARE * counting
 
     # The own model reads each training note again, with the words that are not shared.
     cache = states * ((1 if settings.private else 2) * taught + validation)
     # Under differential privacy the other notes' states, which are read once, may fill it first.
     cache_room -= min(cache_room, settings.private * states * (train - taught))
-    beside = max(0, cache - cache_room) + _encoder_bytes(job) + _payload(coding)
+    beside = max(0, cache - cache_room) + encoder_bytes(job) + _payload(coding)
 
     # The site's own model takes up to as long again, and a comparison trains alone twice.
     trainings = 2 + 2 * settings.compare_alone if trains else 1
     kept = 2 * trains * (train * counted_bytes + taught * example_bytes + validation * scored_bytes)
-    letters = trains * bool(settings.head_spec.statistics) * sum(len(n.text) for n in every)
-    growth = len(every) * _BYTES_A_NOTE + min(letters * _TABLE_BYTES_A_LETTER, _MOST_TABLE_BYTES)
+    sites = len(site_state.peers().sites) if site_state.peers_file.exists() else 1
+    weights, keys = _pooled(coding, without_tables, train / len(counted), sites)
+    common = sum(count >= floor for count in counts.values())
+    sums = keys * _BYTES_A_KEY + common * _BYTES_A_CODE + trains * sites * _BYTES_A_SITE
     return Estimate(
         (once + rounds * each_round) * trainings,
-        rounds * 2 * _payload(coding) / LINK_BYTES_PER_SECOND,
+        rounds * 2 * (without_tables + 4 * weights) + sums,
         cache,
-        beside + max(0, kept - 2 * IN_MEMORY_BYTES),
-        _peak_bytes() + min(kept, 2 * IN_MEMORY_BYTES) + growth,
+        beside + max(0, kept - IN_MEMORY_BYTES),
+        _peak_bytes() + min(kept, IN_MEMORY_BYTES) + bytes_for_notes(job, settings),
     )
+
+
+def _pooled(coding: Coding, without_tables: int, scale: float, sites: int) -> tuple[float, float]:
+    """The weights that follow from the tables, and the tables' keys, if all sites are like this."""
+    head, names = coding.model.own_head, (own.name for own in coding.model.settings.statistics)
+    if not (keys := sum(len(head.statistic(name)["keys"]) for name in names)):
+        return 0, 0
+    sampled, pooling = (_payload(coding) - without_tables) / 4, sites**_KEYS_BY_SITES
+    weights = min(sampled * scale, MOST_PAIRS)
+    return weights * pooling, (weights + (keys - sampled) * scale**_KEYS_BY_NOTES) * pooling
 
 
 def _encoding_seconds(coding: Coding, notes: Sequence[Note]) -> float:
@@ -193,10 +218,6 @@ def _in_a_round(items: float, scored: float, settings: Settings) -> float:
 
 def _payload(objective: Objective) -> int:
     return 4 * sum(parameter.numel() for parameter in objective.parameters().values())
-
-
-def _encoder_bytes(job: Admitted) -> int:
-    return sum(path.stat().st_size for path in job.encoder_files.files) if job.encoder_files else 0
 
 
 def _peak_bytes() -> int:

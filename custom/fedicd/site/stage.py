@@ -31,6 +31,7 @@ from fedicd.site.budget.spending import Spending
 from fedicd.site.checkpoint import Record
 from fedicd.site.device import site_hardware
 from fedicd.site.policy import Policy
+from fedicd.site.room import require_room
 from fedicd.site.stage_state import StageState
 from fedicd.site.state_folder import SiteState
 from fedicd.site.sums.sum import BlindSum, OpenSum, Protection, Totals
@@ -83,6 +84,7 @@ class Stage:
             self.hardware = site_hardware(site_state)
             self.threads = site_state.config().threads or available_cores()
             models = assembly(job.encoder_files, self.hardware, site_state.cache())
+        require_room(job, on_cpu=self.hardware.device.type == "cpu")
         self.state = state = StageState(
             identity, trust, spending, site_state, policy, schedule, models, pulse
         )

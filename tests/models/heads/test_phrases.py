@@ -59,7 +59,7 @@ def test_a_weak_pair_is_kept_once_five_patients_have_it(monkeypatch, holders, ke
 
 
 def test_strong_pairs_of_few_patients_do_not_crowd_out_those_of_many(monkeypatch):
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._MOST_PAIRS", 1)
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases.MOST_PAIRS", 1)
     notes = [Note(f"{p}", "tos", ("I10",) if p < 5 else (), f"p{p}") for p in range(20)]
     notes += [Note(f"r{p}", "fiebre", ("R50.9",), f"r{p}") for p in range(4)]
     assert {key("tos", 0), key("fiebre", 1)} <= table_of(notes, 1).keys()
@@ -139,7 +139,7 @@ def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, fl
 def test_counting_a_few_keys_at_a_time_gives_the_same_table(notes, floor, monkeypatch):
     own = list(with_some_evidence(read_notes(notes["a"])))
     uncut = table_of(own, floor)
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._MOST_PAIRS", 40)
+    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases.MOST_PAIRS", 40)
     monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 10**6)
     at_once = table_of(own, floor)
     monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 1)

@@ -32,7 +32,7 @@ _ENOUGH_FOR_THE_RANKER = 1200
 # An encoder's queries are each a code's own, so they get as many notes as the default cache holds
 # the states of, for the shared model and the site's own, beside a large site's validation notes.
 _MOST_LETTERS_ENCODED = 50_000_000
-_MOST_IN_A_ROUND = 30_000
+MOST_IN_A_ROUND = 30_000
 _BATCH = 32
 _RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
 _SVM_C = 10.0
@@ -125,7 +125,7 @@ class PairLessons(Lessons):
         random = np.random.RandomState([settings.seed, number, 2])
         most = settings.local_steps * settings.batch_size if settings.local_steps else np.inf
         asked = min(settings.local_epochs * size, most)
-        seen = int(min(asked, _MOST_IN_A_ROUND))
+        seen = int(min(asked, MOST_IN_A_ROUND))
         order = np.concatenate([random.permutation(size) for _ in range(0, seen, size)])[:seen]
         # Many notes get there in small steps, and their average over sites is then less noisy.
         # A round that is cut short takes longer steps, to get as far.

@@ -33,7 +33,7 @@ from fedicd.text.words import Words
 
 # Weak pairs add up in the learned weights. Those of a few patients are chance, and run to millions.
 _WEAKEST_PAIR, _FEWEST_IN_A_WEAK_PAIR = 0.002, 5
-_MOST_PAIRS = 400_000
+MOST_PAIRS = 400_000
 # Pairs are cut down to the strongest whenever there are this many times too many.
 _SLACK = 5
 # Even with no floor, a phrase that merely shares one patient's note with a code is noise.
@@ -83,7 +83,7 @@ class _Pairs(NamedTuple):
         order = np.argsort(-every.strengths, kind="stable")
         # Or an own model's rare pairs would crowd out those that the shared model has weights for.
         rare = every.patients[order] < _FEWEST_IN_A_WEAK_PAIR
-        kept = np.concatenate([order[rare][:_MOST_PAIRS], order[~rare][:_MOST_PAIRS]])
+        kept = np.concatenate([order[rare][:MOST_PAIRS], order[~rare][:MOST_PAIRS]])
         return cls(*(column[kept] for column in every))
 
 
@@ -190,7 +190,7 @@ class SitePhrases:
             needed = np.where(strength < _WEAKEST_PAIR, max(least, _FEWEST_IN_A_WEAK_PAIR), least)
             keys, kept = phrases | suffix(self._rows[code], IN_NOTE), counts >= needed
             parts.append(_Pairs(keys[kept], counts[kept], needed[kept], strength[kept]))
-            if (size := size + int(kept.sum())) > _SLACK * _MOST_PAIRS:
+            if (size := size + int(kept.sum())) > _SLACK * MOST_PAIRS:
                 parts, size = [_Pairs.strongest(parts)], 0
         return _Pairs.strongest(parts)
 
