@@ -7,7 +7,7 @@ verdict, and the words that gave it.
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fedicd.filing.vocabulary import Phrases, Vocabulary, has_any, plain
 from fedicd.languages.filing import Cue, Section
@@ -26,8 +26,7 @@ _FURTHEST_BACK, _LONGEST_ITEM, _LATEST_RELATIVE = 12, 5, 2
 _LISTS: tuple[Section, ...] = ("principal", "diagnosis", "history")
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     cue: Cue
     first: int
     last: int
@@ -60,22 +59,27 @@ class Asserter:
         answers = language.layout.denials if language.layout else ()
         self._denials = {tuple(plain(answer).split()) for answer in answers}
 
-    def verdicts(self, words: Sequence[str], section: Section | None) -> dict[int, Verdict]:
-        """By place, for those that have one. `words` are a statement's plain tokens."""
-        scopes = sorted(self._scopes(words, section), key=lambda own: _PRECEDENCE.index(own[0].cue))
-        return {place: verdict for verdict, places in reversed(scopes) for place in places}
-
-    def _scopes(
-        self, words: Sequence[str], section: Section | None
-    ) -> Iterator[tuple[Verdict, range]]:
+    def scopes(self, words: Sequence[str], section: Section | None) -> list[tuple[Verdict, range]]:
+        """Each overrules those before it. `words` are a statement's plain tokens."""
         answered = list(self._answers(words)) if ":" in words else []
-        yield from answered
+        found = answered.copy()
         if any(map(_YEAR.fullmatch, filter(str.isdigit, words))) or has_any(
             words, self._rules.years_ago
         ):
-            yield from self._dates(words)
-        if not (cues := list(self._cues.within(words))):
-            return
+            found += self._dates(words)
+        if cues := self._cues.within(words):
+            found += self._of_cues(words, section, cues, answered)
+        if len(found) > 1:
+            found.sort(key=lambda own: _PRECEDENCE.index(own[0].cue))
+        return found[::-1]
+
+    def _of_cues(
+        self,
+        words: Sequence[str],
+        section: Section | None,
+        cues: Sequence[tuple[int, int, list[tuple[Cue | None, bool]]]],
+        answered: Sequence[tuple[Verdict, range]],
+    ) -> Iterator[tuple[Verdict, range]]:
         answers = {place for own, _ in answered for place in range(own.first, own.last + 1)}
         inside = {place for start, end, _ in cues for place in range(start, end)}
         turns = {s: any(own) for s, _, own in self._turns.within(words) if s not in inside}
@@ -122,7 +126,7 @@ class Asserter:
                 n
                 for n, word in enumerate(clause)
                 # A whole date is of this stay.
-                if _YEAR.fullmatch(word) and not (n and clause[n - 1].isdigit())
+                if word.isdigit() and _YEAR.fullmatch(word) and not (n and clause[n - 1].isdigit())
             ]
             ago = has_any(clause, rules.years_ago) and (not rules.ago or has_any(clause, rules.ago))
             if (years or ago) and not has_any(clause, rules.since):

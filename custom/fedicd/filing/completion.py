@@ -1,10 +1,11 @@
 """From any code to a billable one, by the words near its mention."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Set
+from typing import NamedTuple
 
-from fedicd.filing.titles import Need, Title, parse_title
+from fedicd.filing.category import Category
+from fedicd.filing.titles import Need, Title, parse_title, same_roots
 from fedicd.filing.vocabulary import Vocabulary
 from fedicd.icd.edition import Edition, with_seventh
 from fedicd.icd.instructions import seventh_titles
@@ -17,26 +18,27 @@ _STATED_SEVENTH = 1.9
 _NEGATING = "non"
 
 
-@dataclass(frozen=True)
-class Context:
-    said: frozenset[str] = frozenset()
-    denied: frozenset[str] = frozenset()
+class Context(NamedTuple):
+    said: Set[str] = frozenset()
+    denied: Set[str] = frozenset()
     side: Side | None = None
     names_a_cause: bool = False
-    by_the_term: frozenset[str] = frozenset()
+    by_the_term: Set[str] = frozenset()
     """What only the mention's own words say. Their code has allowed for it."""
 
-    @functools.cached_property
-    def affirmed(self) -> frozenset[str]:
+    def __repr__(self) -> str:
+        return "Context()"
+
+    @property
+    def affirmed(self) -> Set[str]:
         """What is said, and the negation of what is denied."""
-        return self.said.union([_NEGATING + word for word in self.denied])
+        return self.said | {_NEGATING + word for word in self.denied} if self.denied else self.said
 
     def says(self, need: Need) -> bool:
         return not self.affirmed.isdisjoint(need)
 
 
-@dataclass(frozen=True)
-class Completed:
+class Completed(NamedTuple):
     codes: list[str]
     """Two if the note says both sides and no one code does. None if the note does not settle it."""
     options: list[str]
@@ -49,26 +51,34 @@ class Completer:
         self._assumed = frozenset(of_titles.spellings(" ".join(of_titles.rules.titles.assumed)))
         self.title = Memo(self._title, 1 << 15).__getitem__
         self.twins = functools.lru_cache(maxsize=1 << 12)(self._find_twins)
-        self._added = functools.lru_cache(maxsize=1 << 11)(self._find_added)
-        self.joint_codes = functools.lru_cache(maxsize=1 << 12)(self._find_joint_codes)
+        self._category = functools.lru_cache(maxsize=1 << 11)(self._find_category)
+        self._given = functools.lru_cache(maxsize=1 << 13)(self._find_given)
+        self._added = functools.lru_cache(maxsize=1 << 16)(self._find_added)
+        self._sevenths = functools.lru_cache(maxsize=1 << 12)(self._find_sevenths)
 
-    def _find_added(self, code: str) -> dict[str, list[Need]]:
-        """What each stem of its category says beyond it."""
-        own = self.title(code)
-        return {stem: self.title(stem).beyond(own) for stem in self._edition.stems(code[:3])}
+    def _find_category(self, category: str) -> Category:
+        return Category({stem: self.title(stem) for stem in self._edition.stems(category)})
 
-    def _find_joint_codes(self, code: str) -> dict[str, list[Need]]:
+    def _find_given(self, code: str) -> frozenset[str]:
+        """The words of its category that it says itself."""
+        return same_roots(self._category(code[:3]).words, self.title(code))
+
+    def _find_added(self, stem: str, code: str) -> list[Need]:
+        return self.title(stem).beyond(self.title(code))
+
+    def joint_codes(self, code: str) -> dict[str, list[Need]]:
         """Those of its category that are it "with" something more, and what that is."""
         own, stems = self.title(code), self._edition.stems(code[:3])
         # A disease with one complication gets a second code for another.
         kept = own.needs if own.lacks else own.needs - own.accompaniments
         return {
             stem: added
-            for stem, added in self._added(code).items()
-            if added
-            and (title := self.title(stem)).accompaniments.issuperset(added)
+            for stem, title in self._category(code[:3]).titles.items()
+            if title.accompaniments
             and not (stems[stem] or title.is_other or title.side != own.side)
-            and all(need & title.words for need in kept)
+            and not any(map(title.words.isdisjoint, kept))
+            and (added := title.beyond(own))
+            and title.accompaniments.issuperset(added)
         }
 
     def _title(self, code: str) -> Title:
@@ -79,10 +89,10 @@ class Completer:
         own, stem = self.title(code), self._edition.stem(code)
         found = {
             title.side: other
-            for other in self._edition.stems(code[:3])
+            for other, title in self._category(code[:3]).titles.items()
+            if title.needs == own.needs
+            and (title.lacks, title.is_other) == (own.lacks, own.is_other)
             if len(other) == len(stem) or other[:-1] in (stem[:-1], stem[:-2], stem)
-            if ((title := self.title(other)).needs, title.lacks, title.is_other)
-            == (own.needs, own.lacks, own.is_other)
         }
         return found | {own.side: stem} if found.keys() - {own.side} else {}
 
@@ -91,91 +101,112 @@ class Completer:
         stems, start = self._edition.stems(code[:3]), self._edition.stem(code)
         if not stems:
             return Completed([], [])
-        below = [stem for stem in stems if stem.startswith(start)]
         own = self.title(start)
         side = context.side or (own.side if trusts_side or not self.twins(start) else None)
         # A code that stands for several is only narrowed down. A whole one may give way to another.
-        choices = below if below and start not in stems else list(stems)
         if start in stems:
-            added = self._added(start)
-            context = replace(context, said=context.said - context.by_the_term)
-            is_unmet = (context.affirmed | (self._assumed - context.denied)).isdisjoint
-            choices = [
-                stem
-                for stem in choices
-                if not any(map(is_unmet, added[stem]))
-                and (
-                    context.names_a_cause or own.names_a_cause or not self.title(stem).names_a_cause
-                )
-            ]
-        merits = {stem: self._merit(stem, start, context, side) for stem in choices}
-        best = max(choices, key=lambda stem: (merits[stem][0], stem.endswith("9")))
-        twins, sides = self.twins(best), [self.title(best).side]
-        if twins and side == "bilateral" and "bilateral" not in twins:
+            said, denied, named_side, names_a_cause, by_the_term = context
+            context = Context(said - by_the_term, denied, named_side, names_a_cause)
+            choices = self._all_said(start, context)
+        else:
+            choices = _below(stems, start) or list(stems)
+        best, settled = self._best(choices, start, context, side)
+        if not settled or not (self._edition.is_clinical_modification or _below(stems, start)):
+            return Completed([], self._whole(_below(stems, start) or choices, code, context))
+        if not (twins := self.twins(best)):
+            return Completed([self._with_seventh(best, code, context)], [])
+        sides: list[Side | None] = [side]
+        if side == "bilateral" and "bilateral" not in twins:
             sides = ["right", "left"]
-        elif twins:
-            sides = [side]
-        chosen = [twins.get(each) or twins.get(None) for each in sides] if twins else [best]
-        settled = merits[best][1] or self.title(best).is_vague or len(choices) == 1
-        settled = settled and (bool(below) or self._edition.is_clinical_modification)
-
-        def whole(stems: Iterable[str]) -> list[str]:
-            return [self._with_seventh(stem, code, context) for stem in stems]
-
-        sided = whole(stem for each, stem in twins.items() if each)
-        if not settled:
-            return Completed([], whole(below or choices))
+        chosen = [twins.get(each) or twins.get(None) for each in sides]
+        sided = (stem for each, stem in twins.items() if each)
         if None in chosen:
-            return Completed([], sided)
-        return Completed(whole(dict.fromkeys(filter(None, chosen))), [] if side else sided)
+            return Completed([], self._whole(sided, code, context))
+        codes = self._whole(dict.fromkeys(filter(None, chosen)), code, context)
+        return Completed(codes, [] if side else self._whole(sided, code, context))
 
-    def _merit(
-        self, stem: str, start: str, context: Context, side: Side | None
-    ) -> tuple[float, bool]:
-        """And whether the note says all that the stem adds."""
-        title, own, family = self.title(stem), self.title(start), self.title(stem[:3])
-        said, unsaid = self._count(self._added(start)[stem], context)
+    def _all_said(self, start: str, context: Context) -> list[str]:
+        """The stems of its category that add nothing but what the note says or lets be assumed."""
+        met, category = (
+            context.affirmed | (self._assumed - context.denied),
+            self._category(start[:3]),
+        )
+        may_name_a_cause = context.names_a_cause or category.titles[start].names_a_cause
+        return [
+            stem
+            for stem in category.may_be_meant_by(met | self._given(start))
+            if not any(map(met.isdisjoint, self._added(stem, start)))
+            and (may_name_a_cause or not category.titles[stem].names_a_cause)
+        ]
+
+    def _best(
+        self, choices: list[str], start: str, context: Context, side: Side | None
+    ) -> tuple[str, bool]:
+        """And whether the note settles it."""
+        if len(choices) == 1:
+            return choices[0], True
+        own, family = self.title(start), self.title(start[:3])
+        affirmed, assumed = context.affirmed, self._assumed - context.denied
         denied = context.denied - context.said
-        lost = sum(not need & (title.words | family.words | denied) for need in own.needs)
-        merit = _SAID * said - _UNSAID * unsaid - _LOST * lost
-        merit -= _SAID * bool(title.lacks & (context.said | own.words) - title.words - own.lacks)
-        merit -= _UNSAID * bool(title.words - family.words & denied)
-        merit += _AGREES * bool(title.lacks & context.denied)
-        merit += _VAGUE * title.is_vague + _KEPT * (stem == start)
-        merit -= _OTHER * (title.is_other and not (own.is_other or family.is_other))
-        if title.side != side and not (side == "bilateral" and title.side):
-            merit -= _UNSAID if title.side else _AGREES
-        return merit, not unsaid
+        at_stake = [need for need in own.needs if need.isdisjoint(family.words | denied)]
+        present, specific = (context.said | own.words) - own.lacks, denied - family.words
+        merits, all_said = {}, {}
+        for stem in choices:
+            title = self.title(stem)
+            said, unsaid = _count(self._added(stem, start), affirmed, assumed)
+            lost = sum(map(title.words.isdisjoint, at_stake))
+            merit = _SAID * said - _UNSAID * unsaid - _LOST * lost
+            merit -= _SAID * (not title.lacks & present <= title.words)
+            merit -= _UNSAID * (not title.words.isdisjoint(specific))
+            merit += _AGREES * (not title.lacks.isdisjoint(context.denied))
+            merit += _VAGUE * title.is_vague + _KEPT * (stem == start)
+            merit -= _OTHER * (title.is_other and not (own.is_other or family.is_other))
+            if title.side != side and not (side == "bilateral" and title.side):
+                merit -= _UNSAID if title.side else _AGREES
+            merits[stem], all_said[stem] = (merit, stem.endswith("9")), not unsaid
+        best = max(choices, key=merits.__getitem__)
+        return best, all_said[best] or self.title(best).is_vague
 
-    def _count(self, needs: Iterable[Need], context: Context) -> tuple[int, int]:
-        """Those that the note says, and those that it neither says nor leaves to be assumed."""
-        said = unsaid = 0
-        for need in needs:
-            if context.says(need):
-                said += 1
-            elif not need & self._assumed - context.denied:
-                unsaid += 1
-        return said, unsaid
+    def _whole(self, stems: Iterable[str], given: str, context: Context) -> list[str]:
+        return [self._with_seventh(stem, given, context) for stem in stems]
+
+    def _find_sevenths(self, stem: str) -> list[tuple[str, list[Need], bool]]:
+        """Each that makes it billable, what that adds to it, and whether it is an "other"."""
+        texts, own, found = seventh_titles(stem), self.title(stem), []
+        for seventh in self._edition.stems(stem[:3])[stem]:
+            if self._edition.is_billable(with_seventh(stem, seventh)):
+                title = parse_title(texts.get(seventh, ""), self._vocabulary)
+                found.append(
+                    (seventh, [*filter(own.words.isdisjoint, title.needs)], title.is_other)
+                )
+        return found
 
     def _with_seventh(self, stem: str, given: str, context: Context) -> str:
-        sevenths = [
-            seventh
-            for seventh in self._edition.stems(stem[:3])[stem]
-            if self._edition.is_billable(with_seventh(stem, seventh))
-        ]
-        if not sevenths:
+        if not (self._edition.stems(stem[:3])[stem] and (sevenths := self._sevenths(stem))):
             return stem
-        texts, own = seventh_titles(stem), self.title(stem)
         # Any number in the note would say "fetus 3".
-        worded = replace(context, said=frozenset(w for w in context.said if not w.isdigit()))
+        affirmed = {word for word in context.affirmed if not word.isdigit()}
+        assumed = self._assumed - context.denied
         stated = given[-1] if self._edition.stem(given) != given else ""
-
-        def merit(seventh: str) -> float:
-            title = parse_title(texts.get(seventh, ""), self._vocabulary)
-            needs = [need for need in title.needs if not need & own.words]
-            said, unsaid = self._count(needs, worded)
+        merits = {}
+        for seventh, needs, is_other in sevenths:
+            said, unsaid = _count(needs, affirmed, assumed)
             # "Nonunion" itself says that the encounter is a later one.
-            doubt = _UNSAID * min(unsaid, 1 + unsaid / 10) + 2 * _SAID * title.is_other
-            return 2 * _SAID * said - doubt + _STATED_SEVENTH * (seventh == stated)
+            doubt = _UNSAID * min(unsaid, 1 + unsaid / 10) + 2 * _SAID * is_other
+            merits[seventh] = 2 * _SAID * said - doubt + _STATED_SEVENTH * (seventh == stated)
+        return with_seventh(stem, max(merits, key=merits.__getitem__))
 
-        return with_seventh(stem, max(sevenths, key=merit))
+
+def _below(stems: Iterable[str], start: str) -> list[str]:
+    return [stem for stem in stems if stem.startswith(start)]
+
+
+def _count(needs: Iterable[Need], affirmed: Set[str], assumed: Set[str]) -> tuple[int, int]:
+    """Those that the note says, and those that it neither says nor leaves to be assumed."""
+    said = unsaid = 0
+    for need in needs:
+        if not need.isdisjoint(affirmed):
+            said += 1
+        elif need.isdisjoint(assumed):
+            unsaid += 1
+    return said, unsaid

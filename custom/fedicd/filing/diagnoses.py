@@ -1,7 +1,7 @@
 """From a note's mentions to the diagnoses on its sheet."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fedicd.filing import guidelines
 from fedicd.filing.completion import Completer, Context
@@ -12,29 +12,53 @@ from fedicd.filing.report import BACKGROUND_SECTIONS, DIAGNOSIS_SECTIONS
 from fedicd.filing.rules import Rules, exclude_each_other
 from fedicd.filing.sheet import MOST_OPTIONS, Question, Scored
 from fedicd.filing.terms import WORDED, Mention
-from fedicd.filing.titles import parse_title
+from fedicd.filing.titles import Need, Title, parse_title
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.codes import dotted
 from fedicd.icd.edition import Edition
-from fedicd.icd.instructions import instruction_on, instructions
+from fedicd.icd.instructions import Instruction, instruction_on, instructions
+from fedicd.languages.filing import Side
 from fedicd.languages.rules import ENGLISH
+
+
+@functools.cache
+def _words_of(sex: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Those of titles that it makes true, and false."""
+    spell = vocabulary(ENGLISH).spellings
+    return frozenset(spell(sex)), frozenset(spell("male female")).difference(spell(sex))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _asked_for(code: str) -> list[tuple[Instruction, Title]]:
+    """Its "use additional code" notes that name codes, each with what its words assert."""
+    notes = (note for note in instructions(code, "useAdditionalCode") if note.ranges)
+    titled = ((note, parse_title(note.words, vocabulary(ENGLISH))) for note in notes)
+    return [(note, title) for note, title in titled if title.needs]
 
 
 class Diagnoses:
     """Of one note."""
 
     def __init__(
-        self, mentions: Mentions, ranked: Sequence[Scored], edition: Edition, completer: Completer
+        self,
+        mentions: Mentions,
+        ranked: Sequence[Scored],
+        edition: Edition,
+        completer: Completer,
+        rules: Rules,
     ) -> None:
         self._mentions, self._report = mentions, mentions.report
         self._edition, self._completer, self._title = edition, completer, completer.title
         self.eligibility = Eligibility(mentions, ranked, edition)
-        self._rules = Rules(edition, completer)
+        self._rules = rules
         self.draft = Draft()
         self._open: dict[str, tuple[list[str], list[Mention]]] = {}
         """Codes that the note does not settle, with their options."""
         self._sides: dict[str, list[str]] = {}
         self._rescued: set[int] = set()
+        self._by_prefix: dict[str, list[Mention]] = {}
+        for mention in mentions.all if edition.is_clinical_modification else ():
+            self._by_prefix.setdefault(mention.code[:2], []).append(mention)
 
         waiting = [own for own in mentions.all if not self._take(own)]
         for mention in sorted(mentions.rivalled, key=lambda own: -own.quality):
@@ -100,13 +124,8 @@ class Diagnoses:
     def _file(self, mention: Mention, rule: str) -> None:
         code = mention.code
         start, context = self._with_other_mentions(mention)
-        # A model repeats the side that it has seen most, so its own counts only if the note agrees.
-        named = self._report.sides
-        agrees = named == {self._title(code).side} or not (named or mention.places)
-        start, trusted = (
-            self._of_the_stated_type(start, context),
-            mention.source != "model" or agrees,
-        )
+        trusted = mention.source != "model" or self._agrees_on_the_side(mention)
+        start = self._of_the_stated_type(start, context)
         done = self._completer.complete(start, context, trusts_side=trusted)
         for own in done.codes:
             self.draft.add(own, rule, [mention])
@@ -123,55 +142,56 @@ class Diagnoses:
                 "side" if turned else "complete", done.codes[0], replaced=True
             )
 
+    def _agrees_on_the_side(self, mention: Mention) -> bool:
+        """A model repeats the side that it has seen most, so its own counts only if it does."""
+        named = self._report.sides
+        return named == {self._title(mention.code).side} or not (named or mention.places)
+
     def _with_other_mentions(self, mention: Mention) -> tuple[str, Context]:
         """A list of diagnoses is brief. The side or the site may stand in the report's prose."""
-        mentions, code, own = self._mentions, mention.code, self._mentions.context(mention)
-        title = self._title(code)
-        bare = replace(title, side=None) if title.side else title
-        others = [
-            (other, mentions.context(other))
-            for other in mentions.in_category(code, narrowly=False)
+        mentions, start = self._mentions, mention.code
+        said, denied, side, names_a_cause, by_the_term = mentions.context(mention)
+        others = self._of_the_same(mention, side)
+        sides = {mentions.context(other).side for other in others} - {None} if others else ()
+        if others and len(sides) <= 1:
+            side = side or next(iter(sides), None)
+            for other in others:
+                said = said | (mentions.context(other).said - denied)
+            if self._title(start).is_vague or not self._edition.is_billable(start):
+                codes = [start, *(other.code for other in others)]
+                start = max(codes, key=lambda each: len(self._title(each).needs))
+        if sex := self._report.patient[0]:
+            true, false = _words_of(sex)
+            said, denied = said | true, denied | false
+        return start, Context(said, denied, side, names_a_cause, by_the_term)
+
+    def _of_the_same(self, mention: Mention, side: Side | None) -> list[Mention]:
+        """The note's other mentions that say as much as it does, and of no other side."""
+        mentions, needs = self._mentions, self._title(mention.code).needs
+        return [
+            other
+            for other in mentions.in_category(mention.code, narrowly=False)
             if other != mention
             and other.source != "model"
             and mentions.assertion(other) == "affirmed"
+            and not any(map(self._title(other.code).words.isdisjoint, needs))
             and not self.eligibility.is_over(other)
-            and bare.is_implied_by(self._title(other.code))
-            and (own.side is None or mentions.context(other).side in (None, own.side))
+            and (side is None or mentions.context(other).side in (None, side))
         ]
-        sides = {context.side for _, context in others} - {None}
-        if len(sides) > 1:
-            others, sides = [], set()
-        said = own.said.union(*(context.said - own.denied for _, context in others))
-        denied = own.denied
-        if sex := self._report.patient[0]:
-            spell = vocabulary(ENGLISH).spellings
-            said, denied = (
-                said.union(spell(sex)),
-                denied.union({*spell("male female")} - {*spell(sex)}),
-            )
-        fuller = [
-            other.code
-            for other, _ in others
-            if bare.is_vague or not self._edition.is_billable(code)
-        ]
-        start = max([code, *fuller], key=lambda each: len(self._title(each).needs))
-        return start, Context(
-            said, denied, own.side or next(iter(sides), None), own.names_a_cause, own.by_the_term
-        )
 
     def _of_the_stated_type(self, code: str, context: Context) -> str:
         """A term such as "cetoacidosis diabética" assumes type 2, unless the note states type 1."""
-        mentions, family = self._mentions, self._title(code[:3])
-        for other in mentions.all if self._edition.is_clinical_modification else ():
-            if other.code[:2] != code[:2]:
+        mentions, category = self._mentions, code[:3]
+        for other in self._by_prefix.get(code[:2], ()):
+            if other.code.startswith(category):
                 continue
-            twin, stated = other.code[:3] + code[3:], self._title(other.code[:3])
+            family, stated = self._title(category), self._title(other.code[:3])
+            twin = other.code[:3] + code[3:]
             if (
-                twin != code
-                and family.needs & stated.needs
+                not family.needs.isdisjoint(stated.needs)
+                and exclude_each_other(code, other.code)
                 and self._title(twin).needs - stated.needs == self._title(code).needs - family.needs
                 and mentions.assertion(other) in ("affirmed", "past")
-                and exclude_each_other(code, other.code)
                 and not any(map(context.says, family.needs - stated.needs))
                 and stated.needs - family.needs
                 and all(map(mentions.context(other).says, stated.needs - family.needs))
@@ -200,12 +220,20 @@ class Diagnoses:
     def _add_what_is_asked_for(self) -> None:
         """Such as "dementia without behavioral disturbance (F02.80)" under Alzheimer's disease."""
         draft, title = self.draft, self._title
-        for code in draft if self._edition.is_clinical_modification else ():
-            for note in instructions(code, "useAdditionalCode"):
-                if not note.ranges or code not in draft:
-                    continue
-                asked = parse_title(note.words, vocabulary(ENGLISH))
-                if not asked.needs or any(map(note.names, draft)):
+        if not self._edition.is_clinical_modification:
+            return
+        on_the_sheet = self._needs_filed()
+        for code in draft:
+            for note, asked in _asked_for(code):
+                if code not in draft:
+                    break
+                said = [
+                    mention
+                    for mention in draft.lines[code].mentions
+                    if all(map(self._mentions.context(mention).says, asked.needs))
+                    and not asked.is_implied_by(title(code))
+                ]
+                if not (said or asked.needs in on_the_sheet) or draft.answers(note):
                     continue
                 same = [
                     own
@@ -214,19 +242,19 @@ class Diagnoses:
                     and asked.needs in (title(own).needs, title(own[:3]).needs)
                     and (title(own).is_vague or own[:3] != note.ranges[0][0][:3])
                 ]
-                said = [
-                    mention
-                    for mention in draft.lines[code].mentions
-                    if all(map(self._mentions.context(mention).says, asked.needs))
-                    and not asked.is_implied_by(title(code))
-                ]
                 if not (same or said):
                     continue
                 context = Context(frozenset().union(*(title(own).words for own in same)))
                 for added in self._completer.complete(dotted(note.ranges[0][0]), context).codes:
                     draft.add(added, "use_additional", said, code)
-                    for other in set(same) & set(draft) - {added}:
-                        draft.replace(other, added, "use_additional")
+                    for other in same:
+                        if other != added and other in draft:
+                            draft.replace(other, added, "use_additional")
+                on_the_sheet = self._needs_filed()
+
+    def _needs_filed(self) -> set[frozenset[Need]]:
+        """Of each code of the draft, and of its category."""
+        return {self._title(own).needs for code in self.draft.lines for own in (code, code[:3])}
 
     def _drop_misfits(self) -> None:
         for code in self.draft:
@@ -248,7 +276,7 @@ class Diagnoses:
                 for own in draft.lines[code].mentions
                 if mentions.section(own) in DIAGNOSIS_SECTIONS
             )
-            return {self._report.words[own.places[0]].statement for own in listed}
+            return {self._report.said[own.places[0]].first_token for own in listed}
 
         current = [
             code for code in draft if not all(map(is_background, draft.lines[code].mentions))
@@ -256,16 +284,15 @@ class Diagnoses:
         diseases = [code for code in current if guidelines.is_disease(code)]
         for code in filter(guidelines.is_symptom, current):
             # One that is listed as a diagnosis of its own is more than part of another.
-            causes = [
-                own
-                for own in diseases
-                if guidelines.explains(own, code) and listed_in(code) <= listed_in(own)
-            ]
-            asked = self._edition.is_clinical_modification and any(
-                instruction_on(own, "useAdditionalCode", code) for own in draft
-            )
-            if causes and not asked:
+            listed, causes = listed_in(code), guidelines.explaining(code, diseases)
+            causes = [own for own in causes if listed <= listed_in(own)] if listed else causes
+            if causes and not self._is_asked_for(code):
                 draft.remove(code, "symptom", max(causes, key=self._strength))
+
+    def _is_asked_for(self, code: str) -> bool:
+        return self._edition.is_clinical_modification and any(
+            instruction_on(own, "useAdditionalCode", code) for own in self.draft.lines
+        )
 
     def questions(self) -> Iterator[Question]:
         draft, quotes = self.draft, self._mentions.quotes

@@ -1,13 +1,14 @@
 """A sheet in the making: its codes, and what became of every code that it has had."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from fedicd.filing.terms import Mention
+from fedicd.icd.instructions import Instruction
 
 
-@dataclass(frozen=True)
-class Fate:
+class Fate(NamedTuple):
     rule: str
     by: str | None = None
     replaced: bool = False
@@ -17,31 +18,51 @@ class Fate:
 class Line:
     fate: Fate
     """Why it is on the sheet, if the model did not suggest it."""
-    mentions: list[Mention] = field(default_factory=list)
+    mentions: list[Mention]
 
 
 class Draft:
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
         self.gone: dict[str, Fate] = {}
+        self._by_prefix: dict[str, list[str]] = {}
+        self._prefixes: set[str] = set()
 
     def __iter__(self) -> Iterator[str]:
         """Over the codes as they are now, skipping any that are removed meanwhile."""
-        return (code for code in sorted(self.lines) if code in self.lines)
+        return filter(self.lines.__contains__, sorted(self.lines))
 
     def __contains__(self, code: str) -> bool:
         return code in self.lines
 
+    def starting_with(self, prefixes: frozenset[str]) -> list[str]:
+        """In order, the codes whose first two characters are among these."""
+        found: list[str] = []
+        for prefix in prefixes & self._prefixes:
+            found += self._by_prefix[prefix]
+        return sorted(found)
+
+    def answers(self, instruction: Instruction) -> bool:
+        """Whether it has a code that the instruction names."""
+        return any(map(instruction.names, self.starting_with(instruction.prefixes)))
+
     def add(self, code: str, rule: str, mentions: Iterable[Mention], by: str | None = None) -> None:
-        line = self.lines.setdefault(code, Line(Fate(rule, by)))
-        line.mentions += [mention for mention in mentions if mention not in line.mentions]
+        if line := self.lines.get(code):
+            line.mentions += [mention for mention in mentions if mention not in line.mentions]
+        else:
+            self.lines[code] = Line(Fate(rule, by), list(mentions))
+            self._by_prefix.setdefault(code[:2], []).append(code)
+            self._prefixes.add(code[:2])
 
     def remove(self, code: str, rule: str, by: str | None = None) -> None:
         del self.lines[code]
+        self._by_prefix[code[:2]].remove(code)
         self.gone[code] = Fate(rule, by)
 
     def replace(self, code: str, new: str, rule: str) -> None:
-        self.add(new, rule, self.lines.pop(code).mentions)
+        mentions = self.lines[code].mentions
+        self.remove(code, rule)
+        self.add(new, rule, mentions)
         self.gone[code] = Fate(rule, new, replaced=True)
 
     def fate(self, code: str) -> Fate:

@@ -12,13 +12,14 @@ from fedicd.filing.mentions import Mentions
 from fedicd.filing.principal import Standing, standings
 from fedicd.filing.procedures import ProcedureDrafter
 from fedicd.filing.report import BACKGROUND_SECTIONS, Report, vocabulary_of
+from fedicd.filing.rules import Rules
 from fedicd.filing.sheet import REASONS, Change, Entry, Question, Scored, Sheet
 from fedicd.filing.terms import Source, TermIndex, Texts, builtin_index, index_of
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import System
 from fedicd.icd.edition import Edition
-from fedicd.icd.instructions import instruction_on
+from fedicd.icd.instructions import instruction_on, prefixes_named
 from fedicd.languages.rules import BUILT_IN, ENGLISH
 
 _SAMPLE_TITLES = 50
@@ -42,6 +43,7 @@ class Drafter:
             else vocabulary_of(sample, BUILT_IN)
         )
         self._completer = Completer(edition, own)
+        self._rules = Rules(edition, self._completer)
         self.procedures = ProcedureDrafter(catalogue)
         self._indexes = functools.cache(self._find_indexes)
 
@@ -93,7 +95,7 @@ class Drafter:
         describe_procedure: Callable[[str], str] = str,
     ) -> Sheet:
         """`mentions` were read with `ranked`, which is best first."""
-        diagnoses = Diagnoses(mentions, ranked, self.edition, self._completer)
+        diagnoses = Diagnoses(mentions, ranked, self.edition, self._completer, self._rules)
         draft = diagnoses.draft
         codes = self._in_order(diagnoses, mentions, weigh)
         done = self.procedures.draft(self.read_procedures(mentions, procedures), procedures)
@@ -150,7 +152,10 @@ class Drafter:
 
         def place(code: str) -> None:
             waiting.remove(code)
-            for other in list(waiting):
+            prefixes = (
+                prefixes_named(code, "codeFirst") if self.edition.is_clinical_modification else ()
+            )
+            for other in [own for own in waiting if own[:2] in prefixes] if prefixes else ():
                 if other in waiting and self._comes_first(other, code):
                     place(other)
             placed.append(code)

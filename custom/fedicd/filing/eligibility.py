@@ -71,7 +71,7 @@ class Eligibility:
 
     def _is_long_term(self, mention: Mention) -> bool:
         section, first = self._mentions.section(mention), mention.places[0]
-        tokens, place = self._report.said(first).tokens, self._report.words[first].token
+        tokens, place = self._report.said[first].tokens, self._report.token(first)
         end = next((n for n in range(place, len(tokens)) if tokens[n] == ","), len(tokens))
         if has_any(tokens[:end], self._rules.not_taken):
             return False
@@ -85,28 +85,33 @@ class Eligibility:
 
     def is_over(self, mention: Mention) -> bool:
         """A chronic disease is not, however long ago it began."""
-        code, section = mention.code, self._mentions.section(mention)
+        code, report = mention.code, self._report
         if code[0] == "Z" or not mention.places:
             return False
-        word = self._report.words[mention.places[0]]
-        past, ends = word.assertion == "past", bool(guidelines.histories(code).personal)
+        first = mention.places[0]
+        section, cue = report.sections[first], report.cues[first]
+        past = report.assertions[first] == "past"
         if section in DIAGNOSIS_SECTIONS:
             # There, "operated on" and "resolved" tell of this stay.
-            return word.cue == "past" and ends
+            return cue == "past" and bool(guidelines.histories(code).personal)
         if code.startswith(("C", "D0")):
-            return past and not has_any(
-                self._report.said(mention.places[0]).tokens, self._rules.ongoing
-            )
+            return past and not has_any(report.said[first].tokens, self._rules.ongoing)
         if code[0] == "F":
             # A habit that the history names goes on, unless it is said to have ended.
-            return word.cue == "ended"
-        ends |= code[0] in "OPSTVWXY" or "acute" in self._edition.title(code).lower().split()
-        return word.cue == "ended" or (ends and (past or section == "history"))
+            return cue == "ended"
+        return cue == "ended" or ((past or section == "history") and self._ends(code))
+
+    def _ends(self, code: str) -> bool:
+        return (
+            code[0] in "OPSTVWXY"
+            or bool(guidelines.histories(code).personal)
+            or "acute" in self._edition.title(code).lower().split()
+        )
 
     def may_become_history(self, mention: Mention) -> bool:
         believed = mention.source not in ("model", "english") or self.is_sure(mention.code)
         stated = self._mentions.section(mention) not in ("tests", "plan", "examination")
-        tokens = self._report.said(mention.places[0]).tokens if mention.places else []
+        tokens = self._report.said[mention.places[0]].tokens if mention.places else []
         stated &= (
             not has_any(tokens, self._rules.partners)
             or self._mentions.assertion(mention) != "family"

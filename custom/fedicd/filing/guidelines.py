@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,8 +25,10 @@ _EXPLAINED_BY = {
     "R3": ("N", "C6", "A4", "E8"),
     "R4": ("F", "G", "I", "S0", "E", "T", "A", "C7", "H8"),
 }
+_by_code = functools.lru_cache(maxsize=1 << 14)
 
 
+@_by_code
 def is_symptom(code: str) -> bool:
     """Severe sepsis stands among them and is none. Some kinds of pain stand elsewhere."""
     return code.startswith(("R", "M25.5", "M79.6", "N23")) and not code.startswith("R65")
@@ -35,6 +38,7 @@ def is_external_cause(code: str) -> bool:
     return code[0] in "VWXY"
 
 
+@_by_code
 def is_organism(code: str) -> bool:
     return within(code, "B95", "B97") or code.startswith("Z16")
 
@@ -47,10 +51,12 @@ def is_family_history(code: str) -> bool:
     return within(code, "Z80", "Z84")
 
 
+@_by_code
 def is_disease(code: str) -> bool:
     return not (is_symptom(code) or is_external_cause(code) or is_organism(code) or code[0] == "Z")
 
 
+@_by_code
 def is_never_first(code: str) -> bool:
     """An adverse effect and an underdosing follow what they caused, and severe sepsis its cause."""
     of_a_drug = within(code, "T36", "T50") and undotted(code)[4:6].strip("X")[-1:] in ("5", "6")
@@ -63,15 +69,22 @@ def is_never_first(code: str) -> bool:
     )
 
 
-def explains(disease: str, symptom: str) -> bool:
-    return is_disease(disease) and disease.startswith(_EXPLAINED_BY.get(symptom[:2], ""))
+def explaining(symptom: str, diseases: Iterable[str]) -> list[str]:
+    starts = _EXPLAINED_BY.get(symptom[:2], "")
+    return [disease for disease in diseases if disease.startswith(starts)]
 
 
-def fits(code: str, title: str, sex: str | None, age: float | None) -> bool:
+@_by_code
+def _who_has(code: str, title: str) -> tuple[bool, bool, bool]:
+    """Whether only the pregnant do, only women, and only men."""
     words = f"{title} {block_title(code)}".lower().replace(",", " ").split()
     pregnant = code.startswith(("O", "Z33", "Z34", "Z37", "Z3A"))
     female = pregnant or ("female" in words and "male" not in words)
-    male = "male" in words and "female" not in words
+    return pregnant, female, "male" in words and "female" not in words
+
+
+def fits(code: str, title: str, sex: str | None, age: float | None) -> bool:
+    pregnant, female, male = _who_has(code, title)
     if (female and sex == "male") or (male and sex == "female"):
         return False
     if age is None:
@@ -98,9 +111,14 @@ def _history_rows() -> list[tuple[str, str, Histories]]:
     return sorted(rows, key=lambda row: (-len(row[0]), int(row[1][:3], 36) - int(row[0][:3], 36)))
 
 
-@functools.lru_cache(maxsize=1 << 12)
+@functools.cache
+def _history_rows_of(letter: str) -> list[tuple[str, str, Histories]]:
+    return [row for row in _history_rows() if row[0][0] <= letter <= row[1][0]]
+
+
+@_by_code
 def histories(code: str) -> Histories:
-    found = (own for first, last, own in _history_rows() if within(code, first, last))
+    found = (own for first, last, own in _history_rows_of(code[0]) if within(code, first, last))
     # A relative's "cáncer de colon intervenido" is worded as the patient's own history would be.
-    same = (Histories(own.family) for *_, own in _history_rows() if own.personal == code)
+    same = (Histories(own.family) for _, _, own in _history_rows() if own.personal == code)
     return next(itertools.chain(found, same), Histories())

@@ -28,8 +28,8 @@ class Mentions:
         self.report = report
         scores = {own.code: own.score for own in ranked}
         found = [
-            own._replace(quality=own.quality + _SCORE_SHARE * scores.get(own.code, 0))
-            for own in by_terms
+            Mention(code, places, quality + _SCORE_SHARE * scores.get(code, 0), source)
+            for code, places, quality, source in by_terms
         ]
         named = {own.code for own in found}
         found += [
@@ -55,21 +55,17 @@ class Mentions:
         quality = 1 + _MODEL_WORD * min(len(places) - 1, 2) + _MODEL_SCORE_SHARE * scored.score
         if not places:
             return [Mention(scored.code, (), 0, "model")]
-        if (
-            len(places) == 1
-            and plain(report.words[places[0]].written) in report.vocabulary.never_alone
-        ):
+        if len(places) == 1 and plain(report.written[places[0]]) in report.vocabulary.never_alone:
             return [Mention(scored.code, places, 0, "model")]
-        last = report.words[places[-1]]
-        if last.cue == "denied" and last.cue_span and last.cue_span[0] > last.start:
+        if report.is_denied_afterwards(places[-1]):
             # In "neumonía COVID negativo" the code goes with what is denied.
-            places = tuple(place for place in places if report.words[place].cue == "denied")
+            places = tuple(place for place in places if report.cues[place] == "denied")
         wanted, size = [report.spellings[place] for place in places], len(places)
         return [
             Mention(scored.code, tuple(range(first, first + size)), quality - _MODEL_DOUBT, "model")
             for first in report.by_spelling[wanted[0]]
             if report.spellings[first : first + size] == wanted
-            and first + size <= report.said(first).words.stop
+            and first + size <= report.said[first].words.stop
         ]
 
     def of(self, scored: Scored) -> list[Mention]:
@@ -92,21 +88,24 @@ class Mentions:
         return [mention for mention in own if narrowly and mention.code[:5] == code[:5]] or own
 
     def assertion(self, mention: Mention) -> Assertion:
-        return self.report.words[mention.places[0]].assertion if mention.places else "affirmed"
+        return self.report.assertions[mention.places[0]] if mention.places else "affirmed"
 
     def section(self, mention: Mention) -> Section | None:
-        return self.report.words[mention.places[0]].section if mention.places else None
+        return self.report.sections[mention.places[0]] if mention.places else None
 
     def verdict(self, mentions: Sequence[Mention]) -> tuple[Assertion, SectionKind | None]:
         """From all of a code's mentions."""
         if not mentions:
             return "affirmed", None
+        best = mentions[0] if len(mentions) == 1 else self._deciding(mentions)
+        section = self.section(best)
+        return self.assertion(best), _AS_SHOWN.get(section, section)  # type: ignore[arg-type]
+
+    def _deciding(self, mentions: Sequence[Mention]) -> Mention:
         # A list of diagnoses has the last word, and a later denial settles a suspicion.
         listed = [own for own in mentions if self.section(own) in DIAGNOSIS_SECTIONS]
         deciding = listed or [own for own in mentions if not self.is_refuted(own)] or mentions
-        best = min(deciding, key=lambda own: _ASSERTIONS.index(self.assertion(own)))
-        section = self.section(best)
-        return self.assertion(best), _AS_SHOWN.get(section, section)  # type: ignore[arg-type]
+        return min(deciding, key=lambda own: _ASSERTIONS.index(self.assertion(own)))
 
     def is_refuted(self, mention: Mention) -> bool:
         """Whether it is a suspicion that the note goes on to deny."""
@@ -123,101 +122,98 @@ class Mentions:
 
     def quotes(self, mentions: Iterable[Mention]) -> list[Evidence]:
         """Those among the diagnoses first."""
-        found = sorted(
-            (own for own in mentions if own.places),
-            key=lambda own: (self.section(own) not in DIAGNOSIS_SECTIONS, own.places),
-        )
-        return list(dict.fromkeys(self.report.quote(own.places) for own in found))
+        found = [own.places for own in mentions if own.places]
+        if len(found) == 1:
+            return [self.report.quote(found[0])]
+        found.sort(key=lambda own: (self.report.sections[own[0]] not in DIAGNOSIS_SECTIONS, own))
+        return list(dict.fromkeys(map(self.report.quote, found)))
 
     def with_cue(self, span: Evidence) -> Evidence:
         """The span, and the word that reverses it if there is one."""
         places = self.report.places(span)
-        if not places or self.report.words[places[0]].assertion in ("affirmed", "past"):
+        if not places or self.report.assertions[places[0]] in ("affirmed", "past"):
             return span
         quote = self.report.quote(places)
         return Evidence(min(span.start, quote.start), max(span.end, quote.end))
 
     def context(self, mention: Mention) -> Context:
         """Its own words and those around them, up to the next thing that the note names."""
-        if mention not in self._contexts:
-            self._contexts[mention] = self._context(mention)
-        return self._contexts[mention]
+        if (found := self._contexts.get(mention)) is None:
+            found = self._contexts[mention] = self._context(mention)
+        return found
 
     def _context(self, mention: Mention) -> Context:
-        if not mention.places:
+        if not (places := mention.places):
             return Context()
-        words = self.report.words
-        near = [*range(mention.places[0], mention.places[-1] + 1), *self._around(mention)]
-        near = [
-            n
-            for n in near
-            if n in mention.places
-            or self.owners.get(n, mention) == mention
-            or n > mention.places[-1]
-        ]
-        tokens, rules = self.report.said(mention.places[0]).tokens, self.report.vocabulary.rules
-        denied = [n for n in near if words[n].cue == "denied" != words[mention.places[0]].cue]
-        said = [n for n in near if n not in denied]
-        # A term such as "IAM sin elevación del ST" has allowed for its own denial.
-        denied = [n for n in denied if n not in mention.places or mention.source == "model"]
-
-        def meant(places: Iterable[int]) -> frozenset[str]:
-            return frozenset().union(*[words[place].forms.in_titles for place in places])
-
-        own = mention.places if mention.source in WORDED else ()
+        report, first = self.report, places[0]
+        is_denied, is_worded = report.cues[first] == "denied", mention.source in WORDED
+        own, around, denied, sided = set[str](), set[str](), set[str](), []
+        for place in self._near(mention):
+            forms = report.forms[place]
+            if is_denied or report.cues[place] != "denied":
+                if is_worded and place in places:
+                    own |= forms.in_titles
+                else:
+                    around |= forms.in_titles
+                if forms.side and self._may_give_the_side(mention, place):
+                    sided.append(place)
+            # A term such as "IAM sin elevación del ST" has allowed for its own denial.
+            elif place not in places or mention.source == "model":
+                denied |= forms.in_titles
+        said = own | around
+        for place in places[1:] if is_worded else ():
+            own |= report.forms[place].in_titles
+        rest = report.said[first].tokens[report.token(first) :]
         return Context(
-            meant(said),
-            meant(denied),
-            self._side(
-                [n for n in said if words[n].forms.side and self._may_give_the_side(mention, n)]
-            ),
-            has_any(tokens[words[mention.places[0]].token :], rules.causes),
-            meant(own) - meant(n for n in said if n not in own),
+            said,
+            denied,
+            self._side(sided) if sided else None,
+            has_any(rest, report.vocabulary.rules.causes),
+            own - around,
         )
 
     def _may_give_the_side(self, mention: Mention, place: int) -> bool:
         """Past "con", "y" or the next thing that is named, a side is another thing's."""
-        last, rules = mention.places[-1], self.report.vocabulary.rules
+        report, last = self.report, mention.places[-1]
         if place <= last:
             return place in mention.places or place not in self.owners
-        words, own = self.report.words, {self.owners.get(n) for n in mention.places}
-        between = self.report.said(place).tokens[words[last].token : words[place].token]
-        follows_a_side = words[place - 1].forms.side is not None
+        own = {self.owners.get(n) for n in mention.places}
+        follows_a_side = report.forms[place - 1].side is not None
         return all(self.owners.get(n) in (None, *own) for n in range(last + 1, place + 1)) and (
-            follows_a_side or not has_any(between, (*rules.turns, *rules.conjunctions))
+            follows_a_side or not report.vocabulary.ends_a_clause(report.tokens(last, place))
         )
 
-    def _around(self, mention: Mention) -> list[int]:
-        report, first, last = self.report, mention.places[0], mention.places[-1]
-        said, words, rules = report.said(first), report.words, report.vocabulary.rules
-        found = []
-        for place in range(last + 1, min(last + 1 + _NEAR, said.words.stop)):
-            between = said.tokens[words[place - 1].token + 1 : words[place].token]
+    def _near(self, mention: Mention) -> list[int]:
+        """Its words and those among them that are no other's, those after it, and those before."""
+        report, owners, places = self.report, self.owners, mention.places
+        first, last, vocabulary = places[0], places[-1], report.vocabulary
+        words, found = report.said[first].words, list(places)
+        if len(places) <= last - first:
+            found = [
+                n
+                for n in range(first, last + 1)
+                if n in places or owners.get(n, mention) == mention
+            ]
+        for place in range(last + 1, min(last + 1 + _NEAR, words.stop)):
             # What follows "with" or "due to" is about this mention, even if it has a code itself.
-            accompanies = has_any(
-                said.tokens[words[last].token : words[place].token],
-                (*rules.turns, *rules.titles.without),
-            )
-            if place in self.owners and not accompanies:
-                break
-            if "," in between and place in self.owners:
+            if place in owners and (
+                "," in report.between(place - 1)
+                or not vocabulary.accompanies(report.tokens(last, place))
+            ):
                 break
             found.append(place)
-        for place in range(first - 1, max(first - 4, said.words.start - 1), -1):
-            between = said.tokens[words[place].token + 1 : words[place + 1].token]
-            if (
-                place in self.owners
-                or has_any(between, (*rules.conjunctions, *rules.turns))
-                or "," in between
-            ):
+        for place in range(first - 1, max(first - 4, words.start - 1), -1):
+            if place in owners:
+                break
+            between = report.between(place)
+            if between and ("," in between or vocabulary.ends_a_clause(between)):
                 break
             found.append(place)
         return found
 
     def _side(self, places: Sequence[int]) -> Side | None:
         """The first that is named, or both if "right and left" follows."""
-        words = self.report.words
-        named = [(place, side) for place in places if (side := words[place].forms.side)]
+        named = [(place, side) for place in places if (side := self.report.forms[place].side)]
         if len(named) > 1 and named[1][0] == named[0][0] + 1 and named[0][1] != named[1][1]:
             return "bilateral"
         return named[0][1] if named else None

@@ -98,7 +98,7 @@ class ProcedureDrafter:
 def _objection(mentions: Mentions, mention: Mention) -> str | None:
     assertion = mentions.assertion(mention)
     # Outside the history, "intervenido mediante" tells of this stay.
-    operated = assertion == "past" and mentions.report.words[mention.places[0]].cue == "ended"
+    operated = assertion == "past" and mentions.report.cues[mention.places[0]] == "ended"
     if assertion in ("affirmed", "uncertain") or (operated and mentions.section(mention)):
         return _NOT_THIS_STAY.get(mentions.section(mention) or "")
     return assertion

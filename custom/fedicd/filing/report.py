@@ -1,141 +1,168 @@
 """A note as drafting reads it: its words, each with its statement, section and assertion."""
 
-import bisect
 import functools
 import itertools
+import operator
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from itertools import compress
+from typing import NamedTuple
 
 from fedicd.corpus.language import WORD, fold, language_of
-from fedicd.filing.assertions import Asserter
+from fedicd.filing.assertions import Asserter, Verdict
 from fedicd.filing.sheet import Assertion, Evidence
-from fedicd.filing.statements import StatementFinder
+from fedicd.filing.statements import Statement, StatementFinder
 from fedicd.filing.vocabulary import Forms, Vocabulary, plain, vocabulary
-from fedicd.languages.filing import Cue, Section, Sex
+from fedicd.languages.filing import Cue, Section, Sex, Side
 from fedicd.languages.rules import BUILT_IN, NEUTRAL
 
 DIAGNOSIS_SECTIONS: tuple[Section, ...] = ("principal", "diagnosis")
 BACKGROUND_SECTIONS: tuple[Section, ...] = ("history", "medication")
 _SAMPLE_LETTERS = 2000
 _NEAR_THE_AGE, _LATEST_PERSON = 3, 6
+_SPELLING = operator.attrgetter("spelling")
 
 
-# Not frozen, which would make it five times as slow to build.
-@dataclass(slots=True, repr=False)
-class Word:
-    start: int
-    end: int
-    written: str
-    forms: Forms
-    statement: int
-    token: int
-    """Its place among its statement's tokens."""
-    clause: int
-    section: Section | None
-    cue: Cue | None
-    cue_span: tuple[int, int] | None
-
-    @property
-    def assertion(self) -> Assertion:
-        if self.section == "family" and self.cue != "denied":
-            return "family"
-        return "past" if self.cue == "ended" else self.cue or "affirmed"
-
-
-@dataclass(frozen=True, repr=False)
-class Said:
+class Said(NamedTuple):
     """A statement."""
 
     tokens: list[str]
     """Plain, with its stop words and marks."""
+    first_token: int
+    """How many tokens the statements before it have."""
     words: range
     heading: list[str]
 
+    def __repr__(self) -> str:
+        return "Said()"
+
 
 class Report:
+    """A word is known by its place in these lists. An object for each would take far longer."""
+
     def __init__(self, text: str, languages: Sequence[str]) -> None:
         self.vocabulary = own = vocabulary_of(text, languages)
-        self.words: list[Word] = []
-        self.statements: list[Said] = []
         finder, asserter = _readers(own)
-        clause, conjunctions = 0, own.rules.conjunctions
-        for number, statement in enumerate(finder.find(text)):
-            tokens, first = statement.tokens, len(self.words)
-            written = [token[0] for token in tokens]
-            plains = [own.negative if "-" in word else plain(word) for word in written]
-            verdicts = asserter.verdicts(plains, statement.section)
-            clause += 1
-            for place, word in enumerate(written):
-                if not word[0].isalnum():
-                    clause += place > 0 and word in ",:"
-                # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
-                elif (forms := own.forms(word)).spelling and not (
-                    plains[place] in conjunctions and place + 1 < len(tokens)
-                ):
-                    (start, end), verdict = tokens[place].span(), verdicts.get(place)
-                    self.words.append(
-                        Word(
-                            start,
-                            end,
-                            word,
-                            forms,
-                            number,
-                            place,
-                            clause,
-                            statement.section,
-                            verdict.cue if verdict else None,
-                            (tokens[verdict.first].start(), tokens[verdict.last].end())
-                            if verdict
-                            else None,
-                        )
-                    )
-            heading = [plain(token[0]) for token in statement.heading]
-            self.statements.append(Said(plains, range(first, len(self.words)), heading))
-        self.lists_diagnoses = any(word.section in DIAGNOSIS_SECTIONS for word in self.words)
-        self.sides = {word.forms.side for word in self.words} - {None}
-        self.by_spelling: dict[str, list[int]] = defaultdict(list)
-        self.spellings = [word.forms.spelling for word in self.words]
+        statements = list(finder.find(text))
+        written: list[str] = []
+        starts: list[int] = []
+        for statement in statements:
+            written += statement.tokens
+            starts += statement.starts
+        self._written, self._starts = written, starts
+        self._tokens = [own.negative if "-" in token else plain(token) for token in written]
+        forms = list(map(own.forms, written))
+        self._at = at = self._word_tokens(statements, forms)
+        """Which token each word is."""
+        self.forms: list[Forms] = [forms[token] for token in at]
+        self.written = [written[token] for token in at]
+        self.spellings = [each.spelling for each in self.forms]
+        self.statements: list[Said] = []
+        self.said: list[Said] = []
+        """The statement of each word."""
+        self.sections: list[Section | None] = []
+        self.assertions: list[Assertion] = []
+        self.cues: list[Cue | None] = [None] * len(at)
+        self._verdicts: list[Verdict | None] = [None] * len(at)
+        stop = 0
+        for tokens, _, section, heading in statements:
+            first, stop = stop, stop + len(tokens)
+            words = range(len(self.said), bisect_left(at, stop))
+            said = Said(self._tokens[first:stop], first, words, heading)
+            self.statements.append(said)
+            self.said += [said] * len(words)
+            self.sections += [section] * len(words)
+            self.assertions += [_assertion(None, section)] * len(words)
+            for verdict, scope in asserter.scopes(said.tokens, section):
+                self._give(verdict, first + scope.start, first + scope.stop, section)
+        self.lists_diagnoses = not set(self.sections).isdisjoint(DIAGNOSIS_SECTIONS)
+
+    def _word_tokens(self, statements: Sequence[Statement], forms: Sequence[Forms]) -> list[int]:
+        """Those that are no mark and no stop word."""
+        conjunctions = self.vocabulary.rules.conjunctions
+        ends = set(itertools.accumulate(len(own.tokens) for own in statements))
+        tokens = self._tokens
+        # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
+        return [
+            token
+            for token in compress(itertools.count(), map(_SPELLING, forms))
+            if tokens[token] not in conjunctions or token + 1 in ends
+        ]
+
+    def _give(self, verdict: Verdict, start: int, stop: int, section: Section | None) -> None:
+        """To the words among these tokens."""
+        first, last = bisect_left(self._at, start), bisect_left(self._at, stop)
+        if first < last:
+            self._verdicts[first:last] = [verdict] * (last - first)
+            self.cues[first:last] = [verdict.cue] * (last - first)
+            self.assertions[first:last] = [_assertion(verdict.cue, section)] * (last - first)
+
+    @functools.cached_property
+    def sides(self) -> set[Side]:
+        return {own.side for own in self.forms if own.side}
+
+    @functools.cached_property
+    def by_spelling(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
         for place, spelling in enumerate(self.spellings):
-            self.by_spelling[spelling].append(place)
-        self._starts = [word.start for word in self.words]
-        self._ends = [word.end for word in self.words]
+            found[spelling].append(place)
+        return found
+
+    def token(self, place: int) -> int:
+        """The word's place among its statement's tokens."""
+        return self._at[place] - self.said[place].first_token
+
+    def tokens(self, first: int, last: int) -> list[str]:
+        """The plain ones from one word up to another."""
+        return self._tokens[self._at[first] : self._at[last]]
+
+    def between(self, place: int) -> list[str]:
+        """The marks and stop words that follow a word, up to the next."""
+        return self._tokens[self._at[place] + 1 : self._at[place + 1]]
+
+    def _end(self, token: int) -> int:
+        return self._starts[token] + len(self._written[token])
 
     def places(self, span: Evidence) -> tuple[int, ...]:
         """The words in the span, as far as the end of its first statement."""
-        first = bisect.bisect_right(self._ends, span.start)
-        if first == len(self.words):
+        token = bisect_right(self._starts, span.start)
+        first = bisect_left(self._at, token - (token > 0 and self._end(token - 1) > span.start))
+        if first == len(self._at):
             return ()
-        stop = self.said(first).words.stop
-        return tuple(range(first, bisect.bisect_left(self._starts, span.end, first, stop)))
+        after = bisect_left(self._starts, span.end)
+        return tuple(range(first, bisect_left(self._at, after, first, self.said[first].words.stop)))
 
-    def said(self, place: int) -> Said:
-        return self.statements[self.words[place].statement]
+    def is_denied_afterwards(self, place: int) -> bool:
+        verdict = self._verdicts[place]
+        return verdict is not None and verdict.cue == "denied" and verdict.first > self.token(place)
 
     def quote(self, places: Sequence[int]) -> Evidence:
         """With the words that reverse them: "No DM", and not "DM"."""
-        first, last = self.words[places[0]], self.words[places[-1]]
-        start, end = (first.cue_span if first.cue != "past" else None) or (first.start, last.end)
-        return Evidence(min(start, first.start), max(end, last.end))
+        first, last = self._at[places[0]], self._at[places[-1]]
+        if (verdict := self._verdicts[places[0]]) and verdict.cue != "past":
+            offset = self.said[places[0]].first_token
+            first, last = min(first, offset + verdict.first), max(last, offset + verdict.last)
+        return Evidence(self._starts[first], self._end(last))
 
     @functools.cached_property
     def patient(self) -> tuple[Sex | None, float | None]:
         """The sex and the age in years, from the first words such as "Varón de 70 años"."""
-        described = list(self._descriptions())
-        sex = next((sex for sex, _ in described if sex), None)
-        return sex, next((age for _, age in described if age is not None), None)
+        sex, age = None, None
+        for own_sex, own_age in self._descriptions():
+            sex, age = sex or own_sex, own_age if age is None else age
+            if sex and age is not None:
+                break
+        return sex, age
 
     def _descriptions(self) -> Iterator[tuple[Sex | None, float | None]]:
-        rules = self.vocabulary.rules
-        people: dict[str, Sex | None] = dict.fromkeys(map(fold, rules.patients))
-        people |= {fold(word): sex for sex, words in rules.sexes.items() for word in words}
-        units = {fold(unit): years for unit, years in rules.ages.items()}
+        people, units = _words_for_patients(self.vocabulary)
         for said in self.statements:
             # Later in a statement, or beside a relative, it may be someone else: "nace un varón".
             opening = said.tokens[:_LATEST_PERSON]
             if people.keys().isdisjoint(opening) or any(
-                self.words[place].assertion == "family" for place in said.words[:_LATEST_PERSON]
+                self.assertions[place] == "family" for place in said.words[:_LATEST_PERSON]
             ):
                 continue
             for place, token in enumerate(opening):
@@ -149,6 +176,20 @@ class Report:
                 ]
                 if ages or opening[0] in ("sexo", "sex"):
                     yield people[token], next(iter(ages), None)
+
+
+def _assertion(cue: Cue | None, section: Section | None) -> Assertion:
+    if section == "family" and cue != "denied":
+        return "family"
+    return "past" if cue == "ended" else cue or "affirmed"
+
+
+@functools.cache
+def _words_for_patients(own: Vocabulary) -> tuple[dict[str, Sex | None], dict[str, float]]:
+    """Each with the sex that it tells. And the units of an age, in years."""
+    people: dict[str, Sex | None] = dict.fromkeys(map(fold, own.rules.patients))
+    people |= {fold(word): sex for sex, words in own.rules.sexes.items() for word in words}
+    return people, {fold(unit): years for unit, years in own.rules.ages.items()}
 
 
 @functools.cache

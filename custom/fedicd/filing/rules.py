@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from fedicd.filing import guidelines
 from fedicd.filing.completion import Completer, Context
 from fedicd.filing.draft import Draft
+from fedicd.filing.titles import Need
 from fedicd.icd.codes import dotted
 from fedicd.icd.edition import Edition
 from fedicd.icd.instructions import (
@@ -14,8 +16,9 @@ from fedicd.icd.instructions import (
     codes_with,
     instruction_on,
     instructions,
-    letters_named,
+    prefixes_named,
 )
+from fedicd.text.memo import Memo
 
 _LINKS: tuple[Kind, ...] = ("useAdditionalCode", "codeFirst", "codeAlso")
 _MOST_PASSES = 10
@@ -52,34 +55,50 @@ def _hypertensive_categories() -> list[str]:
     ]
 
 
+class _Joints(NamedTuple):
+    """The codes that are one code "with" something more."""
+
+    added: dict[str, list[Need]]
+    words: frozenset[str]
+    """Of all that they add."""
+    prefixes: frozenset[str]
+    """Of the codes that they ask for."""
+
+
 class Rules:
     def __init__(self, edition: Edition, completer: Completer) -> None:
         self._edition, self._completer, self._title = edition, completer, completer.title
+        self._joints = functools.lru_cache(maxsize=1 << 13)(self._find_joints)
+        self._joint_code = functools.lru_cache(maxsize=1 << 14)(self._find_joint_code)
+        self._says_no_more = functools.lru_cache(maxsize=1 << 15)(self._find_says_no_more)
+        self._with_its_family = Memo(self._find_words_with_its_family, 1 << 14)
 
     def settle(self, draft: Draft, strength: Strength) -> None:
         """Until none of them changes anything."""
         for _ in range(_MOST_PASSES):
-            before = set(draft)
+            before = set(draft.lines)
             if self._edition.is_clinical_modification:
                 self._hypertension(draft)
                 self._combinations(draft)
             self._siblings(draft)
             if self._edition.is_clinical_modification:
                 self._excludes(draft, strength)
-            if set(draft) == before:
+            if draft.lines.keys() == before:
                 return
 
     def _hypertension(self, draft: Draft) -> None:
         """Its combination codes say in "use additional code" which diseases they go with."""
         categories = _hypertensive_categories()
         filed = [
-            code for code in draft if code == guidelines.HYPERTENSION or code[:3] in categories
+            code
+            for code in draft.starting_with(frozenset([guidelines.HYPERTENSION[:2]]))
+            if code == guidelines.HYPERTENSION or code[:3] in categories
         ]
-        stems = [stem for own in categories for stem in self._edition.stems(own)] if filed else []
+        if not filed:
+            return
+        stems = [stem for own in categories for stem in self._edition.stems(own)]
         fitting = [
-            stem
-            for stem in stems
-            if asked_by(stem) and all(any(map(own.names, draft)) for own in asked_by(stem))
+            stem for stem in stems if asked_by(stem) and all(map(draft.answers, asked_by(stem)))
         ]
         # The last category is of heart and kidneys together, so something must speak for each.
         both = categories[-1]
@@ -87,8 +106,9 @@ class Rules:
         if not unfit - {guidelines.HYPERTENSION}:
             fitting = [stem for stem in fitting if stem[:3] != both or len(asked_by(stem)) > 1]
         if best := max(fitting, key=lambda stem: (len(asked_by(stem)), stem), default=None):
-            for code in set(filed) - {best}:
-                draft.replace(code, best, "combination")
+            for code in filed:
+                if code != best:
+                    draft.replace(code, best, "combination")
             for code in draft:
                 if any(own.names(code) for own in asked_by(best)):
                     draft.add(best, "combination", draft.lines[code].mentions)
@@ -96,26 +116,41 @@ class Rules:
     def _combinations(self, draft: Draft) -> None:
         """A title's "with" presumes the link: section I.A.15 of the guidelines."""
         conditions = [c for c in draft if guidelines.is_disease(c) or guidelines.is_symptom(c)]
-        for code in filter(guidelines.is_disease, conditions):
-            if code[:3] in _hypertensive_categories() or not self._completer.joint_codes(code):
+        others = [(other, other[:2], self._with_its_family[other]) for other in conditions]
+        for code in conditions:
+            if not (joints := self._joints(code)):
                 continue
-            for other in conditions:
-                if other[:3] != code[:3] and (joints := list(self._joint_codes(code, other))):
-                    draft.add(max(joints)[-1], "combination", draft.lines[code].mentions, other)
+            _, words, prefixes = joints
+            for other, prefix, second in others:
+                if prefix not in prefixes and words.isdisjoint(second):
+                    continue
+                if other[:3] != code[:3] and (joint := self._joint_code(code, other)):
+                    draft.add(joint, "combination", draft.lines[code].mentions, other)
 
-    def _joint_codes(self, code: str, other: str) -> Iterator[tuple[int, bool, str]]:
-        """Those that are it with the other, after how much they add."""
-        second = self._title(other).words | self._title(other[:3]).words
-        for stem, added in self._completer.joint_codes(code).items():
-            asks = other[0] in letters_named(stem, "useAdditionalCode") and any(
-                note.names(other) for note in asked_by(stem)
-            )
+    def _find_words_with_its_family(self, code: str) -> frozenset[str]:
+        return self._title(code).words | self._title(code[:3]).words
+
+    def _find_joints(self, code: str) -> _Joints | None:
+        if not guidelines.is_disease(code) or code[:3] in _hypertensive_categories():
+            return None
+        if not (added := self._completer.joint_codes(code)):
+            return None
+        words = frozenset().union(*(need for own in added.values() for need in own))
+        prefixes = frozenset().union(*(note.prefixes for own in added for note in asked_by(own)))
+        return _Joints(added, words, prefixes)
+
+    def _find_joint_code(self, code: str, other: str) -> str | None:
+        """Of those that are it with the other, that which adds the most."""
+        joints, second, found = self._joints(code), self._with_its_family[other], []
+        for stem, added in joints.added.items() if joints else ():
+            asks = any(note.names(other) for note in asked_by(stem))
             # A cataract is presumed diabetic, and a traumatic one is not.
             named = not any(map(second.isdisjoint, added)) and self._title(other).is_implied_by(
                 self._title(stem)
             )
             if named or (asks and self._is_only_way(stem, other)):
-                yield len(added), self._title(stem).is_vague, stem
+                found.append((len(added), self._title(stem).is_vague, stem))
+        return max(found)[-1] if found else None
 
     def _is_only_way(self, stem: str, other: str) -> bool:
         """Whether the other code's category names it back, under "code first"."""
@@ -125,18 +160,25 @@ class Rules:
         )
 
     def _siblings(self, draft: Draft) -> None:
-        for code in draft:
-            # One that says no more than another is of its category, or shares a word with it.
-            words = self._title(code).words
-            for other in draft:
-                if other[:3] != code[:3] and words.isdisjoint(self._title(other).words):
+        codes = list(draft)
+        titles = list(map(self._title, codes))
+        # One that says no more than another is of its category, or has only words of the other's.
+        seen, shared = set[str](), set[str]()
+        for title in titles:
+            shared |= seen & title.words
+            seen |= title.words
+        categories = [code[:3] for code in codes]
+        for code, category, title in zip(codes, categories, titles, strict=True):
+            if categories.count(category) == 1 and any(map(shared.isdisjoint, title.needs)):
+                continue
+            for other, second, its_title in zip(codes, categories, titles, strict=True):
+                if second != category and title.words.isdisjoint(its_title.words):
                     continue
-                if other != code and code in draft and self._says_no_more(code, other):
-                    draft.replace(
-                        code, other, "sibling" if code[:3] == other[:3] else "combination"
-                    )
+                if other != code and other in draft and self._says_no_more(code, other):
+                    draft.replace(code, other, "sibling" if second == category else "combination")
+                    break
 
-    def _says_no_more(self, code: str, other: str) -> bool:
+    def _find_says_no_more(self, code: str, other: str) -> bool:
         own, second = self._title(code), self._title(other)
         family = self._title(code[:3])
         if (
@@ -179,9 +221,8 @@ class Rules:
 
     def _excludes(self, draft: Draft, strength: Strength) -> None:
         for code in draft:
-            letters = letters_named(code, "excludes1")
-            for other in draft if letters else ():
-                if other[0] not in letters or other == code or code not in draft:
+            for other in draft.starting_with(prefixes_named(code, "excludes1")):
+                if other == code or code not in draft:
                     continue
                 if note := instruction_on(code, "excludes1", other):
                     # The note sends the coder to the other code, unless that is the vague one.
@@ -207,7 +248,7 @@ class Rules:
         if other.startswith(guidelines.SEVERE_SEPSIS):
             return not any(own.startswith(guidelines.SEVERE_SEPSIS) for own in draft)
         return self._edition.is_clinical_modification and any(
-            note.names(other) and not any(map(note.names, draft))
+            note.names(other) and not draft.answers(note)
             if note.ranges
             # "Code also to identify the infection" names none.
             else note.holder == code and guidelines.is_disease(other) and "infection" in note.text
@@ -217,9 +258,10 @@ class Rules:
     def lacking_underlying(self, draft: Draft) -> Iterator[str]:
         """The manifestations whose disease is not on the sheet."""
         for code in draft if self._edition.is_clinical_modification else ():
-            notes, title = instructions(code, "codeFirst"), self._edition.title(code)
-            required = "classified elsewhere" in title or code.startswith(guidelines.SEVERE_SEPSIS)
-            if not (required and notes):
+            if not (notes := instructions(code, "codeFirst")) or not (
+                code.startswith(guidelines.SEVERE_SEPSIS)
+                or "classified elsewhere" in self._edition.title(code)
+            ):
                 continue
             # The notes give examples, so another code of an example's category will do.
             named = {low[:3] for own in notes for low, _ in own.ranges} - {code[:3]}

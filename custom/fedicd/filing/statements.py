@@ -4,15 +4,15 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.vocabulary import Phrases, Vocabulary, plain
 from fedicd.languages.filing import Section
 
 # As in "VIH (-)" and "VIH -".
-_NEGATIVE = r"\(-+\)|(?<=[^\W\d][ :])-(?= *(?:[.,;)]|$))"
-_TOKEN = re.compile(rf"{WORD.pattern}|{_NEGATIVE}|[.,](?!\d)|[;:!?()¿]")
+_NEGATIVE = r"\(-+\)|-(?<=[^\W\d][ :]-)(?= *(?:[.,;)]|$))"
+_TOKEN = re.compile(rf"({WORD.pattern}|{_NEGATIVE}|[.,](?!\d)|[;:!?()¿])")
 _LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
 _ITEM = re.compile(r"\s*(?:[-*•·\u2013>#=]+|\d{1,2}(?:\.\d{1,2})*(?:[.)]-?|\s?-)(?=\s|[^\W\d]))\s*")
 _ENDS = frozenset(".;!?")
@@ -21,16 +21,16 @@ _LONGEST_HEADING, _LONGEST_ABBREVIATION, _FEWEST_CAPITALS = 7, 4, 6
 # Bounds the work on a text that has no punctuation.
 _LONGEST_STATEMENT = 150
 
-Token = re.Match[str]
 
-
-@dataclass(frozen=True, repr=False)
-class Statement:
+class Statement(NamedTuple):
     """A sentence, or an item of a list."""
 
-    tokens: Sequence[Token]
+    tokens: list[str]
+    starts: list[int]
+    """Of each token in the text."""
     section: Section | None
-    heading: Sequence[Token]
+    heading: list[str]
+    """Plain."""
 
 
 class StatementFinder:
@@ -43,23 +43,28 @@ class StatementFinder:
 
     def find(self, text: str) -> Iterator[Statement]:
         section: Section | None = None
-        heading: Sequence[Token] = ()
-        for tokens, starts_line in self._sentences(text):
-            length, kind = self._heading(tokens, starts_line)
+        heading: list[str] = []
+        for tokens, starts, starts_line in self._sentences(text):
+            length, kind = self._heading(text, tokens, starts, starts_line)
             # "Alergias: no" is a statement, and "Cirugía: apendicectomía" is part of a history.
             inner = section == "history" and kind in ("procedures", "tests") and not starts_line
+            first = 0
             if length and not inner:
-                section, heading, tokens = kind, tokens[:length], tokens[length + 1 :]
-            for start in range(0, len(tokens), _LONGEST_STATEMENT):
-                yield Statement(tokens[start : start + _LONGEST_STATEMENT], section, heading)
+                section, heading, first = kind, list(map(plain, tokens[:length])), length + 1
+            for start in range(first, len(tokens), _LONGEST_STATEMENT):
+                stop = start + _LONGEST_STATEMENT
+                yield Statement(tokens[start:stop], starts[start:stop], section, heading)
 
-    def _heading(self, tokens: Sequence[Token], starts_line: bool) -> tuple[int, Section | None]:
+    def _heading(
+        self, text: str, tokens: Sequence[str], starts: Sequence[int], starts_line: bool
+    ) -> tuple[int, Section | None]:
         """How many of the first tokens are one, and of which section."""
-        marks = [token[0] for token in tokens[: _LONGEST_HEADING + 1]]
-        colon = ":" in marks
-        length = marks.index(":") if colon else len(tokens)
-        written = [mark for mark in marks[:length] if mark[0].isalnum()]
-        if not written or length > _LONGEST_HEADING:
+        colon = ":" in tokens[: _LONGEST_HEADING + 1]
+        length = tokens.index(":") if colon else len(tokens)
+        if length > _LONGEST_HEADING:
+            return 0, None
+        written = [token for token in tokens[:length] if token[0].isalnum()]
+        if not written:
             return 0, None
         end, kinds = self._headings.at(list(map(plain, written)), 0)
         capitals, whole = "".join(written).isupper(), end == len(written)
@@ -67,7 +72,7 @@ class StatementFinder:
         if colon:
             fits = (whole and (starts_line or not short)) or (starts_line and not short)
         else:
-            alone = starts_line and self._is_line(tokens)
+            alone = starts_line and _ends_a_line(text, starts[-1] + len(tokens[-1]))
             fits = (whole and not short and (alone or capitals)) or (
                 alone and capitals and not short
             )
@@ -77,45 +82,59 @@ class StatementFinder:
         unknown = colon and starts_line and capitals and len("".join(written)) >= _FEWEST_CAPITALS
         return (length if unknown and length + 1 == len(tokens) else 0), None
 
-    @staticmethod
-    def _is_line(tokens: Sequence[Token]) -> bool:
-        last = tokens[-1]
-        return last.string[last.end() : last.end() + 8].lstrip(" \t*=_")[:1] in ("", "\n", "\r")
-
-    def _sentences(self, text: str) -> Iterator[tuple[list[Token], bool]]:
-        """Each without its last mark, and whether it starts a line."""
+    def _sentences(self, text: str) -> Iterator[tuple[list[str], list[int], bool]]:
+        """The tokens of each without its last mark, their starts, and whether it starts a line."""
         lines = [line for line in _LINE.finditer(text) if line[0].strip()]
-        current: list[Token] = []
+        current: list[str] = []
+        at: list[int] = []
         starts_line = True
         for line, wrapped in zip(lines, _wrapped(text, lines), strict=True):
-            item = _ITEM.match(line[0])
-            tokens = list(
-                _TOKEN.finditer(text, line.start() + (item.end() if item else 0), line.end())
-            )
-            if current and (not wrapped or (tokens and self._heading(tokens, True)[0])):
-                yield current, starts_line
-                current = []
+            tokens, starts = _tokens(line)
+            if current and (
+                not wrapped or (tokens and self._heading(text, tokens, starts, True)[0])
+            ):
+                yield current, at, starts_line
+                current, at = [], []
             starts_line = starts_line if current else True
-            for place, token in enumerate(tokens):
-                if token[0] not in _ENDS:
-                    current.append(token)
-                elif current and not self._abbreviates(
-                    current[-1], token, tokens[place + 1 : place + 2]
+            first = 0
+            for end in itertools.compress(itertools.count(), map(_ENDS.__contains__, tokens)):
+                current += tokens[first:end]
+                at += starts[first:end]
+                first = end + 1
+                if current and not (
+                    tokens[end] == "."
+                    and first < len(tokens)
+                    and self._abbreviates(text, current[-1], tokens[first])
                 ):
-                    yield current, starts_line
-                    current, starts_line = [], False
+                    yield current, at, starts_line
+                    current, at, starts_line = [], [], False
+            current += tokens[first:]
+            at += starts[first:]
         if current:
-            yield current, starts_line
+            yield current, at, starts_line
 
-    def _abbreviates(self, word: Token, mark: Token, following: Sequence[Token]) -> bool:
-        """As in "E. coli" and "tto. habitual"."""
-        if mark[0] != "." or not following:
+    def _abbreviates(self, text: str, word: str, after: str) -> bool:
+        """Of the words around a full stop, as in "E. coli" and "tto. habitual"."""
+        if after in ",)" or self._headings.at([plain(word), plain(after)], 0)[0] == 2:
+            return True
+        if not (after[0].islower() and word.isalpha()):
             return False
-        after = following[0][0]
-        heading = self._headings.at([plain(word[0]), plain(after)], 0)[0] == 2
-        known = len(word[0]) == 1 or word[0].lower() in self._vocabulary.language.abbreviations
-        goes_on = after[0].islower() and word[0].isalpha() and (known or _has_capitals(word.string))
-        return heading or after in ",)" or goes_on
+        known = len(word) == 1 or word.lower() in self._vocabulary.language.abbreviations
+        return known or _has_capitals(text)
+
+
+def _tokens(line: re.Match[str]) -> tuple[list[str], list[int]]:
+    """And where each starts. An item's number or bullet is none."""
+    item = _ITEM.match(line[0])
+    skipped = item.end() if item else 0
+    # Every second piece is a token, and the rest is what stands between them.
+    pieces = _TOKEN.split(line[0][skipped:])
+    starts = list(itertools.accumulate(map(len, pieces), initial=line.start() + skipped))
+    return pieces[1::2], starts[1:-1:2]
+
+
+def _ends_a_line(text: str, end: int) -> bool:
+    return text[end : end + 8].lstrip(" \t*=_")[:1] in ("", "\n", "\r")
 
 
 @functools.lru_cache(maxsize=1)
@@ -125,7 +144,7 @@ def _has_capitals(text: str) -> bool:
     return 2 * sum(map(str.isupper, starts)) > len(starts)
 
 
-def _wrapped(text: str, lines: Sequence[Token]) -> list[bool]:
+def _wrapped(text: str, lines: Sequence[re.Match[str]]) -> list[bool]:
     """Whether each line goes on from the one before."""
     width = max((len(line[0].rstrip()) for line in lines), default=0)
     lower, full = [False], [False]

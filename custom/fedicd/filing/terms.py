@@ -7,9 +7,9 @@ they never met. A sheet must also have what a report plainly states.
 import functools
 import json
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress
 from typing import Literal, NamedTuple
 
 from fedicd.corpus.language import WORD
@@ -92,14 +92,20 @@ def _spelt(language: str, source: Source, texts: Texts) -> list[Term]:
 
 
 def _packed(terms: Sequence[Term]) -> bytes:
-    """A line for each word, with the terms whose rarest it is, each after its next rarest."""
+    """A line for each word, with the terms whose rarest it is, numbered, by their next rarest."""
     uses = Counter(word for term in terms for word in term.spellings)
-    by_rarest_word: dict[str, list[tuple[str, Term]]] = defaultdict(list)
+    lines: dict[str, dict[str, list[tuple[object, ...]]]] = defaultdict(lambda: defaultdict(list))
+    held = Counter[str]()
     for term in terms:
         words = sorted(term.spellings, key=uses.__getitem__)[:2]
-        by_rarest_word[words[0]].append((words[-1], term))
-    lines = [list(by_rarest_word), *(own[:_MOST_WITH_A_WORD] for own in by_rarest_word.values())]
-    return "\n".join(map(json.dumps, lines)).encode()
+        held[words[0]] += 1
+        if held[words[0]] <= _MOST_WITH_A_WORD:
+            lines[words[0]][words[-1]].append((held[words[0]], *term))
+    return "\n".join(map(json.dumps, [list(lines), *lines.values()])).encode()
+
+
+_Row = tuple[int, str, Source, str, bool, Sequence[str]]
+"""A term's number, and then its fields."""
 
 
 class TermIndex:
@@ -110,28 +116,37 @@ class TermIndex:
         self._lines = dict(zip(json.loads(words), lines, strict=True))
         self._by_rarest_word = Memo(self._unpacked)
 
-    def _unpacked(self, word: str) -> tuple[list[str], list[Term]]:
-        seconds, rows = zip(*json.loads(self._lines[word]), strict=True)
-        return [*seconds], [Term._make([*row[:-1], tuple(row[-1])]) for row in rows]
+    def _unpacked(self, word: str) -> tuple[frozenset[str], dict[str, list[_Row]]]:
+        by_second = json.loads(self._lines[word].decode())
+        return frozenset(by_second), by_second
 
     def mentions(self, report: Report) -> Iterator[Mention]:
         if not self._lines:
             return
-        by_word = [word.forms.meanings for word in report.words]
-        for words in (said.words for said in report.statements):
-            meant = dict.fromkeys(chain.from_iterable(by_word[words.start : words.stop]))
-            is_meant, places = meant.__contains__, Memo(functools.partial(_having, by_word, words))
-            for meaning in filter(self._lines.__contains__, meant):
-                seconds, terms = self._by_rarest_word[meaning]
-                for term in compress(terms, map(is_meant, seconds)):
-                    if all(map(is_meant, term.spellings)):
-                        for anchor in places[meaning]:
-                            if mention := _near(report, term, places, anchor):
-                                yield mention
-
-
-def _having(meanings: Sequence[tuple[str, ...]], words: range, meaning: str) -> list[int]:
-    return [place for place in words if meaning in meanings[place]]
+        forms, by_rarest_word = report.forms, self._by_rarest_word
+        for said in report.statements:
+            places: dict[str, list[int]] = {}
+            for place in said.words:
+                for meaning in forms[place].meanings:
+                    if meaning in places:
+                        places[meaning].append(place)
+                    else:
+                        places[meaning] = [place]
+            meant = set(places)
+            for meaning in filter(self._lines.__contains__, places):
+                seconds, by_second = by_rarest_word[meaning]
+                if seconds.isdisjoint(meant):
+                    continue
+                rows = []
+                for second in seconds & meant:
+                    for row in by_second[second]:
+                        if meant.issuperset(row[-1]):
+                            rows.append(row)
+                rows.sort()
+                for row in rows:
+                    for anchor in places[meaning]:
+                        if mention := _near(report, row, places, anchor):
+                            yield mention
 
 
 def index_of(language: str, texts: Mapping[Source, Texts]) -> TermIndex:
@@ -145,49 +160,86 @@ def _pack(given: bytes) -> bytes:
 
 
 def _near(
-    report: Report, term: Term, places: Mapping[str, list[int]], anchor: int
+    report: Report, row: _Row, places: Mapping[str, list[int]], anchor: int
 ) -> Mention | None:
-    code, source, alone, is_list, spellings = term
-    chosen, quality = {}, _TRUST[source]
+    _, code, source, alone, is_list, spellings = row
+    if len(spellings) == 1:
+        return _of_one_word(report, code, source, alone, spellings[0], anchor)
+    chosen = []
     for spelling in spellings:
         own = places[spelling]
-        place = own[0] if len(own) == 1 else min(own, key=lambda other: abs(other - anchor + 0.1))
-        word = chosen[place] = report.words[place]
-        if spelling == word.forms.spelling:
-            quality += max(len(word.forms.expansion), 1)
-        elif spelling in word.forms.expansion:
-            # "ERC" is an "enfermedad renal", and is not the "renal" of "hipertensión renal".
-            if word.forms.expansion[0] not in spellings:
+        chosen.append(own[0] if len(own) == 1 else _nearest(own, anchor))
+    order = sorted(set(chosen))
+    first, last = order[0], order[-1]
+    gaps = last - first + 1 - len(order)
+    if gaps > _MOST_GAPS:
+        return None
+    quality, rules = _TRUST[source], report.vocabulary.rules
+    for spelling, place in zip(spellings, chosen, strict=True):
+        forms = report.forms[place]
+        if spelling == forms.spelling:
+            quality += len(forms.expansion) or 1
+            if alone and not _is_written(alone, report.written[place]):
                 return None
+            continue
+        if spelling in forms.expansion and forms.expansion[0] in spellings:
             quality += 1
-        elif len(spellings) == 1 or source == "drug" or word.forms.expansion:
+        elif source == "drug" or forms.expansion:
             return None
         else:
             quality += _SYNONYM
-        abbreviated = spelling != word.forms.spelling and not alone.isupper()
-        if alone and not abbreviated and alone not in (word.written, _bare(word.written)):
+        if alone.isupper() and not _is_written(alone, report.written[place]):
             return None
-    if len(spellings) == 1 and plain(word.written) in report.vocabulary.never_alone:
-        return None
-    order = tuple(sorted(chosen))
-    words = [chosen[place] for place in order]
-    gaps, commas = order[-1] - order[0] + 1 - len(order), words[-1].clause - words[0].clause
-    if gaps > _MOST_GAPS or commas > 1:
-        return None
+    between = report.tokens(first, last)
+    commas = between.count(",") + between.count(":")
+    negates, denied, sizes = False, 0, 0
+    for place in order:
+        negates |= report.written[place].lower() in rules.simple_denials
+        denied += report.cues[place] == "denied"
+        sizes += len(report.forms[place].expansion) + 1
     # "Neumonía sin derrame" is not "neumonía con derrame", and "sin" itself is never denied.
-    negates = any(word.written.lower() in report.vocabulary.rules.simple_denials for word in words)
-    mixed = len({word.cue == "denied" for word in words}) > 1
-    sizes = sum(max(len(word.forms.expansion), 1) + bool(word.forms.expansion) for word in words)
-    if mixed != negates or len(spellings) > sizes:
+    if commas > 1 or (0 < denied < len(order)) != negates or len(spellings) > sizes:
         return None
-    quality += _IN_ORDER * (len(order) > 1 and order == tuple(chosen)) - _GAP * gaps
-    between = report.said(anchor).tokens[words[0].token : words[-1].token]
-    if gaps and words[-1].forms.side and has_any(between, report.vocabulary.rules.turns):
+    quality += _IN_ORDER * (len(order) > 1 and order == list(dict.fromkeys(chosen))) - _GAP * gaps
+    if gaps and report.forms[last].side and has_any(between, rules.turns):
         return None
-    apart = commas or (not is_list and has_any(between, report.vocabulary.rules.conjunctions))
+    apart = commas or (not is_list and has_any(between, rules.conjunctions))
     if apart and source == "english":
         return None
-    return Mention(code, order, _ACROSS_A_LIST if apart else quality, source)
+    return Mention(code, tuple(order), _ACROSS_A_LIST if apart else quality, source)
+
+
+def _of_one_word(
+    report: Report, code: str, source: Source, alone: str, spelling: str, place: int
+) -> Mention | None:
+    """A synonym is not enough for it."""
+    forms, written, own = report.forms[place], report.written[place], report.vocabulary
+    if spelling == forms.spelling:
+        worth, is_compared = len(forms.expansion) or 1, bool(alone)
+    # "ERC" is an "enfermedad renal", and is not the "renal" of "hipertensión renal".
+    elif forms.expansion and spelling == forms.expansion[0]:
+        worth, is_compared = 1, alone.isupper()
+    else:
+        return None
+    if (
+        (is_compared and not _is_written(alone, written))
+        or plain(written) in own.never_alone
+        or written.lower() in own.rules.simple_denials
+    ):
+        return None
+    return Mention(code, (place,), _TRUST[source] + worth, source)
+
+
+def _is_written(alone: str, written: str) -> bool:
+    return alone == written or alone == _bare(written)
+
+
+def _nearest(places: Sequence[int], anchor: int) -> int:
+    """Of two as near, the earlier."""
+    later = bisect_left(places, anchor)
+    if later == len(places) or (later and anchor - places[later - 1] <= places[later] - anchor):
+        return places[later - 1]
+    return places[later]
 
 
 @functools.cache
@@ -215,16 +267,18 @@ def strongest(report: Report, mentions: Iterable[Mention]) -> list[Mention]:
     owners: dict[int, Mention] = {}
     kept = []
     for mention in sorted(mentions, key=lambda own: (-own.quality, len(own.code), own.code)):
-        shared = [place for place in mention.places if place in owners]
-        fresh = mention.places[len(shared) :]
-        if shared:
+        fresh = mention.places
+        if not owners.keys().isdisjoint(fresh):
+            shared = [place for place in fresh if place in owners]
+            fresh = fresh[len(shared) :]
             # A drug that combines two has a code for each.
             twin = owners[shared[0]]
             both = mention.source == twin.source == "drug" and mention.places == twin.places
             if not (both or _continues_a_list(report, shared, fresh, twin)):
                 continue
         kept.append(mention)
-        owners |= dict.fromkeys(fresh, mention)
+        for place in fresh:
+            owners[place] = mention
     return sorted(kept, key=lambda own: own.places)
 
 
@@ -239,8 +293,6 @@ def _continues_a_list(
         or other.places[-1] > fresh[0]
     ):
         return False
-    before = report.said(fresh[0]).tokens[
-        report.words[fresh[0] - 1].token + 1 : report.words[fresh[0]].token
-    ]
+    before = report.between(fresh[0] - 1)
     rules = report.vocabulary.rules
     return any(token in (",", *rules.conjunctions, *rules.disjunctions) for token in before)

@@ -2,24 +2,26 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from itertools import compress
+from typing import NamedTuple
 
 from fedicd.corpus.language import WORD, fold
 from fedicd.filing.vocabulary import Vocabulary
 from fedicd.languages.filing import Side
-from fedicd.text.spelling import FOLDED
+from fedicd.text.memo import Memo
 
 _NONESSENTIAL = re.compile(r"\([^)]*\)|\[[^]]*\]|not elsewhere classified|secondary to")
 _PIECE = re.compile(rf"{WORD.pattern}|,")
 _NON = re.compile(r"non-(?<!\wnon-)")
 _SAME_ROOT = 6
+_NOTHING = frozenset[str]()
 
 Need = frozenset[str]
 """Spellings, of which one must be said."""
 
 
-@dataclass(frozen=True)
-class Title:
+class Title(NamedTuple):
     needs: frozenset[Need]
     accompaniments: frozenset[Need]
     """Those of them that follow "with"."""
@@ -29,67 +31,90 @@ class Title:
     is_vague: bool
     is_other: bool
     names_a_cause: bool
-
-    @functools.cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset().union(*self.needs)
-
-    @functools.cached_property
-    def _roots(self) -> frozenset[str]:
-        return frozenset(word[:_SAME_ROOT] for word in self.words)
-
-    @functools.cached_property
-    def _rooted_needs(self) -> list[tuple[Need, list[str]]]:
-        return [(need, [word[:_SAME_ROOT] for word in need]) for need in self.needs]
+    words: frozenset[str]
+    """Of all its needs."""
 
     def beyond(self, other: "Title") -> list[Need]:
         """Its needs but for the other's words. "Diabetic" adds nothing to "diabetes"."""
-        words, roots = other.words, other._roots
-        return [need for need, own in self._rooted_needs if roots.isdisjoint(own)] or [
-            need for need in self.needs if words.isdisjoint(need)
-        ]
+        words = other.words
+        added = list(filter(words.isdisjoint, self.needs))
+        return [need for need in added if roots(words).isdisjoint(roots(need))] or added
 
     def is_implied_by(self, other: "Title") -> bool:
         return self.side in (None, other.side) and not any(map(other.words.isdisjoint, self.needs))
 
 
+def same_roots(words: Iterable[str], title: Title) -> frozenset[str]:
+    """Those that add nothing to the title."""
+    own = roots(title.words)
+    return frozenset([word for word in words if word[:_SAME_ROOT] in own])
+
+
+def _roots(words: frozenset[str]) -> frozenset[str]:
+    return frozenset([word[:_SAME_ROOT] for word in words])
+
+
+roots = Memo(_roots, 1 << 15).__getitem__
+
+
+class _Parser:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._rules = vocabulary, vocabulary.rules.titles
+        self._vague = list(map(fold, self._rules.vague))
+        self._other = frozenset(self._rules.other)
+        self._meanings = Memo(self._meaning, 1 << 15)
+
+    def _meaning(self, piece: str) -> tuple[Side | None, Need | None]:
+        # A spelling keeps the ending of a short word, and "nodes" must be "node".
+        forms = self._vocabulary.forms(piece.removesuffix("s") if len(piece) == 5 else piece)
+        is_empty = forms.spelling in self._vocabulary.empty_in_titles or piece in self._other
+        return forms.side, frozenset([forms.spelling]) if forms.spelling and not is_empty else None
+
+    def parse(self, text: str) -> Title:
+        rules = self._rules
+        with_, without, or_, and_ = rules.with_, rules.without, rules.or_, rules.and_
+        names_a_cause = any(map(text.__contains__, rules.cause))
+        text = fold(_NONESSENTIAL.sub(" ", text))
+        is_vague = any(map(text.__contains__, self._vague))
+        for words in self._vague if is_vague else ():
+            text = text.replace(words, " ")
+        needs: list[Need] = []
+        accompany: list[bool] = []
+        lacks, side, part, previous = _NOTHING, None, "", ""
+        for piece in _PIECE.findall(_NON.sub("non", text)):
+            named, need = self._meanings[piece]
+            if piece in with_ and part != "whether":
+                part = "with"
+            elif piece in without:
+                part = piece
+            elif piece == ",":
+                part = part if part == "with" else ""
+            elif named:
+                side = named if side in (None, named) else "bilateral"
+            elif need:
+                if part in without:
+                    lacks |= need
+                elif needs and (previous in or_ or (previous in and_ and not part)):
+                    needs[-1] |= need
+                else:
+                    needs.append(need)
+                    accompany.append(part == "with")
+            previous = piece
+        return Title(
+            frozenset(needs),
+            frozenset(compress(needs, accompany)),
+            lacks,
+            side,
+            is_vague,
+            not self._other.isdisjoint(text.split()),
+            names_a_cause,
+            _NOTHING.union(*needs),
+        )
+
+
+_parser = functools.cache(_Parser)
+
+
 @functools.lru_cache(maxsize=1 << 15)
 def parse_title(text: str, vocabulary: Vocabulary) -> Title:
-    rules = vocabulary.rules.titles
-    names_a_cause = any(words in text for words in rules.cause)
-    text = fold(_NONESSENTIAL.sub(" ", text))
-    vague = FOLDED.of_all(rules.vague)
-    is_vague = any(map(text.__contains__, vague))
-    for words in vague:
-        text = text.replace(words, " ")
-    empty = vocabulary.empty_in_titles
-    needs: list[tuple[set[str], bool]] = []
-    lacks, side, part, previous = set(), None, "", ""
-    for piece in _PIECE.findall(_NON.sub("non", text)):
-        # A spelling keeps the ending of a short word, and "nodes" must be "node".
-        forms = vocabulary.forms(piece.removesuffix("s") if len(piece) == 5 else piece)
-        if piece in rules.with_ and part != "whether":
-            part = "with"
-        elif piece in rules.without:
-            part = piece
-        elif piece == ",":
-            part = part if part == "with" else ""
-        elif forms.side:
-            side = forms.side if side in (None, forms.side) else "bilateral"
-        elif forms.spelling and forms.spelling not in empty and piece not in rules.other:
-            if part in rules.without:
-                lacks.add(forms.spelling)
-            elif needs and (previous in rules.or_ or (previous in rules.and_ and not part)):
-                needs[-1][0].add(forms.spelling)
-            else:
-                needs.append(({forms.spelling}, part == "with"))
-        previous = piece
-    return Title(
-        frozenset(frozenset(need) for need, _ in needs),
-        frozenset(frozenset(need) for need, accompanies in needs if accompanies),
-        frozenset(lacks),
-        side,
-        is_vague,
-        any(word in rules.other for word in text.split()),
-        names_a_cause,
-    )
+    return _parser(vocabulary).parse(text)

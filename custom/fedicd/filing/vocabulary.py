@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress, count
 from typing import Generic, NamedTuple, TypeVar
 
@@ -33,26 +33,42 @@ class Phrases(Generic[T]):
     """Runs of words, each with a value."""
 
     def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
-        self._by_first_word: dict[str, dict[tuple[str, ...], list[T]]] = defaultdict(dict)
+        self._values: dict[tuple[str, ...], list[T]] = {}
         for text, value in sorted(entries, key=lambda entry: -len(entry[0])):
-            words = tuple(WORD.findall(plain(text)))
-            self._by_first_word[words[0]].setdefault(words, []).append(value)
-        self.first_words = frozenset(self._by_first_word)
+            self._values.setdefault(tuple(WORD.findall(plain(text))), []).append(value)
+        self._first_words = frozenset(words[0] for words in self._values)
+        self._single_words = {own[0]: found for own, found in self._values.items() if len(own) == 1}
+        self._sizes: dict[tuple[str, ...], list[int]] = {}
+        """Of those that start with these two words, the longest first."""
+        for words in sorted(self._values, key=len, reverse=True):
+            self._sizes.setdefault(words[:2], []).append(len(words))
 
     def at(self, words: Sequence[str], start: int) -> tuple[int, list[T]]:
         """The end of the longest that starts there, and its values."""
-        for own, values in self._by_first_word.get(words[start], {}).items():
-            if tuple(words[start : start + len(own)]) == own:
-                return start + len(own), values
-        return start, []
+        for size in self._sizes.get(tuple(words[start : start + 2]), ()):
+            own = tuple(words[start : start + size])
+            if own in self._values:
+                return start + len(own), self._values[own]
+        values = self._single_words.get(words[start], [])
+        return start + bool(values), values
 
-    def within(self, words: Sequence[str]) -> Iterator[tuple[int, int, list[T]]]:
-        end = 0
-        for start in compress(count(), map(self.first_words.__contains__, words)):
-            if start >= end:
+    def within(self, words: Sequence[str]) -> list[tuple[int, int, list[T]]]:
+        found, end, last = [], 0, len(words) - 1
+        for start in compress(count(), map(self._first_words.__contains__, words)):
+            word = words[start]
+            if start >= end and (
+                word in self._single_words
+                or (start < last and (word, words[start + 1]) in self._sizes)
+            ):
                 end, values = self.at(words, start)
                 if values:
-                    yield start, end, values
+                    found.append((start, end, values))
+        return found
+
+    def any_in(self, words: Sequence[str]) -> bool:
+        return not self._first_words.isdisjoint(words) and (
+            not self._single_words.keys().isdisjoint(words) or bool(self.within(words))
+        )
 
 
 def _plain(word: str) -> str:
@@ -69,8 +85,7 @@ def _phrases(texts: tuple[str, ...]) -> Phrases[None]:
 
 
 def has_any(words: Sequence[str], texts: tuple[str, ...]) -> bool:
-    phrases = _phrases(texts)
-    return not phrases.first_words.isdisjoint(words) and any(phrases.within(words))
+    return _phrases(texts).any_in(words)
 
 
 class Vocabulary:
@@ -78,7 +93,8 @@ class Vocabulary:
         self.name = name
         self.language = language = Language.model_validate(builtin_rules(name))
         self.rules = rules = filing_rules(name)
-        self.spellings = speller_of(language).title
+        self._speller = speller_of(language)
+        self.spellings = self._speller.title
         self._synonyms, self._qualifiers = json.loads(_related(name.encode()))
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
         headings = [*rules.sections.values(), *(own.before for own in language.cues.values())]
@@ -88,11 +104,16 @@ class Vocabulary:
         """What a minus sign after a word says."""
         self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
+        self.ends_a_clause = _phrases(rules.turns + rules.conjunctions).any_in
+        self.accompanies = _phrases(rules.turns + rules.titles.without).any_in
+        self._fillers = frozenset(language.fillers)
         self.forms = Memo(self._find_forms, 1 << 16).__getitem__
 
     def _find_forms(self, word: str) -> Forms:
-        own = self.spellings(word)
         short = self.language.abbreviations.get(word, "")
+        if word.isalnum() and not short and word.lower() not in self._fillers:
+            return self._of_a_whole_word(word)
+        own = self.spellings(word)
         expansion = self.spellings(short) if short else ()
         meanings, in_titles = set[str](), set[str]()
         for each in own + expansion:
@@ -106,6 +127,18 @@ class Vocabulary:
             frozenset(meanings | in_titles),
             next(sides, None),
         )
+
+    def _of_a_whole_word(self, word: str) -> Forms:
+        """Nearly every word is one, and each note brings dozens that are new."""
+        spelt, side = self._speller.forms[word], self._sides.get(FOLDED[word])
+        if spelt is None:
+            return Forms("", (), (), frozenset(), side)
+        spelling = spelt.spelling
+        meanings: tuple[str, ...] = (spelling,)
+        if spelling in self._synonyms:
+            meanings = tuple(sorted({spelling, *self._synonyms[spelling]}))
+        in_titles = frozenset((*meanings, *self._qualifiers.get(spelling, ())))
+        return Forms(spelling, (), meanings, in_titles, side)
 
 
 @cached_on_disk

@@ -3,7 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Iterator
+import string
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 from xml.etree import ElementTree
@@ -19,6 +20,9 @@ _CODE = r"[A-Z]\d[0-9A-Z](?:\.[0-9A-Z]*)?"
 _RANGE = re.compile(rf"\b({_CODE})(?:\.?-? ?(?:-|to) ?({_CODE}))?")
 _ORDINALS = {"fourth": 4, "4th": 4, "fifth": 5, "5th": 5, "sixth": 6, "6th": 6}
 _NARROWING = re.compile(r"with (?:\.(\d+)|(.*?)characters? -?(\d[-\d, or]*))")
+_PREFIXES = sorted(
+    ["QA", *(letter + digit for letter in string.ascii_uppercase for digit in ("", *string.digits))]
+)
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,12 @@ class Instruction:
     ranges: tuple[tuple[str, str], ...]
     narrowing: re.Pattern[str] | None
     """As in "E08-E13 with .41"."""
+    prefixes: frozenset[str]
+    """The first two characters of the codes that it may name. They rule out most codes."""
 
     def names(self, code: str) -> bool:
+        if code[:2] not in self.prefixes:
+            return False
         own = undotted(code)
         for low, high in self.ranges:
             if within(own, low, high):
@@ -44,7 +52,10 @@ class Instruction:
 
 def _instruction(holder: str, text: str) -> Instruction:
     ranges = tuple((undotted(low), undotted(high or low)) for low, high in _RANGE.findall(text))
-    return Instruction(holder, text, ranges, _narrowing(text))
+    prefixes: list[str] = []
+    for low, high in ranges:
+        prefixes += _PREFIXES[bisect_left(_PREFIXES, low[:2]) : bisect_right(_PREFIXES, high[:2])]
+    return Instruction(holder, text, ranges, _narrowing(text), frozenset(prefixes))
 
 
 def _narrowing(text: str) -> re.Pattern[str] | None:
@@ -101,28 +112,42 @@ def seventh_titles(stem: str) -> dict[str, str]:
 @functools.lru_cache(maxsize=1 << 14)
 def instructions(code: str, kind: Kind) -> tuple[Instruction, ...]:
     """Its own, and those of all that it stands under, nearest first."""
+    found: tuple[Instruction, ...] = ()
+    for holder in _holders(code):
+        if kind in _tabular()["notes"][holder]:
+            found += _held(holder, kind)
+    return found
 
-    def found() -> Iterator[Instruction]:
-        tabular = _tabular()
-        for holder in (*DIAGNOSES.lineage(code), *tabular["blocks"].get(code[:3], ())[:2]):
-            for text in tabular["notes"].get(holder, {}).get(kind, ()):
-                yield _instruction(holder, text)
 
-    return tuple(found())
+@functools.lru_cache(maxsize=1 << 14)
+def _holders(code: str) -> list[str]:
+    tabular = _tabular()
+    above = (*DIAGNOSES.lineage(code), *tabular["blocks"].get(code[:3], ())[:2])
+    return [holder for holder in above if holder in tabular["notes"]]
+
+
+@functools.cache
+def _held(holder: str, kind: Kind) -> tuple[Instruction, ...]:
+    return tuple(_instruction(holder, text) for text in _tabular()["notes"][holder][kind])
 
 
 def instruction_on(code: str, kind: Kind, other: str) -> Instruction | None:
     """The one by which `code` names `other`."""
-    if other[:1] not in letters_named(code, kind):
-        return None
-    return next((own for own in instructions(code, kind) if own.names(other)), None)
+    return _naming(code, kind, other) if other[:2] in prefixes_named(code, kind) else None
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _naming(code: str, kind: Kind, other: str) -> Instruction | None:
+    for own in instructions(code, kind):
+        if own.names(other):
+            return own
+    return None
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def letters_named(code: str, kind: Kind) -> str:
-    """With which the codes start that its instructions name. It rules out most pairs of codes."""
-    ranges = [ends for own in instructions(code, kind) for ends in own.ranges]
-    return "".join({chr(n) for low, high in ranges for n in range(ord(low[0]), ord(high[0]) + 1)})
+def prefixes_named(code: str, kind: Kind) -> frozenset[str]:
+    """Those of all its instructions."""
+    return frozenset().union(*[own.prefixes for own in instructions(code, kind)])
 
 
 @functools.cache

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import IO, Any
 
+from fedicd.filing.sheet import Change, Entry, Question
 from fedicd.models.suggestion import Prediction, Predictions, Suggestion
 
 # JSON allows these unescaped, but some readers end a line at them and terminals obey them.
@@ -13,17 +13,30 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_LINE = 1 << 26
 
 
+def _fields(record: Suggestion | Entry | Change | Question) -> dict[str, Any]:
+    """`asdict` would take five times as long."""
+    return vars(record) | {"evidence": [{"start": e.start, "end": e.end} for e in record.evidence]}
+
+
 def _listed(suggestions: Iterable[Suggestion]) -> list[dict[str, Any]]:
-    return [
-        {name: value for name, value in asdict(each).items() if value or name != "parents"}
-        for each in suggestions
-    ]
+    found = list(map(_fields, suggestions))
+    for fields in found:
+        if fields["parents"]:
+            fields["parents"] = [vars(parent).copy() for parent in fields["parents"]]
+        else:
+            del fields["parents"]
+    return found
 
 
 def as_fields(prediction: Prediction) -> dict[str, object]:
     fields: dict[str, object] = {"codes": _listed(prediction.codes)}
-    if prediction.sheet:
-        fields |= {"procedures": _listed(prediction.procedures), "sheet": asdict(prediction.sheet)}
+    if sheet := prediction.sheet:
+        fields["procedures"] = _listed(prediction.procedures)
+        fields["sheet"] = vars(sheet) | {
+            "changes": list(map(_fields, sheet.changes)),
+            "questions": list(map(_fields, sheet.questions)),
+            "entries": list(map(_fields, sheet.entries)),
+        }
     return fields
 
 
