@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Set
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fedicd.filing.category import Category
 from fedicd.filing.titles import Need, Title, parse_title, same_roots
@@ -18,16 +18,14 @@ _STATED_SEVENTH = 1.9
 _NEGATING = "non"
 
 
-class Context(NamedTuple):
+@dataclass(slots=True, repr=False)
+class Context:
     said: Set[str] = frozenset()
     denied: Set[str] = frozenset()
     side: Side | None = None
     names_a_cause: bool = False
     by_the_term: Set[str] = frozenset()
     """What only the mention's own words say. Their code has allowed for it."""
-
-    def __repr__(self) -> str:
-        return "Context()"
 
     @property
     def affirmed(self) -> Set[str]:
@@ -38,7 +36,8 @@ class Context(NamedTuple):
         return not self.affirmed.isdisjoint(need)
 
 
-class Completed(NamedTuple):
+@dataclass(slots=True)
+class Completed:
     codes: list[str]
     """Two if the note says both sides and no one code does. None if the note does not settle it."""
     options: list[str]
@@ -105,8 +104,8 @@ class Completer:
         side = context.side or (own.side if trusts_side or not self.twins(start) else None)
         # A code that stands for several is only narrowed down. A whole one may give way to another.
         if start in stems:
-            said, denied, named_side, names_a_cause, by_the_term = context
-            context = Context(said - by_the_term, denied, named_side, names_a_cause)
+            said = context.said - context.by_the_term
+            context = Context(said, context.denied, context.side, context.names_a_cause)
             choices = self._all_said(start, context)
         else:
             choices = _below(stems, start) or list(stems)

@@ -92,14 +92,14 @@ class Diagnoses:
     def _take_if_wanted(self, mention: Mention) -> None:
         """One whose words went to another code, which asks for it or is of another chapter."""
         code, owners = mention.code, self._mentions.owners
-        rivals = [owners[place].code for place in mention.places if place in owners]
+        rivals = {owners[place].code for place in mention.places if place in owners}
         if mention.source == "model":
             wanted = self.eligibility.is_sure(code) and all(own[0] != code[0] for own in rivals)
         else:
-            filed = [own for own in rivals if own in self.draft and own[:3] != code[:3]]
-            wanted = self._rescued.isdisjoint(mention.places) and any(
-                self._rules.lacks(self.draft, own, code) for own in filed
-            )
+            wanted = False
+            for own in rivals if self._rescued.isdisjoint(mention.places) else ():
+                if own[:3] != code[:3] and own in self.draft:
+                    wanted |= self._rules.lacks(self.draft, own, code)
         if wanted:
             self._rescued.update(mention.places)
             self._take(mention)
@@ -150,7 +150,8 @@ class Diagnoses:
     def _with_other_mentions(self, mention: Mention) -> tuple[str, Context]:
         """A list of diagnoses is brief. The side or the site may stand in the report's prose."""
         mentions, start = self._mentions, mention.code
-        said, denied, side, names_a_cause, by_the_term = mentions.context(mention)
+        own = mentions.context(mention)
+        said, denied, side = own.said, own.denied, own.side
         others = self._of_the_same(mention, side)
         sides = {mentions.context(other).side for other in others} - {None} if others else ()
         if others and len(sides) <= 1:
@@ -163,7 +164,7 @@ class Diagnoses:
         if sex := self._report.patient[0]:
             true, false = _words_of(sex)
             said, denied = said | true, denied | false
-        return start, Context(said, denied, side, names_a_cause, by_the_term)
+        return start, Context(said, denied, side, own.names_a_cause, own.by_the_term)
 
     def _of_the_same(self, mention: Mention, side: Side | None) -> list[Mention]:
         """The note's other mentions that say as much as it does, and of no other side."""
@@ -282,12 +283,14 @@ class Diagnoses:
             code for code in draft if not all(map(is_background, draft.lines[code].mentions))
         ]
         diseases = [code for code in current if guidelines.is_disease(code)]
-        for code in filter(guidelines.is_symptom, current):
+        symptoms = list(filter(guidelines.is_symptom, current))
+        strengths = {code: self._strength(code) for code in diseases if symptoms}
+        for code in symptoms:
             # One that is listed as a diagnosis of its own is more than part of another.
             listed, causes = listed_in(code), guidelines.explaining(code, diseases)
             causes = [own for own in causes if listed <= listed_in(own)] if listed else causes
             if causes and not self._is_asked_for(code):
-                draft.remove(code, "symptom", max(causes, key=self._strength))
+                draft.remove(code, "symptom", max(causes, key=strengths.__getitem__))
 
     def _is_asked_for(self, code: str) -> bool:
         return self._edition.is_clinical_modification and any(

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fedicd.filing.terms import Mention
 from fedicd.icd.instructions import Instruction
 
 
-class Fate(NamedTuple):
+@dataclass(slots=True)
+class Fate:
     rule: str
     by: str | None = None
     replaced: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class Line:
     fate: Fate
     """Why it is on the sheet, if the model did not suggest it."""
@@ -25,6 +25,8 @@ class Draft:
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
         self.gone: dict[str, Fate] = {}
+        self.reconciled: set[str] = set()
+        """Codes of which none says what another does, or excludes it."""
         self._by_prefix: dict[str, list[str]] = {}
         self._prefixes: set[str] = set()
 

@@ -8,7 +8,6 @@ from fedicd.filing.completion import Context
 from fedicd.filing.report import DIAGNOSIS_SECTIONS, Report
 from fedicd.filing.sheet import Assertion, Evidence, Scored
 from fedicd.filing.terms import WORDED, Mention, strongest
-from fedicd.filing.vocabulary import has_any, plain
 from fedicd.languages.filing import Section, Side
 from fedicd.languages.rules import SectionKind
 
@@ -28,8 +27,10 @@ class Mentions:
         self.report = report
         scores = {own.code: own.score for own in ranked}
         found = [
-            Mention(code, places, quality + _SCORE_SHARE * scores.get(code, 0), source)
-            for code, places, quality, source in by_terms
+            Mention(own.code, own.places, own.quality + _SCORE_SHARE * scores[own.code], own.source)
+            if own.code in scores
+            else own
+            for own in by_terms
         ]
         named = {own.code for own in found}
         found += [
@@ -55,7 +56,7 @@ class Mentions:
         quality = 1 + _MODEL_WORD * min(len(places) - 1, 2) + _MODEL_SCORE_SHARE * scored.score
         if not places:
             return [Mention(scored.code, (), 0, "model")]
-        if len(places) == 1 and plain(report.written[places[0]]) in report.vocabulary.never_alone:
+        if len(places) == 1 and report.forms[places[0]].token in report.vocabulary.never_alone:
             return [Mention(scored.code, places, 0, "model")]
         if report.is_denied_afterwards(places[-1]):
             # In "neumonía COVID negativo" the code goes with what is denied.
@@ -63,14 +64,14 @@ class Mentions:
         wanted, size = [report.spellings[place] for place in places], len(places)
         return [
             Mention(scored.code, tuple(range(first, first + size)), quality - _MODEL_DOUBT, "model")
-            for first in report.by_spelling[wanted[0]]
+            for first in report.places_of(wanted[0])
             if report.spellings[first : first + size] == wanted
             and first + size <= report.said[first].words.stop
         ]
 
     def of(self, scored: Scored) -> list[Mention]:
         """Its own, else those of its category, else the model's evidence."""
-        related = [own for own in self._by_category[scored.code[:3]] if own.places]
+        related = [own for own in self._by_category.get(scored.code[:3], ()) if own.places]
         same = [
             own
             for own in related
@@ -79,13 +80,17 @@ class Mentions:
         if same:
             return same
         evidence = [own for own in self._of_the_model(scored) if own.places]
+        if not related:
+            return evidence
         at_evidence = {place for own in evidence for place in own.places}
         return [own for own in related if at_evidence & set(own.places)] or evidence
 
     def in_category(self, code: str, *, narrowly: bool = True) -> list[Mention]:
         """Narrowly, only those of its subcategory, if there are any."""
         own = self._by_category[code[:3]]
-        return [mention for mention in own if narrowly and mention.code[:5] == code[:5]] or own
+        if not narrowly:
+            return own
+        return [mention for mention in own if mention.code[:5] == code[:5]] or own
 
     def assertion(self, mention: Mention) -> Assertion:
         return self.report.assertions[mention.places[0]] if mention.places else "affirmed"
@@ -147,29 +152,32 @@ class Mentions:
             return Context()
         report, first = self.report, places[0]
         is_denied, is_worded = report.cues[first] == "denied", mention.source in WORDED
-        own, around, denied, sided = set[str](), set[str](), set[str](), []
+        own: list[str] = []
+        around: list[str] = []
+        denied: list[str] = []
+        said: list[str] = []
+        sided = []
         for place in self._near(mention):
-            forms = report.forms[place]
-            if is_denied or report.cues[place] != "denied":
-                if is_worded and place in places:
-                    own |= forms.in_titles
-                else:
-                    around |= forms.in_titles
-                if forms.side and self._may_give_the_side(mention, place):
-                    sided.append(place)
-            # A term such as "IAM sin elevación del ST" has allowed for its own denial.
-            elif place not in places or mention.source == "model":
-                denied |= forms.in_titles
-        said = own | around
-        for place in places[1:] if is_worded else ():
-            own |= report.forms[place].in_titles
+            forms, is_own = report.forms[place], place in places
+            if is_own and is_worded:
+                own += forms.in_titles
+            if report.cues[place] == "denied" and not is_denied:
+                # A term such as "IAM sin elevación del ST" has allowed for its own denial.
+                if not is_own or mention.source == "model":
+                    denied += forms.in_titles
+                continue
+            said += forms.in_titles
+            if not is_own:
+                around += forms.in_titles
+            if forms.side and self._may_give_the_side(mention, place):
+                sided.append(place)
         rest = report.said[first].tokens[report.token(first) :]
         return Context(
-            said,
-            denied,
+            frozenset(said),
+            frozenset(denied),
             self._side(sided) if sided else None,
-            has_any(rest, report.vocabulary.rules.causes),
-            own - around,
+            report.vocabulary.names_a_cause(rest),
+            frozenset(own).difference(around),
         )
 
     def _may_give_the_side(self, mention: Mention, place: int) -> bool:

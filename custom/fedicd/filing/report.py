@@ -2,13 +2,10 @@
 
 import functools
 import itertools
-import operator
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fedicd.corpus.language import WORD, fold, language_of
 from fedicd.filing.assertions import Asserter, Verdict
@@ -22,10 +19,10 @@ DIAGNOSIS_SECTIONS: tuple[Section, ...] = ("principal", "diagnosis")
 BACKGROUND_SECTIONS: tuple[Section, ...] = ("history", "medication")
 _SAMPLE_LETTERS = 2000
 _NEAR_THE_AGE, _LATEST_PERSON = 3, 6
-_SPELLING = operator.attrgetter("spelling")
 
 
-class Said(NamedTuple):
+@dataclass(slots=True, repr=False)
+class Said:
     """A statement."""
 
     tokens: list[str]
@@ -35,9 +32,6 @@ class Said(NamedTuple):
     words: range
     heading: list[str]
 
-    def __repr__(self) -> str:
-        return "Said()"
-
 
 class Report:
     """A word is known by its place in these lists. An object for each would take far longer."""
@@ -45,51 +39,52 @@ class Report:
     def __init__(self, text: str, languages: Sequence[str]) -> None:
         self.vocabulary = own = vocabulary_of(text, languages)
         finder, asserter = _readers(own)
-        statements = list(finder.find(text))
-        written: list[str] = []
-        starts: list[int] = []
-        for statement in statements:
-            written += statement.tokens
-            starts += statement.starts
-        self._written, self._starts = written, starts
-        self._tokens = [own.negative if "-" in token else plain(token) for token in written]
-        forms = list(map(own.forms, written))
-        self._at = at = self._word_tokens(statements, forms)
-        """Which token each word is."""
-        self.forms: list[Forms] = [forms[token] for token in at]
-        self.written = [written[token] for token in at]
-        self.spellings = [each.spelling for each in self.forms]
         self.statements: list[Said] = []
+        self.forms: list[Forms] = []
         self.said: list[Said] = []
         """The statement of each word."""
         self.sections: list[Section | None] = []
         self.assertions: list[Assertion] = []
-        self.cues: list[Cue | None] = [None] * len(at)
-        self._verdicts: list[Verdict | None] = [None] * len(at)
-        stop = 0
-        for tokens, _, section, heading in statements:
-            first, stop = stop, stop + len(tokens)
-            words = range(len(self.said), bisect_left(at, stop))
-            said = Said(self._tokens[first:stop], first, words, heading)
-            self.statements.append(said)
-            self.said += [said] * len(words)
-            self.sections += [section] * len(words)
-            self.assertions += [_assertion(None, section)] * len(words)
+        self.cues: list[Cue | None] = []
+        self._verdicts: list[Verdict | None] = []
+        self._at: list[int] = []
+        """Which token each word is."""
+        self._tokens: list[str] = []
+        self._written: list[str] = []
+        self._starts: list[int] = []
+        for statement in finder.find(text):
+            said = self._add(statement)
+            first, section = said.first_token, statement.section
             for verdict, scope in asserter.scopes(said.tokens, section):
                 self._give(verdict, first + scope.start, first + scope.stop, section)
+        self.spellings = [forms.spelling for forms in self.forms]
         self.lists_diagnoses = not set(self.sections).isdisjoint(DIAGNOSIS_SECTIONS)
 
-    def _word_tokens(self, statements: Sequence[Statement], forms: Sequence[Forms]) -> list[int]:
-        """Those that are no mark and no stop word."""
-        conjunctions = self.vocabulary.rules.conjunctions
-        ends = set(itertools.accumulate(len(own.tokens) for own in statements))
-        tokens = self._tokens
-        # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
-        return [
-            token
-            for token in compress(itertools.count(), map(_SPELLING, forms))
-            if tokens[token] not in conjunctions or token + 1 in ends
-        ]
+    def _add(self, statement: Statement) -> Said:
+        written, starts, section, heading = statement
+        words, at, conjunctions = self.forms, self._at, self.vocabulary.rules.conjunctions
+        first, first_token = len(words), len(self._tokens)
+        tokens, last = [], first_token + len(written) - 1
+        for token, forms in enumerate(map(self.vocabulary.forms, written), first_token):
+            tokens.append(forms.token)
+            # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
+            if forms.spelling and (forms.token not in conjunctions or token == last):
+                words.append(forms)
+                at.append(token)
+        said, size = (
+            Said(tokens, first_token, range(first, len(words)), heading),
+            len(words) - first,
+        )
+        self.statements.append(said)
+        self._tokens += tokens
+        self._written += written
+        self._starts += starts
+        self.said += [said] * size
+        self.sections += [section] * size
+        self.assertions += [_assertion(None, section)] * size
+        self.cues += [None] * size
+        self._verdicts += [None] * size
+        return said
 
     def _give(self, verdict: Verdict, start: int, stop: int, section: Section | None) -> None:
         """To the words among these tokens."""
@@ -103,11 +98,10 @@ class Report:
     def sides(self) -> set[Side]:
         return {own.side for own in self.forms if own.side}
 
-    @functools.cached_property
-    def by_spelling(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for place, spelling in enumerate(self.spellings):
-            found[spelling].append(place)
+    def places_of(self, spelling: str) -> list[int]:
+        found, place = [], -1
+        for _ in range(self.spellings.count(spelling)):
+            found.append(place := self.spellings.index(spelling, place + 1))
         return found
 
     def token(self, place: int) -> int:

@@ -45,6 +45,11 @@ def asked_by(code: str) -> list[Instruction]:
     return [own for own in instructions(code, "useAdditionalCode") if own.holder == code]
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _links(code: str) -> list[Instruction]:
+    return [*asked_by(code), *instructions(code, "codeFirst"), *instructions(code, "codeAlso")]
+
+
 @functools.cache
 def _hypertensive_categories() -> list[str]:
     """They include "any condition in" other categories that is due to it, or in each other."""
@@ -80,9 +85,11 @@ class Rules:
             if self._edition.is_clinical_modification:
                 self._hypertension(draft)
                 self._combinations(draft)
-            self._siblings(draft)
-            if self._edition.is_clinical_modification:
-                self._excludes(draft, strength)
+            if not draft.reconciled.issuperset(draft.lines):
+                self._siblings(draft)
+                if self._edition.is_clinical_modification:
+                    self._excludes(draft, strength)
+                draft.reconciled = set(draft.lines)
             if draft.lines.keys() == before:
                 return
 
@@ -244,7 +251,6 @@ class Rules:
 
     def lacks(self, draft: Draft, code: str, other: str) -> bool:
         """Whether the code asks for such a one as the other, as E11.22 does for a stage."""
-        notes = [*asked_by(code), *instructions(code, "codeFirst"), *instructions(code, "codeAlso")]
         if other.startswith(guidelines.SEVERE_SEPSIS):
             return not any(own.startswith(guidelines.SEVERE_SEPSIS) for own in draft)
         return self._edition.is_clinical_modification and any(
@@ -252,7 +258,7 @@ class Rules:
             if note.ranges
             # "Code also to identify the infection" names none.
             else note.holder == code and guidelines.is_disease(other) and "infection" in note.text
-            for note in notes
+            for note in _links(code)
         )
 
     def lacking_underlying(self, draft: Draft) -> Iterator[str]:

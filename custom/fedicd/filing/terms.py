@@ -6,15 +6,16 @@ they never met. A sheet must also have what a report plainly states.
 
 import functools
 import json
+import operator
 import re
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.report import Report
-from fedicd.filing.vocabulary import has_any, plain, vocabulary
+from fedicd.filing.term_table import LONGEST_TERM, MOST_GAPS, TermTable, packed
+from fedicd.filing.vocabulary import plain, vocabulary
 from fedicd.icd.tabular import builtin_terms, tabular_digest
 from fedicd.languages.rules import ENGLISH, builtin_wordings
 from fedicd.public_cache import cached_on_disk
@@ -44,13 +45,9 @@ _TRUST: dict[Source, float] = {
     "title": 0.1,
     "english": -0.1,
 }
-_SYNONYM, _GAP, _IN_ORDER, _MOST_GAPS = 0.85, 0.25, 0.1, 3
+_SYNONYM, _GAP, _IN_ORDER = 0.85, 0.25, 0.1
 # Less than any one word, so that "DM2, ERC" is two things.
 _ACROSS_A_LIST = 0.5
-_LONGEST_TERM = 8
-# Or a job's titles could exhaust a site only if its notes have some chosen word.
-_MOST_WITH_A_WORD = 500
-_ENDING = re.compile("[aeo]?s?$")
 _WITHOUT = re.compile(r",? (?:without|not) .*")
 
 
@@ -62,15 +59,16 @@ class Mention(NamedTuple):
     source: Source
 
 
-def _bare(word: str) -> str:
+def _bare(token: str) -> str:
     """Spellings are loose enough for "pulmón" to be "pulmonía"."""
-    return _ENDING.sub("", plain(word))
+    token = token.removesuffix("s")
+    return token[:-1] if token.endswith(("a", "e", "o")) else token
 
 
 def _alone(text: str) -> str:
     if not text.isalnum():
         return ""
-    return text if text.isupper() else _bare(text)
+    return text if text.isupper() else _bare(plain(text))
 
 
 Texts = Mapping[str, Sequence[str]]
@@ -86,67 +84,36 @@ def _spelt(language: str, source: Source, texts: Texts) -> list[Term]:
                 variants.append(WORD.sub(lambda word: short.get(word[0], word[0]), text))
             for variant in variants:
                 is_list = not conjunctions.isdisjoint(variant.split())
-                if 0 < len(spellings := own.spellings(variant)) <= _LONGEST_TERM:
+                if 0 < len(spellings := own.spellings(variant)) <= LONGEST_TERM:
                     terms.append(Term(code, source, _alone(variant), is_list, spellings))
     return list(dict.fromkeys(terms))
 
 
 def _packed(terms: Sequence[Term]) -> bytes:
-    """A line for each word, with the terms whose rarest it is, numbered, by their next rarest."""
-    uses = Counter(word for term in terms for word in term.spellings)
-    lines: dict[str, dict[str, list[tuple[object, ...]]]] = defaultdict(lambda: defaultdict(list))
-    held = Counter[str]()
-    for term in terms:
-        words = sorted(term.spellings, key=uses.__getitem__)[:2]
-        held[words[0]] += 1
-        if held[words[0]] <= _MOST_WITH_A_WORD:
-            lines[words[0]][words[-1]].append((held[words[0]], *term))
-    return "\n".join(map(json.dumps, [list(lines), *lines.values()])).encode()
-
-
-_Row = tuple[int, str, Source, str, bool, Sequence[str]]
-"""A term's number, and then its fields."""
+    return packed([term.spellings for term in terms], terms)
 
 
 class TermIndex:
-    """It unpacks a word's terms when a note first has that word. Most are never needed."""
+    """It unpacks a term when a note first has its words. Most are never needed."""
 
-    def __init__(self, packed: bytes) -> None:
-        words, *lines = packed.split(b"\n")
-        self._lines = dict(zip(json.loads(words), lines, strict=True))
-        self._by_rarest_word = Memo(self._unpacked)
+    def __init__(self, content: bytes) -> None:
+        self._table = TermTable(content)
+        self._terms = Memo(self._unpacked, 1 << 15)
 
-    def _unpacked(self, word: str) -> tuple[frozenset[str], dict[str, list[_Row]]]:
-        by_second = json.loads(self._lines[word].decode())
-        return frozenset(by_second), by_second
+    def _unpacked(self, number: int) -> Term:
+        code, source, alone, is_list, spellings = self._table.fields(number)
+        return Term(sys.intern(code), sys.intern(source), alone, is_list, tuple(spellings))
 
-    def mentions(self, report: Report) -> Iterator[Mention]:
-        if not self._lines:
-            return
-        forms, by_rarest_word = report.forms, self._by_rarest_word
-        for said in report.statements:
-            places: dict[str, list[int]] = {}
-            for place in said.words:
-                for meaning in forms[place].meanings:
-                    if meaning in places:
-                        places[meaning].append(place)
-                    else:
-                        places[meaning] = [place]
-            meant = set(places)
-            for meaning in filter(self._lines.__contains__, places):
-                seconds, by_second = by_rarest_word[meaning]
-                if seconds.isdisjoint(meant):
-                    continue
-                rows = []
-                for second in seconds & meant:
-                    for row in by_second[second]:
-                        if meant.issuperset(row[-1]):
-                            rows.append(row)
-                rows.sort()
-                for row in rows:
-                    for anchor in places[meaning]:
-                        if mention := _near(report, row, places, anchor):
-                            yield mention
+    def mentions(self, report: Report) -> list[Mention]:
+        found = []
+        for number, places in self._table.find(report):
+            term = self._terms[number]
+            size = len(term.spellings)
+            if size == 1:
+                found.append(_of_one_word(report, term, places[0]))
+            else:
+                found.append(_of_several_words(report, term, places[:size]))
+        return list(filter(None, found))
 
 
 def index_of(language: str, texts: Mapping[Source, Texts]) -> TermIndex:
@@ -159,87 +126,74 @@ def _pack(given: bytes) -> bytes:
     return _packed([term for source in texts for term in _spelt(language, source, texts[source])])
 
 
-def _near(
-    report: Report, row: _Row, places: Mapping[str, list[int]], anchor: int
-) -> Mention | None:
-    _, code, source, alone, is_list, spellings = row
-    if len(spellings) == 1:
-        return _of_one_word(report, code, source, alone, spellings[0], anchor)
-    chosen = []
-    for spelling in spellings:
-        own = places[spelling]
-        chosen.append(own[0] if len(own) == 1 else _nearest(own, anchor))
+def _of_several_words(report: Report, term: Term, chosen: list[int]) -> Mention | None:
+    """`chosen` has the place of each."""
+    code, source, alone, is_list, spellings = term
     order = sorted(set(chosen))
     first, last = order[0], order[-1]
     gaps = last - first + 1 - len(order)
-    if gaps > _MOST_GAPS:
+    if gaps > MOST_GAPS:
         return None
-    quality, rules = _TRUST[source], report.vocabulary.rules
+    quality, vocabulary = _TRUST[source], report.vocabulary
     for spelling, place in zip(spellings, chosen, strict=True):
         forms = report.forms[place]
         if spelling == forms.spelling:
             quality += len(forms.expansion) or 1
-            if alone and not _is_written(alone, report.written[place]):
-                return None
-            continue
-        if spelling in forms.expansion and forms.expansion[0] in spellings:
-            quality += 1
-        elif source == "drug" or forms.expansion:
-            return None
-        else:
+        elif not forms.expansion and source != "drug":
             quality += _SYNONYM
-        if alone.isupper() and not _is_written(alone, report.written[place]):
+        elif spelling in forms.expansion and forms.expansion[0] in spellings:
+            quality += 1
+        else:
             return None
-    between = report.tokens(first, last)
-    commas = between.count(",") + between.count(":")
+        if alone and not _is_written(alone, spelling, report, place):
+            return None
     negates, denied, sizes = False, 0, 0
     for place in order:
-        negates |= report.written[place].lower() in rules.simple_denials
+        forms = report.forms[place]
+        negates |= forms.denies
         denied += report.cues[place] == "denied"
-        sizes += len(report.forms[place].expansion) + 1
+        sizes += len(forms.expansion) + 1
     # "Neumonía sin derrame" is not "neumonía con derrame", and "sin" itself is never denied.
-    if commas > 1 or (0 < denied < len(order)) != negates or len(spellings) > sizes:
+    if (0 < denied < len(order)) != negates or len(spellings) > sizes:
         return None
-    quality += _IN_ORDER * (len(order) > 1 and order == list(dict.fromkeys(chosen))) - _GAP * gaps
-    if gaps and report.forms[last].side and has_any(between, rules.turns):
+    in_order = len(order) > 1 and chosen[0] == first and order == list(dict.fromkeys(chosen))
+    quality += _IN_ORDER * in_order - _GAP * gaps
+    between = report.tokens(first, last)
+    commas = between.count(",") + between.count(":")
+    if commas > 1 or (gaps and report.forms[last].side and vocabulary.has_a_turn(between)):
         return None
-    apart = commas or (not is_list and has_any(between, rules.conjunctions))
+    apart = commas or (not is_list and vocabulary.has_a_conjunction(between))
     if apart and source == "english":
         return None
     return Mention(code, tuple(order), _ACROSS_A_LIST if apart else quality, source)
 
 
-def _of_one_word(
-    report: Report, code: str, source: Source, alone: str, spelling: str, place: int
-) -> Mention | None:
+def _of_one_word(report: Report, term: Term, place: int) -> Mention | None:
     """A synonym is not enough for it."""
-    forms, written, own = report.forms[place], report.written[place], report.vocabulary
+    code, source, alone, _, (spelling,) = term
+    forms = report.forms[place]
     if spelling == forms.spelling:
-        worth, is_compared = len(forms.expansion) or 1, bool(alone)
+        worth = len(forms.expansion) or 1
     # "ERC" is an "enfermedad renal", and is not the "renal" of "hipertensión renal".
     elif forms.expansion and spelling == forms.expansion[0]:
-        worth, is_compared = 1, alone.isupper()
+        worth = 1
     else:
         return None
     if (
-        (is_compared and not _is_written(alone, written))
-        or plain(written) in own.never_alone
-        or written.lower() in own.rules.simple_denials
+        forms.denies
+        or forms.token in report.vocabulary.never_alone
+        or (alone and not _is_written(alone, spelling, report, place))
     ):
         return None
     return Mention(code, (place,), _TRUST[source] + worth, source)
 
 
-def _is_written(alone: str, written: str) -> bool:
-    return alone == written or alone == _bare(written)
-
-
-def _nearest(places: Sequence[int], anchor: int) -> int:
-    """Of two as near, the earlier."""
-    later = bisect_left(places, anchor)
-    if later == len(places) or (later and anchor - places[later - 1] <= places[later] - anchor):
-        return places[later - 1]
-    return places[later]
+def _is_written(alone: str, spelling: str, report: Report, place: int) -> bool:
+    """As the term's one word is, unless the note abbreviates that."""
+    forms = report.forms[place]
+    if spelling != forms.spelling and not alone.isupper():
+        return True
+    return alone == forms.written or alone == _bare(forms.token)
 
 
 @functools.cache
@@ -265,29 +219,27 @@ def _pack_builtin(given: bytes) -> bytes:
 def strongest(report: Report, mentions: Iterable[Mention]) -> list[Mention]:
     """Each word goes to one mention, but for the first of a list: "fractura de radio y cúbito"."""
     owners: dict[int, Mention] = {}
-    kept = []
+    kept, taken = [], owners.keys()
     for mention in sorted(mentions, key=lambda own: (-own.quality, len(own.code), own.code)):
         fresh = mention.places
-        if not owners.keys().isdisjoint(fresh):
+        if not taken.isdisjoint(fresh):
             shared = [place for place in fresh if place in owners]
-            fresh = fresh[len(shared) :]
+            fresh, twin = fresh[len(shared) :], owners[shared[0]]
             # A drug that combines two has a code for each.
-            twin = owners[shared[0]]
             both = mention.source == twin.source == "drug" and mention.places == twin.places
-            if not (both or _continues_a_list(report, shared, fresh, twin)):
+            if not (both or (fresh and _continues_a_list(report, shared, fresh, twin))):
                 continue
         kept.append(mention)
         for place in fresh:
             owners[place] = mention
-    return sorted(kept, key=lambda own: own.places)
+    return sorted(kept, key=operator.attrgetter("places"))
 
 
 def _continues_a_list(
     report: Report, shared: Sequence[int], fresh: Sequence[int], other: Mention
 ) -> bool:
     if (
-        not fresh
-        or shared[-1] > fresh[0]
+        shared[-1] > fresh[0]
         or other.places[0] not in shared
         or other.places[-1] in shared
         or other.places[-1] > fresh[0]

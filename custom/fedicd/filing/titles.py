@@ -3,8 +3,8 @@
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
 from fedicd.corpus.language import WORD, fold
 from fedicd.filing.vocabulary import Vocabulary
@@ -21,7 +21,9 @@ Need = frozenset[str]
 """Spellings, of which one must be said."""
 
 
-class Title(NamedTuple):
+# Not frozen, which would make it five times as slow to build.
+@dataclass(slots=True)
+class Title:
     needs: frozenset[Need]
     accompaniments: frozenset[Need]
     """Those of them that follow "with"."""

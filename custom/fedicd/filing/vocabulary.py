@@ -3,9 +3,10 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Generic, TypeVar
 
 from fedicd.corpus.language import WORD, fold
 from fedicd.languages.filing import Side, filing_rules
@@ -16,17 +17,27 @@ from fedicd.text.spelling import FOLDED, speller_of
 
 T = TypeVar("T")
 
+_SI = "sí"
 
-class Forms(NamedTuple):
+
+# Not frozen, which would make it five times as slow to build.
+@dataclass(slots=True, repr=False)
+class Forms:
+    """Of a word or a mark."""
+
+    written: str
+    token: str
+    """Plain. A minus sign is the word that it stands for."""
     spelling: str
     """Empty for a stop word."""
     expansion: tuple[str, ...]
     """What it abbreviates."""
     meanings: tuple[str, ...]
     """All of those, and their synonyms, sorted."""
-    in_titles: frozenset[str]
+    in_titles: tuple[str, ...]
     """And the English words of titles that it would make true."""
     side: Side | None
+    denies: bool
 
 
 class Phrases(Generic[T]):
@@ -54,15 +65,17 @@ class Phrases(Generic[T]):
 
     def within(self, words: Sequence[str]) -> list[tuple[int, int, list[T]]]:
         found, end, last = [], 0, len(words) - 1
-        for start in compress(count(), map(self._first_words.__contains__, words)):
-            word = words[start]
-            if start >= end and (
-                word in self._single_words
-                or (start < last and (word, words[start + 1]) in self._sizes)
-            ):
+        for start, word in enumerate(words):
+            if word not in self._first_words or start < end:
+                continue
+            if start < last and (word, words[start + 1]) in self._sizes:
                 end, values = self.at(words, start)
-                if values:
-                    found.append((start, end, values))
+            elif word in self._single_words:
+                end, values = start + 1, self._single_words[word]
+            else:
+                continue
+            if values:
+                found.append((start, end, values))
         return found
 
     def any_in(self, words: Sequence[str]) -> bool:
@@ -73,7 +86,7 @@ class Phrases(Generic[T]):
 
 def _plain(word: str) -> str:
     """Without case and accents, but for that of "sí", which is not "si"."""
-    return "sí" if word.lower() == "sí" else FOLDED[word]
+    return _SI if word.lower() == _SI else FOLDED[word]
 
 
 plain = Memo(_plain).__getitem__
@@ -96,6 +109,7 @@ class Vocabulary:
         self._speller = speller_of(language)
         self.spellings = self._speller.title
         self._synonyms, self._qualifiers = json.loads(_related(name.encode()))
+        self._related = frozenset([*self._synonyms, *self._qualifiers])
         self._sides = {fold(word): side for side, words in rules.sides.items() for word in words}
         headings = [*rules.sections.values(), *(own.before for own in language.cues.values())]
         self.telltales = frozenset(fold(" ".join(chain(language.stop_words, *headings))).split())
@@ -104,41 +118,40 @@ class Vocabulary:
         """What a minus sign after a word says."""
         self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
+        self.has_a_turn = _phrases(rules.turns).any_in
+        self.has_a_conjunction = _phrases(rules.conjunctions).any_in
+        self.names_a_cause = _phrases(rules.causes).any_in
         self.ends_a_clause = _phrases(rules.turns + rules.conjunctions).any_in
         self.accompanies = _phrases(rules.turns + rules.titles.without).any_in
         self._fillers = frozenset(language.fillers)
         self.forms = Memo(self._find_forms, 1 << 16).__getitem__
 
     def _find_forms(self, word: str) -> Forms:
-        short = self.language.abbreviations.get(word, "")
-        if word.isalnum() and not short and word.lower() not in self._fillers:
-            return self._of_a_whole_word(word)
-        own = self.spellings(word)
-        expansion = self.spellings(short) if short else ()
-        meanings, in_titles = set[str](), set[str]()
-        for each in own + expansion:
-            meanings.update((each,), self._synonyms.get(each, ()))
-            in_titles.update(self._qualifiers.get(each, ()))
-        sides = filter(None, map(self._sides.get, f"{FOLDED[word]} {FOLDED[short]}".split()))
-        return Forms(
-            "".join(own),
-            expansion,
-            tuple(sorted(meanings)),
-            frozenset(meanings | in_titles),
-            next(sides, None),
-        )
+        lower, folded = word.lower(), FOLDED[word]
+        side = self._sides.get(folded)
+        expansion: tuple[str, ...] = ()
+        # Most are whole words, for which this is quicker, and each note brings dozens of new ones.
+        if word.isalnum() and lower not in self._fillers:
+            spelt = self._speller.forms[word]
+            own: tuple[str, ...] = (spelt.spelling,) if spelt else ()
+        else:
+            own = self.spellings(word)
+        if short := self.language.abbreviations.get(word):
+            expansion = self.spellings(short)
+            side = side or next(filter(None, map(self._sides.get, FOLDED[short].split())), None)
+        meanings = in_titles = spellings = own + expansion
+        if len(spellings) > 1 or not self._related.isdisjoint(spellings):
+            meanings = _with(spellings, spellings, self._synonyms)
+            in_titles = _with(meanings, spellings, self._qualifiers)
+        token = self.negative if "-" in word else _SI if lower == _SI else folded
+        denies = lower in self.rules.simple_denials
+        return Forms(word, token, "".join(own), expansion, meanings, in_titles, side, denies)
 
-    def _of_a_whole_word(self, word: str) -> Forms:
-        """Nearly every word is one, and each note brings dozens that are new."""
-        spelt, side = self._speller.forms[word], self._sides.get(FOLDED[word])
-        if spelt is None:
-            return Forms("", (), (), frozenset(), side)
-        spelling = spelt.spelling
-        meanings: tuple[str, ...] = (spelling,)
-        if spelling in self._synonyms:
-            meanings = tuple(sorted({spelling, *self._synonyms[spelling]}))
-        in_titles = frozenset((*meanings, *self._qualifiers.get(spelling, ())))
-        return Forms(spelling, (), meanings, in_titles, side)
+
+def _with(
+    words: Iterable[str], spellings: Iterable[str], related: Mapping[str, list[str]]
+) -> tuple[str, ...]:
+    return tuple(sorted(set(words).union(*[related.get(each, ()) for each in spellings])))
 
 
 @cached_on_disk

@@ -11,6 +11,7 @@ from fedicd.models.suggestion import Prediction, Predictions, Suggestion
 # JSON allows these unescaped, but some readers end a line at them and terminals obey them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_LINE = 1 << 26
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def _fields(record: Suggestion | Entry | Change | Question) -> dict[str, Any]:
@@ -42,8 +43,10 @@ def as_fields(prediction: Prediction) -> dict[str, object]:
 
 def render(predictions: Predictions) -> Iterator[str]:
     for note, prediction in predictions:
-        line = json.dumps({"id": note.id, **as_fields(prediction)}, ensure_ascii=False)
-        yield _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
+        line = _as_json({"id": note.id, **as_fields(prediction)})
+        if not line.isascii() or "\x7f" in line:
+            line = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+        yield line + "\n"
 
 
 def recognises(file: IO[bytes]) -> bool:

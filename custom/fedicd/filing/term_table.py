@@ -1,0 +1,115 @@
+"""Terms as rows of numbered words, so that one pass of NumPy finds all those of a note."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from fedicd.filing.report import Report
+
+LONGEST_TERM, MOST_GAPS = 8, 3
+# How far any word of a term can be from another.
+_REACH = LONGEST_TERM + MOST_GAPS - 1
+# Or a job's titles could exhaust a site only if its notes have some chosen word.
+_MOST_WITH_A_WORD, _WORDS_AT_ONCE = 500, 2048
+
+Integers = NDArray[np.int64]
+
+
+def packed(spellings: Sequence[Sequence[str]], fields: Sequence[object]) -> bytes:
+    """Of each term, its words and whatever else is to be kept. It is listed by its rarest word."""
+    uses = Counter(chain.from_iterable(spellings))
+    numbers = {word: number for number, word in enumerate(uses)}
+    by_rarest_word = defaultdict(list)
+    for words, own in zip(spellings, fields, strict=True):
+        rarest = [numbers[word] for word in sorted(words, key=uses.__getitem__)[:2]]
+        # A short term is filled up with a word that it has anyway.
+        row = [numbers[word] for word in words] + rarest[:1] * (LONGEST_TERM - len(words))
+        by_rarest_word[rarest[0]].append((rarest[-1], row, json.dumps(own)))
+    groups = [by_rarest_word[number][:_MOST_WITH_A_WORD] for number in range(len(uses))]
+    terms, kind = list(chain.from_iterable(groups)), np.min_scalar_type(len(uses))
+    arrays: dict[str, NDArray[Any]] = {
+        "words": np.frombuffer(json.dumps(list(uses)).encode(), np.uint8),
+        "first_terms": np.cumsum([0, *map(len, groups)]),
+        "next_rarest": np.array([second for second, _, _ in terms], kind),
+        "spelt": np.array([row for _, row, _ in terms], kind).reshape(-1, LONGEST_TERM),
+        "fields": np.frombuffer("".join(own for _, _, own in terms).encode(), np.uint8),
+        "field_starts": np.cumsum([0, *(len(own) for _, _, own in terms)], dtype=np.uint32),
+    }
+    return save(arrays)
+
+
+class TermTable:
+    def __init__(self, content: bytes) -> None:
+        arrays = load(content)
+        words = json.loads(arrays["words"].tobytes())
+        self._numbers: dict[str, int] = dict(zip(words, range(len(words)), strict=True))
+        self._first_terms, self._spelt = arrays["first_terms"], arrays["spelt"]
+        self._next_rarest = arrays["next_rarest"]
+        self._fields, self._field_starts = arrays["fields"], arrays["field_starts"]
+
+    def fields(self, term: int) -> Any:
+        start, stop = self._field_starts[term : term + 2].tolist()
+        return json.loads(self._fields[start:stop].tobytes().decode())
+
+    def find(self, report: Report) -> Iterable[tuple[int, list[int]]]:
+        """Each term at each of its rarest word's places, if the statement has the rest near it.
+
+        With it come the nearest places of its words, in its own order, and then some to ignore.
+        """
+        if not self._numbers:
+            return ()
+        words, places, statements = self._meant(report)
+        # No word is within reach of another statement's, or in these keys of a different word.
+        positions = places + statements * (_REACH + 1)
+        stride = int(positions.max(initial=0)) + _REACH + 1
+        own_keys = words * stride + positions
+        by_key = np.argsort(own_keys)
+        keys = np.concatenate([[-stride], own_keys[by_key], [(len(self._numbers) + 1) * stride]])
+        anchors, terms = self._likely(words, statements)
+        wanted = self._spelt[terms].astype(np.int64) * stride + positions[anchors, None]
+        later = np.searchsorted(keys, wanted)
+        back, ahead = wanted - keys[later - 1], keys[later] - wanted
+        steps = np.where(back <= ahead, -back, ahead)
+        near = np.flatnonzero(np.ptp(steps, axis=1) <= _REACH)
+        anchors, terms = anchors[near], terms[near]
+        # Between mentions that are as good, the order in which their statement has the words decides.
+        starts = positions[np.searchsorted(statements, statements[anchors])]
+        firsts = by_key[np.searchsorted(keys, words[anchors] * stride + starts) - 1]
+        order = np.lexsort((anchors, terms, firsts))
+        found = places[anchors, None] + steps[near]
+        return zip(terms[order].tolist(), found[order].tolist(), strict=True)
+
+    def _meant(self, report: Report) -> tuple[Integers, Integers, Integers]:
+        """Each word of some term that a word of the note means, with its place and statement."""
+        meanings = [forms.meanings for forms in report.forms]
+        places = np.repeat(np.arange(len(meanings)), list(map(len, meanings)))
+        numbers = map(self._numbers.get, chain.from_iterable(meanings), repeat(-1))
+        words = np.fromiter(numbers, np.int64, len(places))
+        places, stops = places[words >= 0], [said.words.stop for said in report.statements]
+        return words[words >= 0], places, np.searchsorted(stops, places, side="right")
+
+    def _likely(self, words: Integers, statements: Integers) -> tuple[Integers, Integers]:
+        """Which of the words is the rarest of which term, wherever the rest may be there too."""
+        # Statements that share a bit only let a few more through.
+        bits = np.left_shift(1, statements % 63)
+        stated = np.zeros(len(self._numbers), np.int64)
+        np.bitwise_or.at(stated, words, bits)
+        found = [np.zeros((2, 0), np.int64)]
+        for start in range(0, len(words), _WORDS_AT_ONCE):
+            own = words[start : start + _WORDS_AT_ONCE]
+            stops = self._first_terms[own + 1]
+            counts = stops - self._first_terms[own]
+            anchors = np.repeat(np.arange(start, start + len(own)), counts)
+            terms = np.arange(len(anchors)) + np.repeat(stops - counts.cumsum(), counts)
+            kept = np.flatnonzero(stated.take(self._next_rarest[terms]) & bits[anchors])
+            anchors, terms = anchors[kept], terms[kept]
+            whole = np.bitwise_and.reduce(stated.take(self._spelt[terms].T)) & bits[anchors]
+            found.append(np.stack([anchors, terms])[:, whole != 0])
+        anchors, terms = np.concatenate(found, axis=1)
+        return anchors, terms
