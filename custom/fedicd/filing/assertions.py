@@ -5,11 +5,10 @@ verdict, and the words that gave it.
 """
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fedicd.filing.vocabulary import Phrases, Vocabulary, has_any, plain
+from fedicd.filing.vocabulary import Phrases, Vocabulary, has_any, phrases_of, plain
 from fedicd.languages.filing import Cue, Section
 from fedicd.languages.rules import CueKind, Cues
 
@@ -21,7 +20,7 @@ _AS_CUE: dict[CueKind, Cue] = {
 }
 # The first that applies to a word is its verdict.
 _PRECEDENCE: tuple[Cue, ...] = ("denied", "hypothetical", "family", "uncertain", "ended", "past")
-_YEAR = re.compile(r"(19|20)\d\d")
+_YEARS = frozenset(map(str, range(1900, 2100)))
 _FURTHEST_BACK, _LONGEST_ITEM, _LATEST_RELATIVE = 12, 5, 2
 _LISTS: tuple[Section, ...] = ("principal", "diagnosis", "history")
 
@@ -55,6 +54,7 @@ class Asserter:
         self._turns = Phrases(
             [*((text, True) for text in language.turns), *((t, False) for t in self._rules.turns)]
         )
+        self._years_ago = phrases_of(self._rules.years_ago)
         self._results = set(map(plain, self._rules.results))
         answers = language.layout.denials if language.layout else ()
         self._denials = {tuple(plain(answer).split()) for answer in answers}
@@ -63,9 +63,7 @@ class Asserter:
         """Each overrules those before it. `words` are a statement's plain tokens."""
         answered = list(self._answers(words)) if ":" in words else []
         found = answered.copy()
-        if any(map(_YEAR.fullmatch, filter(str.isdigit, words))) or has_any(
-            words, self._rules.years_ago
-        ):
+        if not _YEARS.isdisjoint(words) or self._years_ago.any_in(words):
             found += self._dates(words)
         if cues := self._cues.within(words):
             found += self._of_cues(words, section, cues, answered)
@@ -126,9 +124,9 @@ class Asserter:
                 n
                 for n, word in enumerate(clause)
                 # A whole date is of this stay.
-                if word.isdigit() and _YEAR.fullmatch(word) and not (n and clause[n - 1].isdigit())
+                if word in _YEARS and not (n and clause[n - 1].isdigit())
             ]
-            ago = has_any(clause, rules.years_ago) and (not rules.ago or has_any(clause, rules.ago))
+            ago = self._years_ago.any_in(clause) and (not rules.ago or has_any(clause, rules.ago))
             if (years or ago) and not has_any(clause, rules.since):
                 place = before + 1 + (years[0] if years else len(clause) - 1)
                 yield Verdict("past", place, place), range(before + 1, after)

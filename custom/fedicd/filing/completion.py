@@ -44,6 +44,22 @@ class Completed:
     """For the coder to choose from: the code on each side, or all that it could be."""
 
 
+_Step = tuple[str, list[Need], bool]
+"""From one stem to this other: what that adds, and whether it adds a cause."""
+
+
+@dataclass(slots=True)
+class _Outlook:
+    """From a stem, over its category."""
+
+    given: frozenset[str]
+    """The words by which that finds stems, and that this one says."""
+    further: frozenset[str]
+    """The rest of them."""
+    steps: list[_Step]
+    """The only ones that a note can take with none of the rest."""
+
+
 class Completer:
     def __init__(self, edition: Edition, of_titles: Vocabulary) -> None:
         self._edition, self._vocabulary = edition, of_titles
@@ -51,16 +67,30 @@ class Completer:
         self.title = Memo(self._title, 1 << 15).__getitem__
         self.twins = functools.lru_cache(maxsize=1 << 12)(self._find_twins)
         self._category = functools.lru_cache(maxsize=1 << 11)(self._find_category)
-        self._given = functools.lru_cache(maxsize=1 << 13)(self._find_given)
+        self._outlook = Memo(self._find_outlook, 1 << 13)
         self._added = functools.lru_cache(maxsize=1 << 16)(self._find_added)
         self._sevenths = functools.lru_cache(maxsize=1 << 12)(self._find_sevenths)
 
     def _find_category(self, category: str) -> Category:
         return Category({stem: self.title(stem) for stem in self._edition.stems(category)})
 
-    def _find_given(self, code: str) -> frozenset[str]:
-        """The words of its category that it says itself."""
-        return same_roots(self._category(code[:3]).words, self.title(code))
+    def _find_outlook(self, start: str) -> _Outlook:
+        category = self._category(start[:3])
+        given = same_roots(category.words, self.title(start))
+        return _Outlook(given, category.words - given, self._steps(start, given))
+
+    def _steps(self, start: str, words: Set[str]) -> list[_Step]:
+        """To the stems that these words may mean."""
+        category = self._category(start[:3])
+        own = category.titles[start]
+        return [
+            (
+                stem,
+                self._added(stem, start),
+                category.titles[stem].names_a_cause > own.names_a_cause,
+            )
+            for stem in category.may_be_meant_by(words)
+        ]
 
     def _find_added(self, stem: str, code: str) -> list[Need]:
         return self.title(stem).beyond(self.title(code))
@@ -126,16 +156,14 @@ class Completer:
 
     def _all_said(self, start: str, context: Context) -> list[str]:
         """The stems of its category that add nothing but what the note says or lets be assumed."""
-        met, category = (
-            context.affirmed | (self._assumed - context.denied),
-            self._category(start[:3]),
-        )
-        may_name_a_cause = context.names_a_cause or category.titles[start].names_a_cause
+        met, outlook = context.affirmed | (self._assumed - context.denied), self._outlook[start]
+        steps = outlook.steps
+        if not outlook.further.isdisjoint(met):
+            steps = self._steps(start, met | outlook.given)
         return [
             stem
-            for stem in category.may_be_meant_by(met | self._given(start))
-            if not any(map(met.isdisjoint, self._added(stem, start)))
-            and (may_name_a_cause or not category.titles[stem].names_a_cause)
+            for stem, added, adds_a_cause in steps
+            if not any(map(met.isdisjoint, added)) and (context.names_a_cause or not adds_a_cause)
         ]
 
     def _best(
@@ -147,7 +175,7 @@ class Completer:
         own, family = self.title(start), self.title(start[:3])
         affirmed, assumed = context.affirmed, self._assumed - context.denied
         denied = context.denied - context.said
-        at_stake = [need for need in own.needs if need.isdisjoint(family.words | denied)]
+        at_stake = list(filter((family.words | denied).isdisjoint, own.needs))
         present, specific = (context.said | own.words) - own.lacks, denied - family.words
         merits, all_said = {}, {}
         for stem in choices:

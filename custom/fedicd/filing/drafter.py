@@ -14,7 +14,7 @@ from fedicd.filing.procedures import ProcedureDrafter
 from fedicd.filing.report import BACKGROUND_SECTIONS, Report, vocabulary_of
 from fedicd.filing.rules import Rules
 from fedicd.filing.sheet import REASONS, Change, Entry, Question, Scored, Sheet
-from fedicd.filing.terms import Source, TermIndex, Texts, builtin_index, index_of
+from fedicd.filing.terms import Mention, Source, TermIndex, Texts, builtin_index, index_of
 from fedicd.filing.vocabulary import vocabulary
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.codes import System
@@ -177,7 +177,7 @@ def _changes(
         fate = (
             draft.fate(scored.code)
             if scored.code in draft.gone
-            else _gave_way(draft, mentions, scored)
+            else _gave_way(draft, mentions, scored, named)
         )
         accounted.add(str(fate.by) if fate.replaced else "")
         yield Change(
@@ -202,9 +202,8 @@ def _changes(
             )
 
 
-def _gave_way(draft: Draft, mentions: Mentions, scored: Scored) -> Fate:
+def _gave_way(draft: Draft, mentions: Mentions, scored: Scored, named: Sequence[Mention]) -> Fate:
     """Of a suggestion whose words all went to other codes."""
-    named = mentions.of(scored)
     assertion, _ = mentions.verdict(named)
     if assertion in ("denied", "family", "hypothetical"):
         return Fate(assertion)

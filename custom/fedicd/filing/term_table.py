@@ -65,25 +65,24 @@ class TermTable:
         if not self._numbers:
             return ()
         words, places, statements = self._meant(report)
+        anchors, terms = self._likely(words, statements)
         # No word is within reach of another statement's, or in these keys of a different word.
         positions = places + statements * (_REACH + 1)
-        stride = int(positions.max(initial=0)) + _REACH + 1
+        stride = len(report.forms) + (len(report.statements) + 1) * (_REACH + 1)
         own_keys = words * stride + positions
-        by_key = np.argsort(own_keys)
+        by_key = own_keys.argsort()
         keys = np.concatenate([[-stride], own_keys[by_key], [(len(self._numbers) + 1) * stride]])
-        anchors, terms = self._likely(words, statements)
-        wanted = self._spelt[terms].astype(np.int64) * stride + positions[anchors, None]
-        later = np.searchsorted(keys, wanted)
+        wanted = self._spelt[terms].T * np.int64(stride) + positions[anchors]
+        later = keys.searchsorted(wanted)
         back, ahead = wanted - keys[later - 1], keys[later] - wanted
         steps = np.where(back <= ahead, -back, ahead)
-        near = np.flatnonzero(np.ptp(steps, axis=1) <= _REACH)
-        anchors, terms = anchors[near], terms[near]
-        # Between mentions that are as good, the order in which their statement has the words decides.
-        starts = positions[np.searchsorted(statements, statements[anchors])]
-        firsts = by_key[np.searchsorted(keys, words[anchors] * stride + starts) - 1]
+        # Of two mentions that are as good, that wins whose rarest word its statement has first.
+        starts = positions[statements.searchsorted(statements[anchors])]
+        firsts = by_key[keys.searchsorted(words[anchors] * stride + starts) - 1]
         order = np.lexsort((anchors, terms, firsts))
-        found = places[anchors, None] + steps[near]
-        return zip(terms[order].tolist(), found[order].tolist(), strict=True)
+        order = order[(steps.max(axis=0) - steps.min(axis=0) <= _REACH)[order]]
+        found = (places[anchors] + steps).T[order]
+        return zip(terms[order].tolist(), found.tolist(), strict=True)
 
     def _meant(self, report: Report) -> tuple[Integers, Integers, Integers]:
         """Each word of some term that a word of the note means, with its place and statement."""

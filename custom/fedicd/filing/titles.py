@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 
 from fedicd.corpus.language import WORD, fold
 from fedicd.filing.vocabulary import Vocabulary
@@ -39,8 +39,8 @@ class Title:
     def beyond(self, other: "Title") -> list[Need]:
         """Its needs but for the other's words. "Diabetic" adds nothing to "diabetes"."""
         words = other.words
-        added = list(filter(words.isdisjoint, self.needs))
-        return [need for need in added if roots(words).isdisjoint(roots(need))] or added
+        added, known = list(filter(words.isdisjoint, self.needs)), _roots_of(words)
+        return [need for need in added if known.isdisjoint(_roots_of(need))] or added
 
     def is_implied_by(self, other: "Title") -> bool:
         return self.side in (None, other.side) and not any(map(other.words.isdisjoint, self.needs))
@@ -48,7 +48,7 @@ class Title:
 
 def same_roots(words: Iterable[str], title: Title) -> frozenset[str]:
     """Those that add nothing to the title."""
-    own = roots(title.words)
+    own = _roots_of(title.words)
     return frozenset([word for word in words if word[:_SAME_ROOT] in own])
 
 
@@ -56,7 +56,7 @@ def _roots(words: frozenset[str]) -> frozenset[str]:
     return frozenset([word[:_SAME_ROOT] for word in words])
 
 
-roots = Memo(_roots, 1 << 15).__getitem__
+_roots_of = Memo(_roots, 1 << 15).__getitem__
 
 
 class _Parser:
@@ -64,7 +64,11 @@ class _Parser:
         self._vocabulary, self._rules = vocabulary, vocabulary.rules.titles
         self._vague = list(map(fold, self._rules.vague))
         self._other = frozenset(self._rules.other)
-        self._meanings = Memo(self._meaning, 1 << 15)
+        # Titles differ, but what stands between their spaces recurs.
+        self._pieces = Memo(self._find_pieces, 1 << 15)
+
+    def _find_pieces(self, part: str) -> list[tuple[str, Side | None, Need | None]]:
+        return [(own, *self._meaning(own)) for own in _PIECE.findall(_NON.sub("non", part))]
 
     def _meaning(self, piece: str) -> tuple[Side | None, Need | None]:
         # A spelling keeps the ending of a short word, and "nodes" must be "node".
@@ -80,11 +84,11 @@ class _Parser:
         is_vague = any(map(text.__contains__, self._vague))
         for words in self._vague if is_vague else ():
             text = text.replace(words, " ")
+        parts = text.split()
         needs: list[Need] = []
         accompany: list[bool] = []
         lacks, side, part, previous = _NOTHING, None, "", ""
-        for piece in _PIECE.findall(_NON.sub("non", text)):
-            named, need = self._meanings[piece]
+        for piece, named, need in chain.from_iterable(map(self._pieces.__getitem__, parts)):
             if piece in with_ and part != "whether":
                 part = "with"
             elif piece in without:
@@ -108,7 +112,7 @@ class _Parser:
             lacks,
             side,
             is_vague,
-            not self._other.isdisjoint(text.split()),
+            not self._other.isdisjoint(parts),
             names_a_cause,
             _NOTHING.union(*needs),
         )

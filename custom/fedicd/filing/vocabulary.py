@@ -93,12 +93,12 @@ plain = Memo(_plain).__getitem__
 
 
 @functools.cache
-def _phrases(texts: tuple[str, ...]) -> Phrases[None]:
+def phrases_of(texts: tuple[str, ...]) -> Phrases[None]:
     return Phrases((text, None) for text in texts)
 
 
 def has_any(words: Sequence[str], texts: tuple[str, ...]) -> bool:
-    return _phrases(texts).any_in(words)
+    return phrases_of(texts).any_in(words)
 
 
 class Vocabulary:
@@ -118,11 +118,11 @@ class Vocabulary:
         """What a minus sign after a word says."""
         self.empty_in_titles = frozenset(self.spellings(" ".join(rules.titles.empty)))
         self.never_alone = frozenset(map(plain, rules.never_alone))
-        self.has_a_turn = _phrases(rules.turns).any_in
-        self.has_a_conjunction = _phrases(rules.conjunctions).any_in
-        self.names_a_cause = _phrases(rules.causes).any_in
-        self.ends_a_clause = _phrases(rules.turns + rules.conjunctions).any_in
-        self.accompanies = _phrases(rules.turns + rules.titles.without).any_in
+        self.has_a_turn = phrases_of(rules.turns).any_in
+        self.has_a_conjunction = phrases_of(rules.conjunctions).any_in
+        self.names_a_cause = phrases_of(rules.causes).any_in
+        self.ends_a_clause = phrases_of(rules.turns + rules.conjunctions).any_in
+        self.accompanies = phrases_of(rules.turns + rules.titles.without).any_in
         self._fillers = frozenset(language.fillers)
         self.forms = Memo(self._find_forms, 1 << 16).__getitem__
 

@@ -17,10 +17,9 @@ def with_seventh(stem: str, seventh: str) -> str:
     return dotted(undotted(stem).ljust(LONGEST - 1, "X") + seventh) if seventh else stem
 
 
-@functools.lru_cache(maxsize=1 << 14)
 def stem_of(code: str) -> str:
     """Without a seventh character of ICD-10-CM, and the placeholders before that."""
-    if len(undotted(code)) < LONGEST - 1 or code in builtin_terms():
+    if code in builtin_terms() or len(undotted(code)) < LONGEST - 1:
         return code
     six = undotted(code)[: LONGEST - 1]
     stems = (dotted(six), dotted(six.rstrip("X")))
