@@ -61,12 +61,9 @@ class Mentions:
         if report.is_denied_afterwards(places[-1]):
             # In "neumonía COVID negativo" the code goes with what is denied.
             places = tuple(place for place in places if report.cues[place] == "denied")
-        wanted, size = [report.spellings[place] for place in places], len(places)
         return [
-            Mention(scored.code, tuple(range(first, first + size)), quality - _MODEL_DOUBT, "model")
-            for first in report.places_of(wanted[0])
-            if report.spellings[first : first + size] == wanted
-            and first + size <= report.said[first].words.stop
+            Mention(scored.code, own, quality - _MODEL_DOUBT, "model")
+            for own in report.repetitions(places)
         ]
 
     def of(self, scored: Scored) -> list[Mention]:

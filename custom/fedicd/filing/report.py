@@ -7,11 +7,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedicd.corpus.language import WORD, fold, language_of
 from fedicd.filing.assertions import Asserter, Verdict
 from fedicd.filing.sheet import Assertion, Evidence
 from fedicd.filing.statements import Statement, StatementFinder
-from fedicd.filing.vocabulary import Forms, Vocabulary, plain, vocabulary
+from fedicd.filing.vocabulary import Forms, Vocabulary, keys_of, plain, vocabulary
 from fedicd.languages.filing import Cue, Section, Sex, Side
 from fedicd.languages.rules import BUILT_IN, NEUTRAL
 
@@ -57,18 +59,22 @@ class Report:
             first, section = said.first_token, statement.section
             for verdict, scope in asserter.scopes(said.tokens, section):
                 self._give(verdict, first + scope.start, first + scope.stop, section)
-        self.spellings = [forms.spelling for forms in self.forms]
+        meanings = [forms.meanings for forms in self.forms]
+        self.meanings = np.frombuffer(b"".join(meanings), np.int64)
+        sizes = np.fromiter(map(len, meanings), np.int64, len(meanings)) // self.meanings.itemsize
+        self.meant_at = np.arange(len(meanings)).repeat(sizes)
+        """The place of each of the `meanings`."""
         self.lists_diagnoses = not set(self.sections).isdisjoint(DIAGNOSIS_SECTIONS)
 
     def _add(self, statement: Statement) -> Said:
         written, starts, section, heading = statement
-        words, at, conjunctions = self.forms, self._at, self.vocabulary.rules.conjunctions
+        words, at = self.forms, self._at
         first, first_token = len(words), len(self._tokens)
         tokens, last = [], first_token + len(written) - 1
         for token, forms in enumerate(map(self.vocabulary.forms, written), first_token):
             tokens.append(forms.token)
             # A capital on its own is a name, as in "hepatitis A", unless all are capitals.
-            if forms.spelling and (forms.token not in conjunctions or token == last):
+            if forms.is_word or (token == last and forms.spelling):
                 words.append(forms)
                 at.append(token)
         said, size = (
@@ -98,11 +104,16 @@ class Report:
     def sides(self) -> set[Side]:
         return {own.side for own in self.forms if own.side}
 
-    def places_of(self, spelling: str) -> list[int]:
-        found, place = [], -1
-        for _ in range(self.spellings.count(spelling)):
-            found.append(place := self.spellings.index(spelling, place + 1))
-        return found
+    def repetitions(self, places: Sequence[int]) -> list[tuple[int, ...]]:
+        """Each run of words within a statement that is spelt as these are."""
+        wanted, size = [self.forms[place].spelling for place in places], len(places)
+        key = np.frombuffer(keys_of(wanted[:1]), np.int64)
+        return [
+            tuple(range(first, first + size))
+            for first in self.meant_at[self.meanings == key].tolist()
+            if first + size <= self.said[first].words.stop
+            and [forms.spelling for forms in self.forms[first : first + size]] == wanted
+        ]
 
     def token(self, place: int) -> int:
         """The word's place among its statement's tokens."""
@@ -195,8 +206,11 @@ def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
     choices = [name for name in languages if name in BUILT_IN] or [NEUTRAL]
     if NEUTRAL in choices and language_of([text]) not in (None, "Spanish", "English"):
         return vocabulary(NEUTRAL)
-    words = list(map(plain, WORD.findall(text[:_SAMPLE_LETTERS])))
+    words = [
+        word.lower() if word.isascii() else plain(word)
+        for word in WORD.findall(text[:_SAMPLE_LETTERS])
+    ]
     return max(
         map(vocabulary, choices),
-        key=lambda own: sum(map(own.telltales.__contains__, words)),
+        key=lambda own: len(list(filter(own.telltales.__contains__, words))),
     )

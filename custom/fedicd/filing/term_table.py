@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from fedicd.filing.report import Report
+from fedicd.filing.vocabulary import keys_of
 
 LONGEST_TERM, MOST_GAPS = 8, 3
 # How far any word of a term can be from another.
@@ -47,8 +48,9 @@ def packed(spellings: Sequence[Sequence[str]], fields: Sequence[object]) -> byte
 class TermTable:
     def __init__(self, content: bytes) -> None:
         arrays = load(content)
-        words = json.loads(arrays["words"].tobytes())
-        self._numbers: dict[str, int] = dict(zip(words, range(len(words)), strict=True))
+        keys = np.frombuffer(keys_of(json.loads(arrays["words"].tobytes())), np.int64)
+        self._numbers = keys.argsort()
+        self._keys = keys[self._numbers]
         self._first_terms, self._spelt = arrays["first_terms"], arrays["spelt"]
         self._next_rarest = arrays["next_rarest"]
         self._fields, self._field_starts = arrays["fields"], arrays["field_starts"]
@@ -62,23 +64,23 @@ class TermTable:
 
         With it come the nearest places of its words, in its own order, and then some to ignore.
         """
-        if not self._numbers:
+        if not len(self._numbers):
             return ()
         words, places, statements = self._meant(report)
         anchors, terms = self._likely(words, statements)
-        # No word is within reach of another statement's, or in these keys of a different word.
+        # No word is within reach of another statement's, or in these spots of another word.
         positions = places + statements * (_REACH + 1)
         stride = len(report.forms) + (len(report.statements) + 1) * (_REACH + 1)
-        own_keys = words * stride + positions
-        by_key = own_keys.argsort()
-        keys = np.concatenate([[-stride], own_keys[by_key], [(len(self._numbers) + 1) * stride]])
+        own = words * stride + positions
+        ranked = own.argsort()
+        spots = np.concatenate([[-stride], own[ranked], [(len(self._numbers) + 1) * stride]])
         wanted = self._spelt[terms].T * np.int64(stride) + positions[anchors]
-        later = keys.searchsorted(wanted)
-        back, ahead = wanted - keys[later - 1], keys[later] - wanted
+        later = spots.searchsorted(wanted)
+        back, ahead = wanted - spots[later - 1], spots[later] - wanted
         steps = np.where(back <= ahead, -back, ahead)
         # Of two mentions that are as good, that wins whose rarest word its statement has first.
         starts = positions[statements.searchsorted(statements[anchors])]
-        firsts = by_key[keys.searchsorted(words[anchors] * stride + starts) - 1]
+        firsts = ranked[spots.searchsorted(words[anchors] * stride + starts) - 1]
         order = np.lexsort((anchors, terms, firsts))
         order = order[(steps.max(axis=0) - steps.min(axis=0) <= _REACH)[order]]
         found = (places[anchors] + steps).T[order]
@@ -86,12 +88,10 @@ class TermTable:
 
     def _meant(self, report: Report) -> tuple[Integers, Integers, Integers]:
         """Each word of some term that a word of the note means, with its place and statement."""
-        meanings = [forms.meanings for forms in report.forms]
-        places = np.repeat(np.arange(len(meanings)), list(map(len, meanings)))
-        numbers = map(self._numbers.get, chain.from_iterable(meanings), repeat(-1))
-        words = np.fromiter(numbers, np.int64, len(places))
-        places, stops = places[words >= 0], [said.words.stop for said in report.statements]
-        return words[words >= 0], places, np.searchsorted(stops, places, side="right")
+        rows = self._keys[:-1].searchsorted(report.meanings)
+        known = self._keys[rows] == report.meanings
+        places, stops = report.meant_at[known], [said.words.stop for said in report.statements]
+        return self._numbers[rows[known]], places, np.searchsorted(stops, places, side="right")
 
     def _likely(self, words: Integers, statements: Integers) -> tuple[Integers, Integers]:
         """Which of the words is the rarest of which term, wherever the rest may be there too."""

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,12 +33,19 @@ class Forms:
     """Empty for a stop word."""
     expansion: tuple[str, ...]
     """What it abbreviates."""
-    meanings: tuple[str, ...]
-    """All of those, and their synonyms, sorted."""
+    meanings: bytes
+    """The `keys_of` all of those and their synonyms, in alphabetical order."""
     in_titles: tuple[str, ...]
-    """And the English words of titles that it would make true."""
+    """Those meanings, and the English words of titles that it would make true."""
     side: Side | None
     denies: bool
+    is_word: bool
+    """Whether it is no mark, no stop word and no conjunction."""
+
+
+def keys_of(spellings: Iterable[str]) -> bytes:
+    """Eight bytes for each, by which NumPy can compare them. They hold only in this process."""
+    return array("q", map(hash, spellings)).tobytes()
 
 
 class Phrases(Generic[T]):
@@ -145,7 +153,18 @@ class Vocabulary:
             in_titles = _with(meanings, spellings, self._qualifiers)
         token = self.negative if "-" in word else _SI if lower == _SI else folded
         denies = lower in self.rules.simple_denials
-        return Forms(word, token, "".join(own), expansion, meanings, in_titles, side, denies)
+        is_word = any(own) and token not in self.rules.conjunctions
+        return Forms(
+            word,
+            token,
+            "".join(own),
+            expansion,
+            keys_of(meanings),
+            in_titles,
+            side,
+            denies,
+            is_word,
+        )
 
 
 def _with(
