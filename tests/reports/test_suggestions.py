@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+from dataclasses import asdict
 
 import pytest
 
 from fedicd.corpus.notes import Note
 from fedicd.errors import InputError
-from fedicd.filing.sheet import Entry, Sheet
-from fedicd.models.suggestion import Evidence, Prediction, Suggestion
+from fedicd.filing.sheet import Change, Entry, Question, Sheet
+from fedicd.models.suggestion import Evidence, Parent, Prediction, Suggestion
 from fedicd.reports.suggestions import lines, spreadsheet
 from tests.corpus.exports import TEXT, as_csv, codes, read, write, write_parquet, write_workbook
 
@@ -137,3 +138,16 @@ def test_suggestions_that_do_not_say_which_were_rejected_are_refused(
 def test_another_tables_suggested_column_decides_nothing(tmp_path, notes):
     sheet = write(tmp_path / "codes.csv", "id,code,suggested\nn2,I10,ask the ward\nn4,B20,\n")
     assert codes(notes, codes=sheet) == {"0012": None, "n2": "I10", "n3": None, "n4": "B20"}
+
+
+def test_a_line_has_every_field_of_a_prediction():
+    evidence = [Evidence(0, 5)]
+    code = Suggestion("I10", 0.5, True, "a\x7fb", evidence, [Parent("I", 0.6, True)])
+    sheet = Sheet(
+        changes=[Change("I10", "denied", "removed", None, "Denied.", evidence)],
+        questions=[Question("H26", "code", "Which?", ["H26.9"], evidence)],
+        entries=[Entry("E11.9", "Diabetes", evidence)],
+    )
+    prediction = Prediction([code], [code], sheet)
+    (line,) = lines.render([(Note("n1", TEXT), prediction)])
+    assert line == json.dumps({"id": "n1", **asdict(prediction)}) + "\n"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from itertools import chain
 
-from fedicd.filing.titles import Need, Title
+from fedicd.filing.titles import Title
 
 
 class Category:
@@ -20,7 +20,7 @@ class Category:
                     self._by_rarest_need[word].append(stem)
             else:
                 self._needing_nothing.append(stem)
-        self.words: Need = frozenset(self._by_rarest_need)
+        self.words = frozenset(self._by_rarest_need)
         """Those by which it finds a stem."""
 
     def may_be_meant_by(self, words: Set[str]) -> list[str]:

@@ -48,18 +48,6 @@ _Step = tuple[str, list[Need], bool]
 """From one stem to this other: what that adds, and whether it adds a cause."""
 
 
-@dataclass(slots=True)
-class _Outlook:
-    """From a stem, over its category."""
-
-    given: frozenset[str]
-    """The words by which that finds stems, and that this one says."""
-    further: frozenset[str]
-    """The rest of them."""
-    steps: list[_Step]
-    """The only ones that a note can take with none of the rest."""
-
-
 class Completer:
     def __init__(self, edition: Edition, of_titles: Vocabulary) -> None:
         self._edition, self._vocabulary = edition, of_titles
@@ -67,17 +55,17 @@ class Completer:
         self.title = Memo(self._title, 1 << 15).__getitem__
         self.twins = functools.lru_cache(maxsize=1 << 12)(self._find_twins)
         self._category = functools.lru_cache(maxsize=1 << 11)(self._find_category)
-        self._outlook = Memo(self._find_outlook, 1 << 13)
+        self._given = Memo(self._find_given, 1 << 13)
         self._added = functools.lru_cache(maxsize=1 << 16)(self._find_added)
         self._sevenths = functools.lru_cache(maxsize=1 << 12)(self._find_sevenths)
 
     def _find_category(self, category: str) -> Category:
         return Category({stem: self.title(stem) for stem in self._edition.stems(category)})
 
-    def _find_outlook(self, start: str) -> _Outlook:
-        category = self._category(start[:3])
-        given = same_roots(category.words, self.title(start))
-        return _Outlook(given, category.words - given, self._steps(start, given))
+    def _find_given(self, start: str) -> tuple[frozenset[str], list[_Step]]:
+        """The words of its category that it says itself, and the steps that they alone allow."""
+        given = same_roots(self._category(start[:3]).words, self.title(start))
+        return given, self._steps(start, given)
 
     def _steps(self, start: str, words: Set[str]) -> list[_Step]:
         """To the stems that these words may mean."""
@@ -156,10 +144,10 @@ class Completer:
 
     def _all_said(self, start: str, context: Context) -> list[str]:
         """The stems of its category that add nothing but what the note says or lets be assumed."""
-        met, outlook = context.affirmed | (self._assumed - context.denied), self._outlook[start]
-        steps = outlook.steps
-        if not outlook.further.isdisjoint(met):
-            steps = self._steps(start, met | outlook.given)
+        met = context.affirmed | (self._assumed - context.denied)
+        given, steps = self._given[start]
+        if not given.issuperset(telling := self._category(start[:3]).words & met):
+            steps = self._steps(start, telling | given)
         return [
             stem
             for stem, added, adds_a_cause in steps

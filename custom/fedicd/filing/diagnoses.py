@@ -143,7 +143,7 @@ class Diagnoses:
             )
 
     def _agrees_on_the_side(self, mention: Mention) -> bool:
-        """A model repeats the side that it has seen most, so its own counts only if it does."""
+        """A model repeats the side that it has seen most, so its own counts only if this holds."""
         named = self._report.sides
         return named == {self._title(mention.code).side} or not (named or mention.places)
 

@@ -67,7 +67,7 @@ class Report:
         self.lists_diagnoses = not set(self.sections).isdisjoint(DIAGNOSIS_SECTIONS)
 
     def _add(self, statement: Statement) -> Said:
-        written, starts, section, heading = statement
+        written, section, heading = statement.tokens, statement.section, statement.heading
         words, at = self.forms, self._at
         first, first_token = len(words), len(self._tokens)
         tokens, last = [], first_token + len(written) - 1
@@ -77,14 +77,12 @@ class Report:
             if forms.is_word or (token == last and forms.spelling):
                 words.append(forms)
                 at.append(token)
-        said, size = (
-            Said(tokens, first_token, range(first, len(words)), heading),
-            len(words) - first,
-        )
+        said = Said(tokens, first_token, range(first, len(words)), heading)
+        size = len(said.words)
         self.statements.append(said)
         self._tokens += tokens
         self._written += written
-        self._starts += starts
+        self._starts += statement.starts
         self.said += [said] * size
         self.sections += [section] * size
         self.assertions += [_assertion(None, section)] * size

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.vocabulary import Phrases, Vocabulary, plain
@@ -22,7 +22,8 @@ _LONGEST_HEADING, _LONGEST_ABBREVIATION, _FEWEST_CAPITALS = 7, 4, 6
 _LONGEST_STATEMENT = 150
 
 
-class Statement(NamedTuple):
+@dataclass(slots=True, repr=False)
+class Statement:
     """A sentence, or an item of a list."""
 
     tokens: list[str]

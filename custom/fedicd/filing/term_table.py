@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -59,56 +59,59 @@ class TermTable:
         start, stop = self._field_starts[term : term + 2].tolist()
         return json.loads(self._fields[start:stop].tobytes().decode())
 
-    def find(self, report: Report) -> Iterable[tuple[int, list[int]]]:
+    def find(self, report: Report) -> Iterator[tuple[int, list[int]]]:
         """Each term at each of its rarest word's places, if the statement has the rest near it.
 
         With it come the nearest places of its words, in its own order, and then some to ignore.
         """
-        if not len(self._numbers):
-            return ()
-        words, places, statements = self._meant(report)
+        if not len(self._keys):
+            return
+        rows = self._keys[:-1].searchsorted(report.meanings)
+        known = self._keys[rows] == report.meanings
+        words, places = self._numbers[rows[known]], report.meant_at[known]
+        stops = [said.words.stop for said in report.statements]
+        statements = np.searchsorted(stops, places, side="right")
+        start = 0
+        while start < len(words):
+            last = statements[start : start + _WORDS_AT_ONCE][-1]
+            stop = int(statements.searchsorted(last, side="right"))
+            yield from self._among(words[start:stop], places[start:stop], statements[start:stop])
+            start = stop
+
+    def _among(
+        self, words: Integers, places: Integers, statements: Integers
+    ) -> Iterator[tuple[int, list[int]]]:
         anchors, terms = self._likely(words, statements)
-        # No word is within reach of another statement's, or in these spots of another word.
+        # On one line, a run for each word of the table. Runs and statements lie out of reach of
+        # each other, so that the nearest spot is either the word that is wanted, or too far.
         positions = places + statements * (_REACH + 1)
-        stride = len(report.forms) + (len(report.statements) + 1) * (_REACH + 1)
-        own = words * stride + positions
-        ranked = own.argsort()
-        spots = np.concatenate([[-stride], own[ranked], [(len(self._numbers) + 1) * stride]])
-        wanted = self._spelt[terms].T * np.int64(stride) + positions[anchors]
+        run = positions[-1] + _REACH + 1
+        unsorted = words * run + positions
+        ranked = unsorted.argsort()
+        spots = np.concatenate([[-run], unsorted[ranked], [(len(self._keys) + 1) * run]])
+        wanted = self._spelt[terms].T * run + positions[anchors]
         later = spots.searchsorted(wanted)
         back, ahead = wanted - spots[later - 1], spots[later] - wanted
         steps = np.where(back <= ahead, -back, ahead)
         # Of two mentions that are as good, that wins whose rarest word its statement has first.
         starts = positions[statements.searchsorted(statements[anchors])]
-        firsts = ranked[spots.searchsorted(words[anchors] * stride + starts) - 1]
+        firsts = ranked[spots.searchsorted(words[anchors] * run + starts) - 1]
         order = np.lexsort((anchors, terms, firsts))
         order = order[(steps.max(axis=0) - steps.min(axis=0) <= _REACH)[order]]
         found = (places[anchors] + steps).T[order]
         return zip(terms[order].tolist(), found.tolist(), strict=True)
 
-    def _meant(self, report: Report) -> tuple[Integers, Integers, Integers]:
-        """Each word of some term that a word of the note means, with its place and statement."""
-        rows = self._keys[:-1].searchsorted(report.meanings)
-        known = self._keys[rows] == report.meanings
-        places, stops = report.meant_at[known], [said.words.stop for said in report.statements]
-        return self._numbers[rows[known]], places, np.searchsorted(stops, places, side="right")
-
     def _likely(self, words: Integers, statements: Integers) -> tuple[Integers, Integers]:
         """Which of the words is the rarest of which term, wherever the rest may be there too."""
         # Statements that share a bit only let a few more through.
         bits = np.left_shift(1, statements % 63)
-        stated = np.zeros(len(self._numbers), np.int64)
+        stated = np.zeros(len(self._keys), np.int64)
         np.bitwise_or.at(stated, words, bits)
-        found = [np.zeros((2, 0), np.int64)]
-        for start in range(0, len(words), _WORDS_AT_ONCE):
-            own = words[start : start + _WORDS_AT_ONCE]
-            stops = self._first_terms[own + 1]
-            counts = stops - self._first_terms[own]
-            anchors = np.repeat(np.arange(start, start + len(own)), counts)
-            terms = np.arange(len(anchors)) + np.repeat(stops - counts.cumsum(), counts)
-            kept = np.flatnonzero(stated.take(self._next_rarest[terms]) & bits[anchors])
-            anchors, terms = anchors[kept], terms[kept]
-            whole = np.bitwise_and.reduce(stated.take(self._spelt[terms].T)) & bits[anchors]
-            found.append(np.stack([anchors, terms])[:, whole != 0])
-        anchors, terms = np.concatenate(found, axis=1)
-        return anchors, terms
+        stops = self._first_terms[words + 1]
+        counts = stops - self._first_terms[words]
+        anchors = np.arange(len(words)).repeat(counts)
+        terms = np.arange(len(anchors)) + (stops - counts.cumsum()).repeat(counts)
+        kept = np.flatnonzero(stated.take(self._next_rarest[terms]) & bits[anchors])
+        anchors, terms = anchors[kept], terms[kept]
+        whole = np.bitwise_and.reduce(stated.take(self._spelt[terms].T)) & bits[anchors] != 0
+        return anchors[whole], terms[whole]

@@ -102,7 +102,7 @@ class TermIndex:
 
     def _unpacked(self, number: int) -> Term:
         code, source, alone, is_list, spellings = self._table.fields(number)
-        return Term(sys.intern(code), sys.intern(source), alone, is_list, tuple(spellings))
+        return Term(sys.intern(code), source, alone, is_list, tuple(spellings))
 
     def mentions(self, report: Report) -> list[Mention]:
         found = []
