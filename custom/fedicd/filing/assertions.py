@@ -5,11 +5,10 @@ verdict, and the words that gave it.
 """
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from fedicd.filing.vocabulary import Phrases, Vocabulary, has_any, plain
+from fedicd.filing.vocabulary import Phrases, Vocabulary, has_any, phrases_of, plain
 from fedicd.languages.filing import Cue, Section
 from fedicd.languages.rules import CueKind, Cues
 
@@ -21,13 +20,12 @@ _AS_CUE: dict[CueKind, Cue] = {
 }
 # The first that applies to a word is its verdict.
 _PRECEDENCE: tuple[Cue, ...] = ("denied", "hypothetical", "family", "uncertain", "ended", "past")
-_YEAR = re.compile(r"(19|20)\d\d")
+_YEARS = frozenset(map(str, range(1900, 2100)))
 _FURTHEST_BACK, _LONGEST_ITEM, _LATEST_RELATIVE = 12, 5, 2
 _LISTS: tuple[Section, ...] = ("principal", "diagnosis", "history")
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     cue: Cue
     first: int
     last: int
@@ -56,26 +54,30 @@ class Asserter:
         self._turns = Phrases(
             [*((text, True) for text in language.turns), *((t, False) for t in self._rules.turns)]
         )
+        self._years_ago = phrases_of(self._rules.years_ago)
         self._results = set(map(plain, self._rules.results))
         answers = language.layout.denials if language.layout else ()
         self._denials = {tuple(plain(answer).split()) for answer in answers}
 
-    def verdicts(self, words: Sequence[str], section: Section | None) -> dict[int, Verdict]:
-        """By place, for those that have one. `words` are a statement's plain tokens."""
-        scopes = sorted(self._scopes(words, section), key=lambda own: _PRECEDENCE.index(own[0].cue))
-        return {place: verdict for verdict, places in reversed(scopes) for place in places}
-
-    def _scopes(
-        self, words: Sequence[str], section: Section | None
-    ) -> Iterator[tuple[Verdict, range]]:
+    def scopes(self, words: Sequence[str], section: Section | None) -> list[tuple[Verdict, range]]:
+        """Each overrules those before it. `words` are a statement's plain tokens."""
         answered = list(self._answers(words)) if ":" in words else []
-        yield from answered
-        if any(map(_YEAR.fullmatch, filter(str.isdigit, words))) or has_any(
-            words, self._rules.years_ago
-        ):
-            yield from self._dates(words)
-        if not (cues := list(self._cues.within(words))):
-            return
+        found = answered.copy()
+        if not _YEARS.isdisjoint(words) or self._years_ago.any_in(words):
+            found += self._dates(words)
+        if cues := self._cues.within(words):
+            found += self._of_cues(words, section, cues, answered)
+        if len(found) > 1:
+            found.sort(key=lambda own: _PRECEDENCE.index(own[0].cue))
+        return found[::-1]
+
+    def _of_cues(
+        self,
+        words: Sequence[str],
+        section: Section | None,
+        cues: Sequence[tuple[int, int, list[tuple[Cue | None, bool]]]],
+        answered: Sequence[tuple[Verdict, range]],
+    ) -> Iterator[tuple[Verdict, range]]:
         answers = {place for own, _ in answered for place in range(own.first, own.last + 1)}
         inside = {place for start, end, _ in cues for place in range(start, end)}
         turns = {s: any(own) for s, _, own in self._turns.within(words) if s not in inside}
@@ -122,9 +124,9 @@ class Asserter:
                 n
                 for n, word in enumerate(clause)
                 # A whole date is of this stay.
-                if _YEAR.fullmatch(word) and not (n and clause[n - 1].isdigit())
+                if word in _YEARS and not (n and clause[n - 1].isdigit())
             ]
-            ago = has_any(clause, rules.years_ago) and (not rules.ago or has_any(clause, rules.ago))
+            ago = self._years_ago.any_in(clause) and (not rules.ago or has_any(clause, rules.ago))
             if (years or ago) and not has_any(clause, rules.since):
                 place = before + 1 + (years[0] if years else len(clause) - 1)
                 yield Verdict("past", place, place), range(before + 1, after)

@@ -19,7 +19,7 @@ def with_seventh(stem: str, seventh: str) -> str:
 
 def stem_of(code: str) -> str:
     """Without a seventh character of ICD-10-CM, and the placeholders before that."""
-    if len(undotted(code)) < LONGEST - 1 or code in builtin_terms():
+    if code in builtin_terms() or len(undotted(code)) < LONGEST - 1:
         return code
     six = undotted(code)[: LONGEST - 1]
     stems = (dotted(six), dotted(six.rstrip("X")))

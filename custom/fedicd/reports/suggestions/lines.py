@@ -3,34 +3,50 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import IO, Any
 
+from fedicd.filing.sheet import Change, Entry, Question
 from fedicd.models.suggestion import Prediction, Predictions, Suggestion
 
 # JSON allows these unescaped, but some readers end a line at them and terminals obey them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_LINE = 1 << 26
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def _fields(record: Suggestion | Entry | Change | Question) -> dict[str, Any]:
+    """`asdict` would take five times as long."""
+    return vars(record) | {"evidence": [{"start": e.start, "end": e.end} for e in record.evidence]}
 
 
 def _listed(suggestions: Iterable[Suggestion]) -> list[dict[str, Any]]:
-    return [
-        {name: value for name, value in asdict(each).items() if value or name != "parents"}
-        for each in suggestions
-    ]
+    found = list(map(_fields, suggestions))
+    for fields in found:
+        if fields["parents"]:
+            fields["parents"] = [vars(parent).copy() for parent in fields["parents"]]
+        else:
+            del fields["parents"]
+    return found
 
 
 def as_fields(prediction: Prediction) -> dict[str, object]:
     fields: dict[str, object] = {"codes": _listed(prediction.codes)}
-    if prediction.sheet:
-        fields |= {"procedures": _listed(prediction.procedures), "sheet": asdict(prediction.sheet)}
+    if sheet := prediction.sheet:
+        fields["procedures"] = _listed(prediction.procedures)
+        fields["sheet"] = vars(sheet) | {
+            "changes": list(map(_fields, sheet.changes)),
+            "questions": list(map(_fields, sheet.questions)),
+            "entries": list(map(_fields, sheet.entries)),
+        }
     return fields
 
 
 def render(predictions: Predictions) -> Iterator[str]:
     for note, prediction in predictions:
-        line = json.dumps({"id": note.id, **as_fields(prediction)}, ensure_ascii=False)
-        yield _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
+        line = _as_json({"id": note.id, **as_fields(prediction)})
+        if not line.isascii() or "\x7f" in line:
+            line = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+        yield line + "\n"
 
 
 def recognises(file: IO[bytes]) -> bool:
