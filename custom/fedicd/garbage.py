@@ -6,13 +6,12 @@ import functools
 import gc
 from collections.abc import Iterator
 
-_PARTIAL_COLLECTIONS_PER_FULL = 200
+_OBJECTS_PER_PARTIAL, _PARTIAL_COLLECTIONS_PER_FULL = 7000, 20
 
 
 def space_out_full_collections() -> None:
     """Python would search them all for cycles each time that they grew by a quarter."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, _PARTIAL_COLLECTIONS_PER_FULL)
+    gc.set_threshold(_OBJECTS_PER_PARTIAL, gc.get_threshold()[1], _PARTIAL_COLLECTIONS_PER_FULL)
 
 
 @functools.cache

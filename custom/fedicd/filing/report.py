@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedicd.corpus.language import WORD, fold, language_of
+from fedicd.corpus.language import fold, language_among, opening_words
 from fedicd.filing.assertions import Asserter, Verdict
 from fedicd.filing.sheet import Assertion, Evidence
 from fedicd.filing.statements import Statement, StatementFinder
@@ -19,7 +19,6 @@ from fedicd.languages.rules import BUILT_IN, NEUTRAL
 
 DIAGNOSIS_SECTIONS: tuple[Section, ...] = ("principal", "diagnosis")
 BACKGROUND_SECTIONS: tuple[Section, ...] = ("history", "medication")
-_SAMPLE_LETTERS = 2000
 _NEAR_THE_AGE, _LATEST_PERSON = 3, 6
 
 
@@ -202,12 +201,10 @@ def _readers(own: Vocabulary) -> tuple[StatementFinder, Asserter]:
 
 def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
     choices = [name for name in languages if name in BUILT_IN] or [NEUTRAL]
-    if NEUTRAL in choices and language_of([text]) not in (None, "Spanish", "English"):
+    written = opening_words(text)
+    if NEUTRAL in choices and language_among(written) not in (None, "Spanish", "English"):
         return vocabulary(NEUTRAL)
-    words = [
-        word.lower() if word.isascii() else plain(word)
-        for word in WORD.findall(text[:_SAMPLE_LETTERS])
-    ]
+    words = [word.lower() if word.isascii() else plain(word) for word in written]
     return max(
         map(vocabulary, choices),
         key=lambda own: len(list(filter(own.telltales.__contains__, words))),
