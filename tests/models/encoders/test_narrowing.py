@@ -10,11 +10,11 @@ import torch
 
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
-from fedicd.models.encoders import int8_kernels, narrowing
+from fedicd.models.encoders import avx2, narrowing
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.encoders.encoder import Encoder, WordStates
 from fedicd.models.encoders.files import FAMILIES
-from fedicd.models.encoders.layers import Int8Linear
+from fedicd.models.encoders.layers import Gelu, Int8Linear
 from fedicd.models.hardware import Hardware, limit_threads
 from fedicd.models.model import Model
 from fedicd.settings import Settings
@@ -25,7 +25,7 @@ AVX2 = frozenset({"avx2", "fma"})
 AUTO, FP32 = Hardware.choose("cpu"), Hardware.choose("cpu", "fp32")
 
 pytestmark = pytest.mark.skipif(
-    not int8_kernels.processor_features() >= AVX2, reason="the int8 kernels need AVX2"
+    not avx2.processor_features() >= AVX2, reason="the int8 kernels need AVX2"
 )
 
 
@@ -34,7 +34,7 @@ def processor(monkeypatch):
     """One with just AVX2, unless a test says otherwise."""
 
     def pretend(features):
-        monkeypatch.setattr(int8_kernels, "processor_features", lambda: frozenset(features))
+        monkeypatch.setattr(avx2, "processor_features", lambda: frozenset(features))
 
     pretend(AVX2)
     return pretend
@@ -82,6 +82,12 @@ def test_an_outlier_coarsens_only_its_own_block():
     layer, inputs = torch.nn.Linear(128, 32), torch.randn(6, 128)
     layer.weight[:, :64], inputs[:, 0] = 0, 1e6
     assert torch.allclose(Int8Linear(layer)(inputs), layer(inputs), atol=0.05)
+
+
+@pytest.mark.parametrize("width", [0, 32, 33])
+def test_gelu_is_pytorchs(width):
+    inputs = torch.linspace(-9, 9, 100 * width).view(100, width) ** 3 / 9
+    assert torch.allclose(Gelu()(inputs), torch.nn.functional.gelu(inputs), rtol=5e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,4 +1,4 @@
-"""Linear layers in fewer bits, for a frozen network on a CPU. They take and give float32."""
+"""Layers in fewer bits, for a frozen network on a CPU. They take and give float32."""
 
 import math
 
@@ -27,7 +27,7 @@ class Int8Linear(torch.nn.Module):
 
     def __init__(self, layer: torch.nn.Linear) -> None:
         super().__init__()
-        self._kernels, self._bias = int8.kernels(), _bias(layer)
+        self._round, self._multiply, self._bias = int8.rounding(), int8.product(), _bias(layer)
         self._outputs, self._inputs = layer.weight.shape
         self._panels, self._blocks = self._outputs // COLUMNS, self._inputs // BLOCK
         blocks = layer.weight.detach().reshape(self._panels, COLUMNS, self._blocks, BLOCK)
@@ -43,17 +43,34 @@ class Int8Linear(torch.nn.Module):
         self._starts = (-int8.OFFSET * lanes.sum(dim=3)).to(torch.int16).mT.contiguous()
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        floats = states.reshape(math.prod(states.shape[:-1]), self._inputs).float().contiguous()
-        tiles = math.ceil(len(floats) / ROWS)
+        rows = math.prod(states.shape[:-1])
+        floats, tiles = states.reshape(rows, self._inputs).float().contiguous(), -(-rows // ROWS)
         inputs = torch.empty(tiles, self._blocks, ROWS, 2 * BLOCK, dtype=torch.uint8)
         scales = floats.new_zeros(tiles, self._blocks, ROWS)
         out = floats.new_empty(tiles * ROWS, self._outputs)
         if tiles:
-            self._kernels.round(*_addresses(floats, inputs, scales), len(floats), self._blocks)
+            self._round(*_addresses(floats, inputs, scales), rows, self._blocks)
             own = self._weights, self._starts, self._scales, self._bias
             arrays = _addresses(inputs, scales, *own, out)
-            self._kernels.multiply(*arrays, tiles, self._blocks, self._panels)
-        return out[: len(floats)].view(*states.shape[:-1], self._outputs)
+            self._multiply(*arrays, tiles, self._blocks, self._panels)
+        return out[:rows].view(*states.shape[:-1], self._outputs)
+
+
+class Gelu(torch.nn.Module):
+    """To three decimals, which is finer than the int8 layer after it reads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._gelu = int8.gelu()
+
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        runs, rest = divmod(states.numel(), COLUMNS)
+        if rest or not runs:
+            return torch.nn.functional.gelu(states)
+        floats = states.float().contiguous()
+        out = torch.empty_like(floats)
+        self._gelu(*_addresses(floats, out), runs)
+        return out
 
 
 def _bias(layer: torch.nn.Linear) -> torch.Tensor:

@@ -66,6 +66,8 @@ class MeaningChannel(torch.nn.Module):
         return 4 * torch.stack([(words * queries).sum(dim=1), (words * anchors).sum(dim=1)], dim=1)
 
     def spans(self, text: str, rows: NDArray[np.intp]) -> NDArray[np.int32]:
+        if not len(rows):
+            return np.zeros((0, 2), np.int32)
         return self._nearest(self._encoder.read([text])[0], self._queries(rows)[1])[1]
 
     def _queries(self, rows: NDArray[np.intp]) -> tuple[torch.Tensor, torch.Tensor]:
