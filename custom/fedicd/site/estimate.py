@@ -154,8 +154,8 @@ def _of_coding(
     # The own model reads each training note again, with the words that are not shared.
     cache = states * ((1 if settings.private else 2) * taught + validation)
     # Under differential privacy the other notes' states, which are read once, may fill it first.
-    cache_room -= min(cache_room, settings.private * states * (train - taught))
-    beside = max(0, cache - cache_room) + encoder_bytes(job) + _payload(coding)
+    room = max(0, cache_room - settings.private * states * (train - taught))
+    beside = max(0, cache - room) + encoder_bytes(job) + _payload(coding)
 
     # The site's own model takes up to as long again, and a comparison trains alone twice.
     trainings = 2 + 2 * settings.compare_alone if trains else 1
