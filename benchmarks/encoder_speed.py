@@ -61,7 +61,8 @@ def speed(args: argparse.Namespace, scratch: Path) -> bool:
     for version in versions:
         if not (version.scratch / "run").exists():
             version.run("simulate", *job, "--out", version.scratch / "run")
-            version.start()
+        # The first start fills the caches.
+        version.start()
 
     notes = first_lines(args.data / "d.jsonl", scratch / "d.jsonl", args.notes)
     # The seconds of each turn and version, in CPU time and on the clock.
