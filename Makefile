@@ -31,9 +31,12 @@ monitoring-tools:
 	-sh tests/telemetry/install.sh
 
 # Tests start hundreds of processes, each of which would compile the package again where Python is
-# told to write no bytecode.
+# told to write no bytecode. A first training compiles the loops, which they would all do at once.
 bytecode: install
 	$(BIN)/python -m compileall -q custom
+	folder=$$(mktemp -d) && trap 'rm -r $$folder' EXIT && export XDG_CACHE_HOME=$$folder/cache && \
+		$(BIN)/fedicd data sample --out $$folder/notes >/dev/null && \
+		$(BIN)/fedicd train $$folder/notes/norte.jsonl --set rounds=1 --out $$folder/run >/dev/null
 
 test: lint monitoring-tools bytecode
 	$(PYTEST)

@@ -1,5 +1,6 @@
 """Real sites and the real server, whose messages are dropped, delayed, duplicated or corrupted."""
 
+import itertools
 import shutil
 from collections import Counter
 
@@ -19,6 +20,7 @@ from tests.protocol import arithmetic
 from tests.protocol.arithmetic import TRAINING_NOTES
 from tests.protocol.test_private_jobs import with_policy
 from tests.protocol.unreliable import FAULTS, Network
+from tests.scenes import read_rows, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -146,7 +148,9 @@ class Trial:
         return {everyone, *(everyone - notes for notes in absent)}
 
     def _check_reveals(self, reveals):
-        assert len({secret for _, _, secret in reveals}) == len(reveals)
+        # A relay has no seed to reveal.
+        secrets = [secret for _, _, secret in reveals if '"sealed":""' not in secret]
+        assert len(set(secrets)) == len(secrets)
         revealed = Counter((site, step) for site, step, _ in reveals)
         assert not revealed - self.computed
         for site in self.sizes:
@@ -186,6 +190,35 @@ def single_faults(trial, first=None):
                 assert ended == "finished" or fault == "corrupt" or trial.private, planned
                 met |= network.faults.keys()
     return met
+
+
+def lost_at(trial, site, numbers):
+    """How the job ends if one of these messages to or from the site is lost, or comes twice."""
+    cases = itertools.product(("task", "reply"), numbers, ("drop", "duplicate"))
+    return {trial.run(seed=n, planned={(way, site, n): fault})[0] for way, n, fault in cases}
+
+
+def test_a_fault_as_the_first_site_deals_the_key_costs_no_training_and_no_budget(
+    arithmetic_scene, monkeypatch
+):
+    trial = Trial(arithmetic_scene("abc"), monkeypatch, private=True, rounds=1)
+    kinds = trial.run()[1].carried["task", "a"]
+    dealing = kinds.index("next_piece") - 2
+    assert kinds[dealing : dealing + 2] == ["upload"] * 2
+    assert lost_at(trial, "a", [dealing, dealing + 1]) == {"finished"}
+    assert trial.computed["a", "update 1"] == 1
+
+
+@pytest.mark.long
+def test_a_fault_in_the_relay_of_word_lists_ends_in_the_right_model(arithmetic_scene, monkeypatch):
+    federation = arithmetic_scene("abc")
+    for site in federation.sites:
+        path = federation.site_state(site).config().datasets["default"].notes
+        write_rows(path, [row | {"text": f"{row['text']} xarelto"} for row in read_rows(path)])
+    trial = Trial(federation, monkeypatch, private=False, rounds=1)
+    parcel = trial.run()[1].carried["task", "b"].index("parcel")
+    assert trial.computed["b", "words 3"]
+    assert lost_at(trial, "b", range(parcel - 2, parcel + 2)) == {"finished"}
 
 
 def every(tasks, replies):

@@ -11,6 +11,7 @@ from fedicd import FedicdError
 from fedicd.digest import digest
 from fedicd.job import pack_files
 from fedicd.models.bundle import CATALOGUE, MANIFEST, Bundle, is_derived, read_bundle_files
+from fedicd.models.training.coding import Coding
 from fedicd.protocol.replies import Census, Done, Masked, Offered, Seed
 from fedicd.protocol.tasks import Contribute, Finish, Open, Parcel, Reveal, Start, Upload
 from fedicd.protocol.wire import cut
@@ -255,3 +256,17 @@ def test_a_silent_site_fails_the_job_by_name(scene):
     )
     with pytest.raises(FedicdError, match="No reply from b"):
         federation.run()
+
+
+def test_every_site_refuses_a_pooled_table_in_which_any_part_is_under_its_floor(scene, monkeypatch):
+    count = Coding.count
+
+    def with_a_rare_phrase(coding, statistic, notes):
+        table = count(coding, statistic, notes)
+        keys, counts = np.append(np.uint64(1 << 20), table["keys"]), np.append(1, table["counts"])
+        return {"keys": keys, "counts": counts}
+
+    monkeypatch.setattr(Coding, "count", with_a_rare_phrase)
+    with pytest.raises(SiteRefusal) as stopped:
+        scene().run(head="mention")
+    assert stopped.value.rules == dict.fromkeys("abc", "unapproved_release")

@@ -14,6 +14,7 @@ from fedicd.site.budget.statement import JobSpending, job_spending
 from fedicd.site.events import JobStarted, RequestChanged
 from fedicd.site.record.fields import Fields, changed, flat
 
+_MASKED = {"update": "masked_update", "words": "word_lists"}
 _OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_seeds", "signature")
 _ALWAYS_SHOWN = ("encoder", "tune", "head", "rounds")
 _SHOWN_ELSEWHERE = ("name", "stage", "dataset", "preflight")
@@ -99,7 +100,7 @@ class RecordedJob:
 
 def content_of(kind: str, step: str) -> str:
     if kind == "masked_vector":
-        return "masked_update" if step.startswith("update") else "masked_counts"
+        return _MASKED.get(step.partition(" ")[0], "masked_counts")
     return "protocol" if kind in _OF_THE_PROTOCOL else kind
 
 

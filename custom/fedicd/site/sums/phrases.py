@@ -4,6 +4,8 @@ from fedicd.models.heads.head import Table
 from fedicd.protocol.replies import CountTable, Done
 from fedicd.protocol.tasks import Contribute
 from fedicd.secagg import sparse
+from fedicd.protocol.refusals import Refused
+from fedicd.site.floor import respects_floor
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
 _NAME = "phrases"
@@ -29,6 +31,10 @@ class Phrases(BlindSum):
             self._width = sparse.width_for(sparse.distinct_keys(totals), _WIDTHS_PER_DOUBLING)
             return Done()
         keys, counts = sparse.unpack(totals)
+        table = CountTable.of(keys, counts)
+        # The gate will see only this site's part.
+        if not respects_floor(table, self.state.policy.min_support):
+            raise Refused("unapproved_release", "the pooled table has a count under the floor")
         self.state.use_statistic(_NAME, {"keys": keys, "counts": counts})
         sites = sorted(self.state.sites)
-        return CountTable.of(keys, counts).part(sites.index(self.state.name), len(sites))
+        return table.part(sites.index(self.state.name), len(sites))

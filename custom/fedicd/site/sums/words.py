@@ -12,7 +12,8 @@ from fedicd.secagg.contribution import Counts, Relay
 from fedicd.site.sums.common_items import FEWEST_SITES, common_items
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
-# A site with more words than this at the floor offers the first of them.
+# A site with more words than this at the floor offers the first of them. A relay hands on one
+# parcel, which a longer list would not fit in.
 _MOST_BITS = 18
 _FEWEST_BITS = 6
 
