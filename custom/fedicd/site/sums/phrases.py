@@ -1,10 +1,10 @@
 """The mention head's table of phrases: first its size, and then its counts of patients."""
 
 from fedicd.models.heads.head import Table
+from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import CountTable, Done
 from fedicd.protocol.tasks import Contribute
 from fedicd.secagg import sparse
-from fedicd.protocol.refusals import Refused
 from fedicd.site.floor import respects_floor
 from fedicd.site.sums.sum import BlindSum, Protection, Totals
 
