@@ -25,9 +25,7 @@ from fedicd.corpus.notes import Note
 from fedicd.deploy.jobs import CONFIG, find_job, write_job
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.models.bundle import Bundle, read_bundle_files
-from fedicd.models.hardware import Hardware
-from fedicd.models.heads.mention.phrases import find_phrases
-from fedicd.models.model import Model
+from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases
 from fedicd.reports.job_report import JobReport
 from fedicd.secagg.identity import ThrowawayAuthority
 from fedicd.server.run import RunFolder, run_job
@@ -128,7 +126,7 @@ def _compare(results: list[Path], training: list[Note], objector: str) -> Figure
         stems.update(words.stems)
 
     def seen(result: Path, bundle: Bundle) -> _Seen:
-        table = Model.from_bundle(bundle, None, Hardware.choose("cpu")).head.phrases
+        table = PhraseTable(bundle.tensors["phrases.keys"], bundle.tensors["phrases.counts"])
         counts = table.lookup(np.array(list(guesses.values()), np.uint64)).tolist()
         stems = Counter(dict(zip(guesses, counts, strict=True)))
         return _Seen(

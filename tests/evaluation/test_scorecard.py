@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -65,7 +66,8 @@ def test_every_score_equals_scikit_learns_at_every_level_and_in_every_group(seed
         replace(note, about=About(bytes([n]), service)).decided(decision)
         for n, (note, service) in enumerate(zip(scored, services.tolist(), strict=True))
     ]
-    card = Scorecard.of(notes, CODES.tolist(), DIAGNOSES, "full")
+    with mock.patch("fedicd.evaluation.scorecard._PATIENTS_AT_ONCE", 7):
+        card = Scorecard.of(notes, CODES.tolist(), DIAGNOSES, "full")
     found = sections(card.parts(), card.duplicates)
     assert_as_scikit_learn(card.scores(0.4), gold, probabilities, chosen)
     for level, width in (("category", 3), ("letter", 9)):

@@ -104,10 +104,9 @@ def test_each_release_is_on_the_disk_before_its_masked_vector_leaves(scene):
     assert seen == [
         ("census 0", []),
         ("labels 0", []),
-        # The first site deals the key for an update in a reply of its own.
-        *2 * [("update 1", ["update 1"])],
+        ("update 1", ["update 1"]),
         ("validation 1", ["update 1"]),
-        *2 * [("update 2", ["update 2"])],
+        ("update 2", ["update 2"]),
         ("validation 2", ["validation 2"]),
         ("final 2", ["final 2"]),
     ]

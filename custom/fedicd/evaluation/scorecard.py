@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import Any, Literal, Self
 
 from fedicd.evaluation.counts import CodeCounts, GridCounts, ScoredNote, count_codes, count_grid
@@ -29,6 +30,7 @@ PER_TEXT: View = ("per_text", "")
 ALONE: View = ("alone", "")
 GROUP_KINDS: tuple[Kind, ...] = ("services", "periods")
 REST = "(other)"
+_PATIENTS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,19 @@ class Tally:
         unfit = ["threshold", *(["loss"] if view[0] == "levels" else [])]
         kept = {name: score for name, score in scores.items() if name not in unfit}
         return Part(*view, self.grid["notes"], self.grid["patients"], rounded(kept))
+
+
+def _at_level(notes: Sequence[ScoredNote], level: str, label_set: Collection[str]) -> Tally:
+    """Some patients at a time, since a second ranking of each note would fill the memory."""
+    by_patient = defaultdict(list)
+    for note in notes:
+        by_patient[note.subject].append(note)
+    patients, total = list(by_patient.values()), Tally.of([], label_set)
+    for start in range(0, len(patients), _PATIENTS_AT_ONCE):
+        some = chain.from_iterable(patients[start : start + _PATIENTS_AT_ONCE])
+        part = Tally.of([note.at_level(level) for note in some], label_set)
+        total = Tally(GridCounts(total.grid.vector + part.grid.vector), total.codes + part.codes)
+    return total
 
 
 def distinct_texts(
@@ -124,8 +139,8 @@ class Scorecard:
         distinct, duplicates = distinct_texts(notes, training)
         tallies = {PER_ROW: Tally.of(notes, label_set), PER_TEXT: Tally.of(distinct, label_set)}
         for above in system.levels_above(level):
-            raised = [note.at_level(above) for note in notes]
-            tallies["levels", above] = Tally.of(raised, system.all_at_level(label_set, above))
+            raised = system.all_at_level(label_set, above)
+            tallies["levels", above] = _at_level(notes, above, raised)
         members: dict[View, list[ScoredNote]] = {
             group: [] for group in sorted(groups_in(notes) if groups is None else groups)
         }

@@ -61,6 +61,13 @@ class Masked(Message):
     """From the roster's first site: the sites' key for this sum, as only each peer can read it."""
 
 
+class Dealt(Message):
+    """For an update those keys go ahead by themselves, since sites tag it as they encode it."""
+
+    kind: Literal["sealed_keys"] = "sealed_keys"
+    sealed_keys: dict[str, bytes]
+
+
 class Seed(Message):
     kind: Literal["seed"] = "seed"
     seed: bytes
@@ -159,6 +166,7 @@ Reply = (
     | Accepted
     | Done
     | Offered
+    | Dealt
     | Masked
     | Seed
     | SealedSeeds

@@ -14,6 +14,7 @@ from fedicd.protocol.refusals import PASSING_RULES, POLICY_RULES, explain
 from fedicd.protocol.replies import (
     REPLIES,
     CountTable,
+    Dealt,
     Done,
     FinalScores,
     Masked,
@@ -217,8 +218,7 @@ class Aggregator:
         """`offset`, or zeros, gets the average added in place, once enough sites verified it."""
         with self._watch.phase("training"):
             offers = self._collect_offers(task)
-        # Sites tag an update as they encode it, so the first deals their key before they begin.
-        dealt = self._ask_one(self.sites[0], Upload(roster=offers.roster), Masked)
+        dealt = self._ask_one(self.sites[0], Upload(roster=offers.roster), Dealt)
         offers = replace(offers, roster=with_keys(offers.roster, dealt.sealed_keys))
         masked, reveal = self._add_uploads(offers, np.uint32)
         seeds = dict(self.ask(reveal, Seed))

@@ -9,6 +9,7 @@ from fedicd.protocol.replies import (
     Accepted,
     Census,
     CountTable,
+    Dealt,
     Done,
     FinalScores,
     LabelList,
@@ -45,6 +46,8 @@ def respects_floor(reply: Message, floor: int) -> bool:
     patients: Iterable[int]
     match reply:
         case Refusal() | Accepted() | Done() | Offered() | Masked() | Seed() | SealedSeeds():
+            return True
+        case Dealt():
             return True
         case Signed():
             # It is of a model that the server has.

@@ -16,6 +16,7 @@ from fedicd.models.training.assembly import Assembly
 from fedicd.protocol.refusals import Held, Refused
 from fedicd.protocol.replies import (
     Accepted,
+    Dealt,
     Done,
     Masked,
     Offered,
@@ -344,12 +345,14 @@ def _read(packet: Mapping[str, Any]) -> Task:
         raise Refused("bad_task", str(error)) from None
 
 
-def _upload(task: Upload, stage: "Stage", current: Update | Counts) -> Masked:
+def _upload(task: Upload, stage: "Stage", current: Update | Counts) -> Dealt | Masked:
     # N was counted over these sites, and holds for no others.
     if isinstance(current, Update):
         piece = current.upload(task.roster, stage.state.sites, stage.state.share)
     else:
         piece = current.upload(task.roster, stage.state.sites)
+    if not piece:
+        return Dealt(sealed_keys=current.sealed_keys)
     return Masked(arrays=piece, sealed_keys=current.sealed_keys)
 
 

@@ -15,7 +15,7 @@ from fedicd.site.events import JobStarted, RequestChanged
 from fedicd.site.record.fields import Fields, changed, flat
 
 _MASKED = {"update": "masked_update", "words": "word_lists"}
-_OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_seeds", "signature")
+_OF_THE_PROTOCOL = ("accepted", "done", "offer", "seed", "sealed_keys", "sealed_seeds", "signature")
 _ALWAYS_SHOWN = ("encoder", "tune", "head", "rounds")
 _SHOWN_ELSEWHERE = ("name", "stage", "dataset", "preflight")
 
