@@ -57,7 +57,7 @@ def estimated(rounds: int, scratch: Path) -> Cost:
 
     def fedicd(*arguments: str | Path) -> str:
         env = os.environ | {"OMP_NUM_THREADS": "1"}
-        run = subprocess.run([*FEDICD, *arguments], cwd=scratch, env=env, stdout=subprocess.PIPE)
+        run = subprocess.run([*FEDICD, *arguments], cwd=scratch, env=env, capture_output=True)
         return " ".join(run.stdout.decode().split())
 
     kit = "consortium/kits/norte"

@@ -37,6 +37,7 @@ _COUNTED_NOTES = 600
 # A sample is too small to show these, which are from `benchmarks/large_site.py` and
 # `many_sites.py`. An epoch of the learned weights takes this share of the time of counting a note.
 _LESSON_SHARE = 0.03
+_BYTES_WITH_NO_ENCODER = 7e8
 # A table has a limit to its weights. Its other keys grow as this power of the notes, and the
 # pooled table as this power of the sites.
 _KEYS_BY_NOTES, _KEYS_BY_SITES = 0.8, 0.35
@@ -160,6 +161,8 @@ def _of_coding(
     # The site's own model takes up to as long again, and a comparison trains alone twice.
     trainings = 2 + 2 * settings.compare_alone if trains else 1
     kept = 2 * trains * (train * counted_bytes + taught * example_bytes + validation * scored_bytes)
+    # This process may have tried encoders that the job does not use.
+    working = _peak_bytes() if job.encoder_files else _BYTES_WITH_NO_ENCODER
     sites = len(site_state.peers().sites) if site_state.peers_file.exists() else 1
     weights, keys = _pooled(coding, without_tables, train / len(counted), sites)
     common = sum(count >= floor for count in counts.values())
@@ -169,7 +172,7 @@ def _of_coding(
         rounds * 2 * (without_tables + 4 * weights) + sums,
         cache,
         beside + max(0, kept - IN_MEMORY_BYTES),
-        _peak_bytes() + min(kept, IN_MEMORY_BYTES) + bytes_for_notes(job, settings),
+        working + min(kept, IN_MEMORY_BYTES) + bytes_for_notes(job, settings),
     )
 
 
