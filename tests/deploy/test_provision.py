@@ -186,3 +186,10 @@ def test_a_federation_grows_from_two_sites_to_three_and_revokes_one(tmp_path, no
                 again = preflight("two again")
                 assert again == {"ready": True, "sites": dict.fromkeys("ab", "accepted")}
     assert {path.read_bytes() for path in out.rglob("rootCA.pem")} == {root}
+
+
+def test_a_site_whose_name_nvflare_reads_as_false_gets_no_kit(tmp_path):
+    c.write_federation(tmp_path, "abf")
+    ended = central(tmp_path)
+    assert "such as site-f" in ended.err
+    assert not (tmp_path / "out/kits/f").exists()

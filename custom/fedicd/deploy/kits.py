@@ -73,6 +73,11 @@ class Federation(Document):
             ports = {"fed_learn_port": self.server.port, "admin_port": self.server.port}
             return {"name": name, "type": "server", "org": "coordinator", **ports}
         if name in self.sites:
+            if name.lower() in ("no", "false", "f", "n", "0"):
+                raise InputError(
+                    f"NVFlare reads the name {name!r} as false, so that site could never start. "
+                    f"Give it another, such as site-{name}."
+                )
             return {"name": name, "type": "client", "org": name.replace("-", "_")}
         if name in self.admins or name in self.researchers:
             # Distributed provisioning cannot issue NVFlare's `project_admin`.
