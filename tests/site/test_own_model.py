@@ -85,7 +85,8 @@ def test_it_knows_what_the_floor_keeps_out_and_no_job_can_carry_it(scene, files,
 def test_the_server_gets_the_same_whether_it_is_trained_or_fails(scene, few_notes):
     def received(federation):
         federation.run(**LETTERS)
-        opened = (r for _, r in federation.received if r.kind not in ("offer", "masked_vector"))
+        random = ("offer", "sealed_keys", "masked_vector")
+        opened = (r for _, r in federation.received if r.kind not in random)
         # Each federation has keys of its own.
         replies = [
             (r.model_dump(exclude={"signature", "signatures"}), [a.tolist() for a in r.arrays])
