@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fedicd
+from fedicd import lanes
 from fedicd.models.heads.mention.title_match import Rows, transposed
 
 
@@ -18,6 +19,8 @@ def test_no_compiled_loop_uses_a_name_from_another_file_whose_change_its_cache_w
         body = ast.parse(source).body
         imports = [n for n in body if isinstance(n, ast.ImportFrom) and "fedicd" in n.module]
         imported = {alias.name for node in imports for alias in node.names}
+        # What changes its meaning there gets a new name.
+        imported -= vars(lanes).keys()
         for node in body:
             if any("compiled" in ast.dump(own) for own in getattr(node, "decorator_list", ())):
                 loops += 1

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from fedicd import Coder
+from fedicd.lanes import LANES
 from fedicd.models.bundle import read_bundle_files
+from fedicd.models.heads.mention.lessons import _hinge
 from fedicd.models.heads.mention.pair_weights import Pairs
 from fedicd.models.heads.mention.phrases import IN_NOTE, PhraseTable, find_phrases, suffix
 from fedicd.site.shared_model import SharedModel
@@ -91,6 +93,34 @@ def test_a_note_scores_the_same_whether_or_not_its_rare_phrases_were_counted():
         return pairs.scores(pairs.bag(keys, repeats), np.float32([3]), np.float32([-1]))
 
     assert score(dict.fromkeys(keys, 1) | {usual: 30}) == score({usual: 30}) > 0
+
+
+def test_a_batch_scores_and_moves_weights_as_its_notes_would_one_by_one():
+    dice, codes = np.random.RandomState(0), range(5)
+    notes = [find_phrases(READERS.read(row["text"])).distinct_short() for row in rows("a", 7)]
+    phrases = {key for keys, _ in notes for key in keys}
+    keys = sorted([*phrases, *(key | suffix(n, IN_NOTE) for key in phrases for n in codes[::2])])
+    pairs = Pairs(PhraseTable(np.array(keys, np.uint64), dice.randint(5, 50, len(keys))))
+    weights, bias = (dice.randn(len(own)).astype(np.float32) for own in (pairs.keys, codes))
+    bags = [pairs.bag(*note) for note in notes]
+    batch = pairs.batch(bags)
+    scores = pairs.batch_scores(batch, weights, bias)
+    alone = [pairs.scores(bag, weights, bias) for bag in bags]
+    np.testing.assert_allclose(scores.T[: len(bags)], alone, atol=1e-6)
+
+    may_move, moved = np.arange(len(phrases)) % 3 > 0, np.zeros_like(weights)
+    pairs.step(batch, moved, scores, may_move)
+    dense = np.zeros((len(bags), len(phrases)))
+    for row, bag in zip(dense, bags, strict=True):
+        row[bag.phrases] = bag.values * may_move[bag.phrases]
+    np.testing.assert_allclose(moved, (dense.T @ alone)[:, ::2].ravel(), atol=1e-5)
+
+
+def test_a_sum_that_is_no_number_moves_no_weight():
+    scores, bias = np.full((1, LANES), np.nan, np.float32), np.zeros(1, np.float32)
+    _hinge(scores, np.zeros(scores.shape, bool), 3, 0.5, np.ones(1, bool), bias)
+    assert not scores.any()
+    assert not bias.any()
 
 
 def test_only_a_small_site_trains_its_ranker_on_the_patients_who_fit_the_fusion(

@@ -66,23 +66,45 @@ def fit_fusion(
     features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: Doubles
 ) -> Doubles:
     """By Newton's method, with a penalty of `stiffness` on each squared distance from `prior`."""
-    # Here, since coding a note need not wait for it to load.
-    from scipy.special import expit
-
     inputs, signs = features.astype(np.float64), np.where(targets, -1.0, 1.0)
 
-    def cost(weights: Doubles) -> float:
-        loss = np.logaddexp(0, signs * (logits + inputs @ weights)).sum()
-        return float(loss + stiffness @ np.square(weights - prior) / 2)
+    def at(weights: Doubles) -> tuple[float, Doubles, Doubles]:
+        """The cost, the weights, and the chance of a mistake on each row."""
+        against = signs * (logits + inputs @ weights)
+        odds = np.exp(-abs(against))
+        loss = np.log1p(odds).sum() + against.clip(0).sum()
+        mistakes = np.where(against > 0, 1, odds) / (1 + odds)
+        return float(loss + stiffness @ np.square(weights - prior) / 2), weights, mistakes
 
-    weights = prior.astype(np.float64)
+    cost, weights, mistakes = at(prior.astype(np.float64))
     for _ in range(_NEWTON_STEPS):
-        chances = expit(logits + inputs @ weights)
-        slope = inputs.T @ (chances - targets) + stiffness * (weights - prior)
-        curvature = (inputs.T * (chances * (1 - chances))) @ inputs + np.diag(stiffness)
-        step, before = np.linalg.solve(curvature, slope), cost(weights)
-        trials = (weights - step / 2**halving for halving in range(_HALVINGS))
-        weights = next((trial for trial in trials if cost(trial) < before), weights)
+        slope = inputs.T @ (signs * mistakes) + stiffness * (weights - prior)
+        curvature = _weighted_products(features, mistakes * (1 - mistakes)) + np.diag(stiffness)
+        step = np.linalg.solve(curvature, slope)
+        for halving in range(_HALVINGS):
+            if (trial := at(weights - step / 2**halving))[0] < cost:
+                cost, weights, mistakes = trial
+                break
         if abs(step).max() < _CLOSE_ENOUGH:
             break
     return weights
+
+
+@compiled
+def _weighted_products(features: Floats, weights: Doubles) -> Doubles:
+    """Of each two columns, summed over the rows. Most of a row is zero."""
+    rows, width = features.shape
+    products, filled = np.zeros((width, width)), np.zeros(width + 1, np.uint32)
+    for row in range(rows):
+        size = 0
+        for column in range(width):
+            filled[size] = column
+            size += features[row, column] != 0
+        for first in range(size):
+            weighted = weights[row] * features[row, filled[first]]
+            for second in range(first + 1):
+                products[filled[first], filled[second]] += weighted * features[row, filled[second]]
+    for first in range(width):
+        for second in range(first):
+            products[second, first] = products[first, second]
+    return products

@@ -1,39 +1,29 @@
-"""The ranker's two layers, with a backward pass that leaves out what no weight needs."""
+"""The ranker's compiled layers, as a step that autograd can go back through."""
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-# Matrix products work on this many columns at a time, so the last of them rounds as it does in
-# the product with all.
-_LAST_COLUMNS = 16
+from fedicd.models.heads.mention import ranking
 
 
 class Layers(torch.autograd.Function):
-    """Only the last input is trained: it is a heading's weight, and `last` is that column again.
-
-    Autograd would find the gradient of every input, which is half of a step's work.
-    """
+    """Only the last input is trained: it is a heading's weight, and `last` takes its place."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        inputs: torch.Tensor,
-        last: torch.Tensor | None,
-        weight: torch.Tensor,
-        bias: torch.Tensor,
-        output: torch.Tensor,
-        direct: torch.Tensor,
-    ) -> torch.Tensor:
-        hidden = (inputs @ weight.T).add_(bias).relu_()
-        ctx.save_for_backward(inputs, hidden, weight, output, direct)
-        return hidden @ output + inputs @ direct
+    def forward(ctx: Any, features: NDArray[np.float16], *tensors: torch.Tensor) -> torch.Tensor:
+        """`tensors` are `last`, and then the weights in their order, as the head holds them."""
+        last, *others = (tensor.detach().numpy() for tensor in tensors)
+        weights = ranking.Weights.of(*others)
+        logits, reached = ranking.forward(features, last, weights)
+        ctx.arrays = features, last, weights, reached
+        return torch.from_numpy(logits)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (errors,), (inputs, hidden, weight, output, direct) = gradients, ctx.saved_tensors
-        of_hidden, of_last = hidden.sign().mul_(errors[:, None]).mul_(output), None
-        if ctx.needs_input_grad[1]:
-            of_last = (of_hidden @ weight[:, -_LAST_COLUMNS:])[:, -1] + errors * direct[-1]
-        of_weight, of_bias = of_hidden.T @ inputs, of_hidden.sum(dim=0)
-        return None, of_last, of_weight, of_bias, hidden.T @ errors, inputs.T @ errors
+        features, last, weights, reached = ctx.arrays
+        errors = gradients[0].contiguous().numpy()
+        of_last, (hidden, *others) = ranking.backward(features, last, weights, reached, errors)
+        return None, *map(torch.from_numpy, (of_last, ranking.transposed(hidden), *others))

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.icd.labels import LabelSet
+from fedicd.lanes import LANES
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Head, Lessons
 from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
@@ -33,7 +35,6 @@ _ENOUGH_FOR_THE_RANKER = 1200
 # the states of, for the shared model and the site's own, beside a large site's validation notes.
 _MOST_LETTERS_ENCODED = 50_000_000
 MOST_IN_A_ROUND = 30_000
-_BATCH = 32
 _RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
 _SVM_C = 10.0
 # Well within the secure sum's default range.
@@ -131,18 +132,16 @@ class PairLessons(Lessons):
         # A round that is cut short takes longer steps, to get as far.
         rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5 * asked / seen)
         rate *= 1 - (number - 1) / settings.rounds
-        for start in range(0, seen, _BATCH):
+        for start in range(0, seen, LANES):
             pulse("training phrase weights", start, seen)
-            batch = order[start : start + _BATCH].tolist()
-            signs = np.full((len(batch), len(bias)), -1, np.float32)
-            for row, note in zip(signs, batch, strict=True):
-                row[self._codes[note]] = 1
-            bags = [self._bags[note] for note in batch]
-            scores = np.array([pairs.scores(bag, weights, bias) for bag in bags])
-            errors = rate * signs * (1 - signs * scores).clip(0, 2)
-            for bag, by_code in zip(bags, errors * ((errors < 0) | self._may_rise), strict=True):
-                pairs.step(bag, weights, by_code, self._may_move)
-            bias += _BIAS_RATE * errors.sum(axis=0)
+            notes = order[start : start + LANES].tolist()
+            batch = pairs.batch([self._bags[note] for note in notes])
+            errors = pairs.batch_scores(batch, weights, bias)
+            has_code = np.zeros(errors.shape, bool)
+            for lane, note in enumerate(notes):
+                has_code[self._codes[note], lane] = True
+            _hinge(errors, has_code, len(notes), rate, self._may_rise, bias)
+            pairs.step(batch, weights, errors, self._may_move)
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))
         weights -= np.float32(decay) * (weights - self._anchors[0])
@@ -166,3 +165,26 @@ class PairLessons(Lessons):
         # A ranker that has diverged is refused by the sum, with a message that says so.
         if np.isfinite(logits).all():
             self._fusion[:] = fit_fusion(found, logits, targets, self._anchors[1], self._stiffness)
+
+
+@compiled
+def _hinge(
+    scores: Floats,
+    has_code: NDArray[np.bool_],
+    notes: int,
+    rate: float,
+    may_rise: NDArray[np.bool_],
+    bias: Floats,
+) -> None:
+    """Turns the scores of the first `notes` lanes into steps, and moves each code's bias."""
+    for code in range(len(bias)):
+        moved = 0.0
+        for lane in range(notes):
+            sign = 1.0 if has_code[code, lane] else -1.0
+            shortfall = 1 - sign * scores[code, lane]
+            # A crafted model's sum may be no number on just the notes that hold some word.
+            error = rate * sign * (min(shortfall, 2.0) if shortfall > 0 else 0.0)
+            scores[code, lane] = error if sign < 0 or may_rise[code] else 0.0
+            moved += error
+        scores[code, notes:] = 0
+        bias[code] += _BIAS_RATE * moved

@@ -158,12 +158,9 @@ class MentionHead(Head):
         for_encoder = self.trainable(note.text) if self.meaning else ""
         return Example(for_encoder, found.codes, found.features)
 
-    def _features(self, batch: Sequence[Example]) -> torch.Tensor:
-        joined = np.concatenate([example.features for example in batch])
-        return torch.from_numpy(joined).to(self.device).float()
-
     def _inputs(self, batch: Sequence[Example]) -> torch.Tensor:
-        inputs = self._features(batch)
+        joined = np.concatenate([example.features for example in batch])
+        inputs = torch.from_numpy(joined).to(self.device).float()
         if self.headings is not None:
             inputs = torch.cat([inputs[:, :-1], self.headings(inputs[:, -1])[:, None]], dim=1)
         if self.meaning is not None:
@@ -190,13 +187,13 @@ class MentionHead(Head):
         return hidden, self._biased(batch, logits)
 
     def _rank_features(self, batch: Sequence[Example]) -> torch.Tensor:
-        """The logits of `_rank`, for a head with no encoder."""
-        inputs, last = self._features(batch), None
+        """The logits of `_rank`, on a CPU and with no encoder."""
+        joined = np.concatenate([example.features for example in batch])
+        last = torch.from_numpy(joined)[:, -1].float()
         if self.headings is not None:
-            last = self.headings(inputs[:, -1])
-            inputs[:, -1] = last.detach()
+            last = self.headings(last)
         weights = self.hidden_weight, self.hidden_bias, self.output_weight, self.direct_weight
-        return self._biased(batch, Layers.apply(inputs, last, *weights))
+        return self._biased(batch, Layers.apply(joined, last, *weights))
 
     def _biased(self, batch: Sequence[Example], logits: torch.Tensor) -> torch.Tensor:
         logits = logits + self.bias
@@ -208,9 +205,9 @@ class MentionHead(Head):
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        if self.meaning:
+        if self.meaning or self.device.type != "cpu":
             _, logits = self._rank(batch, self._inputs(batch))
-        elif self.device.type == "cpu" and not torch.is_grad_enabled():
+        elif not torch.is_grad_enabled():
             # Just as the finished model will score them.
             weights = {name: own.detach().numpy() for name, own in self.named_parameters()}
             logits = torch.from_numpy(np.concatenate([ranked(e, weights) for e in batch]))
