@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedicd.models.heads.mention.counts import match_counts
+from fedicd.models.heads.mention.counts import CountMatch
 from fedicd.models.heads.mention.phrases import (
     IN_NOTE,
     RELATIONS,
@@ -34,7 +34,7 @@ def test_a_cell_has_the_best_of_the_notes_phrases_less_its_own_patient(text, oth
         pooled[key] = dice.randint(9, 40)
         pooled |= {key | suffix(*cell): dice.randint(1, 9) for cell in dice.sample(cells, 4)}
     own = {key: 1 for key in pooled if dice.random() < 0.5}
-    found = match_counts(words, phrases, table_of(pooled), PATIENTS, table_of(own))
+    found = CountMatch(words, phrases, table_of(pooled), PATIENTS, table_of(own))
 
     def left(key):
         return pooled.get(key, 0) - own.get(key, 0)
@@ -46,5 +46,10 @@ def test_a_cell_has_the_best_of_the_notes_phrases_less_its_own_patient(text, oth
             precision = together / (left(key) + 1 + (relation == IN_NOTE))
             both = [2 * np.sqrt(precision * together / (PATIENTS[row] + 1)), 2 * precision]
             expected[row, relation] = np.maximum(expected[row, relation], both)
-    np.testing.assert_allclose(found.features[..., :2], expected, rtol=1e-6)
+    every = found.describe(np.arange(len(expected)))
+    np.testing.assert_allclose(every.features[..., :2], expected, rtol=1e-6)
+    np.testing.assert_allclose(found.scores, expected[..., 0].max(axis=1), rtol=1e-6)
+    some = np.array([3, 2, 3])
+    for part, whole in zip(found.describe(some), every, strict=True):
+        np.testing.assert_array_equal(part, whole[some])
     assert found.patients_by_word.tolist() == [*map(left, phrases.keys[: len(words.stems)])]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedicd.models.heads.mention.resemblance import Resemblance
+from fedicd.models.heads.mention.resemblance import _LIKE, Resemblance
 from fedicd.models.heads.mention.titles import TitleIndex, Titles
 from fedicd.models.heads.mention.windows import NARROW_WINDOW, WINDOW, windows_of
 from tests.scenes import READERS
@@ -31,7 +31,8 @@ def test_likeness_follows_the_cosine_of_the_trigrams(spellings):
         len(first & own) / math.sqrt(len(first) * len(own)) for own in map(trigrams, spellings)
     ]
     expected = {n: min((own - 0.5) / 0.4, 1) for n, own in enumerate(cosines) if own > 0.5}
-    assert Resemblance(spellings)._spelt_like(spellings[0]) == pytest.approx(expected, abs=1e-6)
+    found = np.frombuffer(Resemblance(spellings)._find_resembling((spellings[0],)), _LIKE)
+    assert dict(found.tolist()) == pytest.approx(expected, abs=1e-6)
 
 
 def by_window(words, likeness, width):

@@ -3,7 +3,7 @@
 A cell is a code with a relation. A pair is a cell with one of the note's phrases.
 """
 
-from dataclasses import dataclass
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -24,29 +24,30 @@ from fedicd.secagg.sparse import Keys
 from fedicd.text.words import Words
 
 FEATURES = 10
-SCORE = 0
 
 # The precision from which a longer mention takes its words away from a shorter one.
 _CONVINCING = 0.25
 # A coder's mark needs less support than a phrase that merely shares a note with the code.
 _DOUBT = tuple(1.0 + (relation == IN_NOTE) for relation in RELATIONS)
+# What is kept for a cell, after the squares of its best balance: plain, by the phrase's length, by
+# how often it occurs, and against its rivals.
+_FOURTHS, _PRECISION, _TELLING, _SHARE = range(4, 8)
+_NEARLY = 1 - 1e-12
+# Higher than any in a table that has no headings.
+_NO_KEY = np.uint64(2**64 - 1)
 _NOBODY = PhraseTable(NO_KEYS, np.zeros(0, np.int64))
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
 
-@dataclass(frozen=True, repr=False)
-class CountMatch:
-    """For each supported code and relation. A last row, of zeros, stands for every other code."""
+class Described(NamedTuple):
+    """For each of some codes, and each relation."""
 
     features: Floats
     word_ranges: Places
     precisions: Floats
     """Of the phrase at those words."""
-    patients_by_word: Integers
-    precisions_by_word: Floats
-    """For each word and relation, the highest that any code has."""
 
 
 class _Pairs(NamedTuple):
@@ -54,52 +55,88 @@ class _Pairs(NamedTuple):
     """Where each phrase's start."""
     cells: Unsigned
     together: NDArray[np.int32]
-    precisions: Doubles
-    balanced: Doubles
-    """The geometric mean of precision and recall."""
+    alone: Integers
+    """For each phrase."""
 
 
-def match_counts(
-    words: Words, phrases: Phrases, table: PhraseTable, patients: Integers, own: PhraseTable | None
-) -> CountMatch:
-    """`patients` is the pooled count of each supported code, or 0 to leave the code out."""
-    first, last, own = phrases.first_words, phrases.last_words, own or _NOBODY
-    order = np.argsort(phrases.keys)
-    numbers, chosen, repeats = _distinct(phrases.keys, order, words.setbacks[last])
-    keys, sizes = phrases.keys[chosen], phrases.sizes[chosen]
-    by_cell = np.repeat(np.append(patients, 0), len(RELATIONS))
-    counted = table.keys, table.counts, *table.runs_of(keys)
-    pairs, alone, best = _pairs(keys, *counted, own.keys, own.counts, by_cell, _DOUBT)
-    # Each phrase has the best precision of each relation, the best balance of each, and its size
-    # if it is a convincing mention.
-    best[:, -1] = sizes * (best[:, WHOLE_MENTION] > _CONVINCING)
-    by_word = _by_word(best, numbers, first, last, len(words.stems))
-    features, shown, precisions = _features(
-        pairs, by_cell, by_word, first[chosen], last[chosen], sizes, repeats, tuple(RELATIONS)
-    )
-    return CountMatch(
-        features.reshape(-1, len(RELATIONS), FEATURES),
-        shown.reshape(-1, len(RELATIONS), 2),
-        precisions.reshape(-1, len(RELATIONS)),
-        alone[numbers[: len(words.stems)]],
-        by_word[:, : len(RELATIONS)].astype(np.float32),
-    )
+class _Shown(NamedTuple):
+    """For each phrase, the occurrence that stands for it."""
+
+    first_words: Places
+    last_words: Places
+    sizes: Places
+    repeats: Places
+
+
+class CountMatch:
+    """A phrase's balance with a cell is the geometric mean of its precision and its recall.
+
+    Rows are those of the supported codes. A last one, of zeros, stands for every other code.
+    """
+
+    def __init__(
+        self,
+        words: Words,
+        phrases: Phrases,
+        table: PhraseTable,
+        patients: Integers,
+        own: PhraseTable | None,
+    ) -> None:
+        """`patients` is the pooled count of each supported code, or 0 to leave the code out."""
+        first, last, own = phrases.first_words, phrases.last_words, own or _NOBODY
+        starts, ends = table.runs_of(phrases.keys)
+        # The occurrences of those that the table has, in the table's order.
+        known = np.flatnonzero(starts < ends)
+        known = np.sort(starts[known].astype(np.intp) << 32 | known) & (1 << 32) - 1
+        numbers, chosen, repeats = _distinct(starts, known, words.setbacks, last)
+        keys, sizes = phrases.keys[chosen], phrases.sizes[chosen]
+        self._shown = _Shown(first[chosen], last[chosen], sizes, repeats)
+        self._patients = np.append(patients, 0)
+        shares = np.repeat((self._patients > 0) / (self._patients + 1), len(RELATIONS))
+        counted = table.keys, table.counts, starts[chosen], ends[chosen]
+        self._pairs, best, squares = _pairs(keys, *counted, own.keys, own.counts, shares, _DOUBT)
+        # Each phrase has the best precision of each relation, the best balance of each, and its
+        # size if it is a convincing mention.
+        best[:, -1] = sizes * (best[:, WHOLE_MENTION] > _CONVINCING)
+        self._by_word = _by_word(best, numbers, first[known], last[known], len(words.stems))
+        by_code = functools.reduce(np.maximum, squares.reshape(-1, len(RELATIONS)).T)
+        self.scores: Floats = (2 * np.sqrt(by_code)).astype(np.float32)
+        """For each row, the first feature of its best relation."""
+        self.patients_by_word = np.zeros(len(words.stems), np.int64)
+        single = known < len(words.stems)
+        self.patients_by_word[known[single]] = self._pairs.alone[numbers[single]]
+        self.precisions_by_word = self._by_word[:, : len(RELATIONS)].astype(np.float32)
+        """For each word and relation, the highest that any code has."""
+
+    def describe(self, rows: Places) -> Described:
+        """Only the last row may be among `rows` twice."""
+        pairs = _of_rows(self._pairs, rows, len(self._patients), len(RELATIONS))
+        patients = self._patients[rows].repeat(len(RELATIONS))
+        features, word_ranges, precisions = _features(
+            pairs, patients, self._by_word, self._shown, _DOUBT
+        )
+        return Described(
+            features.reshape(len(rows), -1, FEATURES),
+            word_ranges.reshape(len(rows), -1, 2),
+            precisions.reshape(len(rows), -1),
+        )
 
 
 @compiled
-def _distinct(keys: Keys, order: Places, setbacks: Floats) -> tuple[Places, Places, Places]:
-    """Each occurrence's phrase. For each phrase, the one that stands for it, and their number."""
-    numbers, chosen = np.zeros(len(keys), np.intp), np.zeros(len(keys), np.intp)
-    repeats, phrase = np.zeros(len(keys), np.intp), -1
-    for own in order:
-        if phrase < 0 or keys[own] != keys[chosen[phrase]]:
+def _distinct(
+    starts: Unsigned, known: Places, setbacks: Floats, last: Places
+) -> tuple[Places, Places, Places]:
+    """The phrase of each of `known`. For each phrase, the one that stands for it, and how many."""
+    numbers, chosen = np.zeros(len(known), np.intp), np.zeros(len(known), np.intp)
+    repeats, phrase = np.zeros(len(known), np.intp), -1
+    for place, own in enumerate(known):
+        if phrase < 0 or starts[own] != starts[chosen[phrase]]:
             phrase += 1
             chosen[phrase] = own
         # The first that no cue qualifies.
-        other = chosen[phrase]
-        if setbacks[own] < setbacks[other] or (setbacks[own] == setbacks[other] and own < other):
+        if setbacks[last[own]] < setbacks[last[chosen[phrase]]]:
             chosen[phrase] = own
-        numbers[own] = phrase
+        numbers[place] = phrase
         repeats[phrase] += 1
     return numbers, chosen[: phrase + 1], repeats[: phrase + 1]
 
@@ -113,39 +150,57 @@ def _pairs(
     ends: Unsigned,
     own_keys: Keys,
     own_counts: Integers,
-    patients: Integers,
+    shares: Doubles,
     doubt: tuple[float, ...],
-) -> tuple[_Pairs, Integers, Doubles]:
-    """And for each phrase, its patients and its best values. All are less the patient's own."""
-    room = 0
+) -> tuple[_Pairs, Doubles, Doubles]:
+    """And each phrase's best values, and the square of each cell's best balance.
+
+    All are less the patient's own. `shares` are what one patient adds to each cell's recall.
+    """
+    room, relations = 0, len(doubt)
     for phrase in range(len(phrases)):
         room += np.intp(ends[phrase]) - starts[phrase]
     edges, cells = np.zeros(len(phrases) + 1, np.uint32), np.empty(room, np.uint32)
-    together, precisions, balanced = np.empty(room, np.int32), np.empty(room), np.empty(room)
-    alone, best = np.zeros(len(phrases), np.int64), np.zeros((len(phrases), 2 * len(doubt) + 1))
+    together, alone = np.empty(room, np.int32), np.zeros(len(phrases), np.int64)
+    best, squares = np.zeros((len(phrases), 2 * relations + 1)), np.zeros(len(shares))
     size = own = 0
     for phrase in range(len(phrases)):
-        for row in range(starts[phrase], ends[phrase]):
-            key, count = keys[row], counts[row]
-            while own < len(own_keys) and own_keys[own] < key:
+        key, start, end = phrases[phrase], np.intp(starts[phrase]), np.intp(ends[phrase])
+        while own < len(own_keys) and own_keys[own] < key:
+            own += 1
+        following = own_keys[own] if own < len(own_keys) else _NO_KEY
+        # Nearly all pairs are of the first relation, whose best are therefore kept at hand.
+        most, highest, scale = 0, 0.0, 1 / doubt[0]
+        for row in range(np.uint32(start), np.uint32(end)):
+            count = counts[row]
+            while following <= keys[row]:
+                count -= own_counts[own] * (following == keys[row])
                 own += 1
-            if own < len(own_keys) and own_keys[own] == key:
-                count -= own_counts[own]
-            cell = np.uint32(key - phrases[phrase] - np.uint64(1))
-            if key == phrases[phrase]:
-                alone[phrase] = count
-            elif count > 0 and patients[cell] > 0:
-                relation = cell % len(doubt)
-                precision = count / (alone[phrase] + doubt[relation])
-                balance = np.sqrt(precision * (count / (patients[cell] + 1.0)))
-                cells[size], together[size] = cell, count
-                precisions[size], balanced[size] = precision, balance
-                best[phrase, relation] = max(best[phrase, relation], precision)
-                later = len(doubt) + relation
-                best[phrase, later] = max(best[phrase, later], balance)
-                size += 1
+                following = own_keys[own] if own < len(own_keys) else _NO_KEY
+            if keys[row] == key:
+                alone[phrase], scale = count, 1 / (count + doubt[0])
+                continue
+            cell = np.uint32(keys[row] - key - np.uint64(1))
+            if count <= 0 or shares[cell] == 0:
+                continue
+            cells[np.uint32(size)], together[np.uint32(size)] = cell, count
+            size += 1
+            relation, square = cell % np.uint32(relations), count * count * shares[cell]
+            if relation == 0:
+                square *= scale
+                most, highest = max(most, count), max(highest, square)
+            else:
+                patients = alone[phrase] + doubt[relation]
+                square /= patients
+                best[phrase, relation] = max(best[phrase, relation], count / patients)
+                later = relations + relation
+                best[phrase, later] = max(best[phrase, later], np.sqrt(square))
+            squares[cell] = max(squares[cell], square)
+        if most:
+            best[phrase, 0] = most / (alone[phrase] + doubt[0])
+            best[phrase, relations] = np.sqrt(highest)
         edges[phrase + 1] = size
-    return _Pairs(edges, cells, together, precisions, balanced), alone, best
+    return _Pairs(edges, cells, together, alone), best, squares
 
 
 @compiled
@@ -162,56 +217,89 @@ def _by_word(best: Doubles, numbers: Places, first: Places, last: Places, words:
 
 
 @compiled
+def _of_rows(pairs: _Pairs, rows: Places, codes: int, relations: int) -> _Pairs:
+    """Their cells are numbered anew, by their places in `rows`."""
+    left_out = np.uint32(len(rows) * relations)
+    numbers = np.full(codes * relations, left_out)
+    for place, row in enumerate(rows):
+        for relation in range(relations):
+            numbers[row * relations + relation] = place * relations + relation
+    room, size = pairs.edges[-1] + 1, np.uint32(0)
+    cells, together = np.empty(room, np.uint32), np.empty(room, np.int32)
+    edges = np.zeros(len(pairs.edges), np.uint32)
+    for phrase in range(len(pairs.alone)):
+        for pair in range(pairs.edges[phrase], pairs.edges[phrase + 1]):
+            cell = numbers[pairs.cells[pair]]
+            cells[size], together[size] = cell, pairs.together[pair]
+            size = np.uint32(size + (cell != left_out))
+        edges[phrase + 1] = size
+    return _Pairs(edges, cells, together, pairs.alone)
+
+
+@compiled
 def _features(
     pairs: _Pairs,
     patients: Integers,
     by_word: Doubles,
-    first: Places,
-    last: Places,
-    sizes: Places,
-    repeats: Places,
-    kinds: tuple[int, ...],
+    shown: _Shown,
+    doubt: tuple[float, ...],
 ) -> tuple[Floats, Places, Floats]:
-    """For each cell. And the words and the precision of the phrase that is its evidence."""
-    edges, cells, together, precisions, balanced = pairs
-    relations = len(kinds)
-    values, rivals = np.zeros((len(patients), FEATURES)), np.zeros(by_word.shape[1])
-    shown, of_shown = np.zeros((len(patients), 2), np.intp), np.zeros(len(patients), np.float32)
-    most_telling = np.zeros(len(patients))
-    for pair in range(edges[-1]):
-        values[cells[pair], 1] = max(values[cells[pair], 1], precisions[pair])
+    """For each cell. And the words and the precision of its evidence."""
+    relations, (first, last, sizes, repeats) = len(doubt), shown
+    edges, cells, together, alone = pairs
+    # Roots and quotients are slow, so those of the balances wait until the best are known.
+    kept, precise = np.zeros((len(patients), _SHARE + 1)), np.zeros((len(patients), 4))
+    evidence, of_evidence = np.zeros((len(kept), 2), np.intp), np.zeros(len(kept), np.float32)
+    rivals, scales = np.zeros(by_word.shape[1]), np.zeros((relations, 2))
+    for cell in range(len(patients)):
+        kept[cell, _SHARE] = 1 / (patients[cell] + 1.0)
     for phrase in range(len(sizes)):
         if edges[phrase] == edges[phrase + 1]:
             continue
         for column in range(len(rivals)):
             rivals[column] = max(by_word[first[phrase], column], by_word[last[phrase], column])
+        for relation in range(relations):
+            scales[relation, 0] = 1 / (alone[phrase] + doubt[relation])
+            # This feature is the balance cubed, over its rival's squared.
+            rival = rivals[relations + relation]
+            scales[relation, 1] = rival ** (-4 / 3) if rival > 0 else 0.0
         size = sizes[phrase]
         length, often = 2 * np.log2(float(size)), min(np.log(1.0 + repeats[phrase]), 3.0)
         for pair in range(edges[phrase], edges[phrase + 1]):
-            cell, precision, balance = cells[pair], precisions[pair], balanced[pair]
-            relation = cell % relations
-            share = balance / rivals[relations + relation]
-            values[cell, SCORE] = max(values[cell, SCORE], balance)
-            values[cell, 2] = max(values[cell, 2], balance * length)
-            values[cell, 3] = max(values[cell, 3], balance * often)
-            values[cell, 4] = max(values[cell, 4], 2 * balance * (share * share))
-            values[cell, 9] += (balance * balance) * (balance * balance)
-            if precision == values[cell, 1]:
-                values[cell, 5] = max(values[cell, 5], together[pair])
-                values[cell, 6] = max(values[cell, 6], size / 2)
-                values[cell, 7] = max(values[cell, 7], precision / rivals[relation])
-                values[cell, 8] = max(values[cell, 8], 1.0 if rivals[-1] > size else 0.0)
+            cell, count = cells[pair], together[pair]
+            relation = cell % np.uint32(relations)
+            precision = count * scales[relation, 0]
+            square = precision * (count * kept[cell, _SHARE])
+            for column, weight in enumerate((1.0, length**2, often**2, scales[relation, 1])):
+                kept[cell, column] = max(kept[cell, column], square * weight)
+            kept[cell, _FOURTHS] += square * square
+            less_precise = precision < _NEARLY * kept[cell, _PRECISION]
+            if less_precise & (precision * square < _NEARLY * kept[cell, _TELLING]):
+                continue
+            # Only a true quotient shows a tie.
+            precision = count / (alone[phrase] + doubt[relation])
+            if precision > kept[cell, _PRECISION]:
+                kept[cell, _PRECISION] = precision
+                precise[cell] = 0
+            if precision == kept[cell, _PRECISION]:
+                own = 1.0 * count, size / 2, precision / rivals[relation], 1.0 * (rivals[-1] > size)
+                for column in range(len(own)):
+                    precise[cell, column] = max(precise[cell, column], own[column])
             # A phrase that points to the code beats one that merely occurs in all its notes.
-            telling = precision * precision * (together[pair] / (patients[cell] + 1.0))
-            if telling >= most_telling[cell]:
-                most_telling[cell], of_shown[cell] = telling, precision
-                shown[cell, 0], shown[cell, 1] = first[phrase], last[phrase]
-    features = np.zeros(values.shape, np.float32)
-    for cell in range(len(values)):
-        if values[cell, SCORE] > 0:
-            values[cell, SCORE], values[cell, 1] = 2 * values[cell, SCORE], 2 * values[cell, 1]
-            values[cell, 5] = np.log(1 + values[cell, 5]) / 2
-            values[cell, 9] = 2 * np.sqrt(np.sqrt(values[cell, 9]))
-            for column in range(FEATURES):
-                features[cell, column] = values[cell, column]
-    return features, shown, of_shown
+            telling = precision * precision * (count / (patients[cell] + 1.0))
+            if telling >= kept[cell, _TELLING]:
+                kept[cell, _TELLING], of_evidence[cell] = telling, precision
+                evidence[cell, 0], evidence[cell, 1] = first[phrase], last[phrase]
+    features = np.zeros((len(patients), FEATURES), np.float32)
+    for cell in range(len(features)):
+        if kept[cell, 0] > 0:
+            features[cell, 0] = 2 * np.sqrt(kept[cell, 0])
+            features[cell, 1] = 2 * kept[cell, _PRECISION]
+            features[cell, 2] = np.sqrt(kept[cell, 1])
+            features[cell, 3] = np.sqrt(kept[cell, 2])
+            features[cell, 4] = 2 * kept[cell, 3] * np.sqrt(kept[cell, 3])
+            features[cell, 5] = np.log(1 + precise[cell, 0]) / 2
+            for column in range(1, 4):
+                features[cell, 5 + column] = precise[cell, column]
+            features[cell, 9] = 2 * np.sqrt(np.sqrt(kept[cell, _FOURTHS]))
+    return features, evidence, of_evidence

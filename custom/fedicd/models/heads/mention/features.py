@@ -25,7 +25,7 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
 )
 from fedicd.models.heads.mention.resemblance import shared_resemblance
-from fedicd.models.heads.mention.runs import highest, opens_a_run
+from fedicd.models.heads.mention.runs import highest, opens_a_run, top
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.secagg.sparse import Keys
@@ -156,23 +156,23 @@ class Featuriser:
             patients[self.rows[[self.families.positions[code] for code in own.codes]]] -= 1
             patients[patients < self._labels.floor] = 0
         phrases = find_phrases(words)
-        counted = counts.match_counts(words, phrases, table, patients, own.phrases if own else None)
+        counted = counts.CountMatch(words, phrases, table, patients, own.phrases if own else None)
         # As in `counted`, a last row stands for every code that is not supported.
         patients = np.append(patients, 0)
-        count_scores = _row_maxima(counted.features[..., counts.SCORE])
+        count_scores = counted.scores
         prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
 
         likeness = self._resemblance.of(words)
         bounds = self._index.upper_bounds(likeness).astype(np.float64)
         bounds[self._supported] += prior[:-1]
-        shortlist = _top(bounds, _SHORTLIST)
+        shortlist = _best_first(bounds, _SHORTLIST)
         match = self._index.match(words, likeness, shortlist)
         strengths, listed_rows = match.strengths, self.rows[shortlist]
         title_scores = np.zeros(len(self.rows), np.float32)
         title_scores[shortlist] = listed = _row_maxima(strengths)
 
         priority = listed + prior[listed_rows]
-        kept = _top(priority, limit)
+        kept = _best_first(priority, limit)
         codes, groups = shortlist[kept], self.families.groups[shortlist]
         gaps = [
             highest(scores.astype(np.float64), groups, groups.max() + 1)[groups[kept]]
@@ -182,9 +182,9 @@ class Featuriser:
 
         rows = listed_rows[kept]
         by_title = strengths.take(kept, axis=0), match.word_ranges.take(kept, axis=0)
-        by_count = counted.precisions.take(rows, axis=0), counted.word_ranges.take(rows, axis=0)
-        strengths = np.hstack([by_count[0], by_title[0]])
-        word_ranges = np.hstack([by_count[1], by_title[1]])
+        by_count = counted.describe(rows)
+        strengths = np.hstack([by_count.precisions, by_title[0]])
+        word_ranges = np.hstack([by_count.word_ranges, by_title[1]])
         of_titles = context.strongest(*by_title)
         mentions = context.strongest(strengths, word_ranges)
         of_parents = title_scores[self.families.parents[codes]]
@@ -192,13 +192,13 @@ class Featuriser:
             patients[rows], codes, self._supported, patients[:-1]
         )
         rivals = context.rival_features(
-            of_titles, mentions, _row_maxima(by_count[0]), patients[rows], groups[kept]
+            of_titles, mentions, _row_maxima(by_count.precisions), patients[rows], groups[kept]
         )
         length = np.float16(np.log1p(len(words.stems)) / 2 - 2.5)
         parts: dict[str, list[Part]] = {
             "frequencies": [(frequencies, None)],
             "code": [(self.families.features, codes)],
-            "counts": [(counted.features.reshape(len(patients), -1), rows)],
+            "counts": [(by_count.features.reshape(len(rows), -1), None)],
             "titles": [(match.features.reshape(len(shortlist), -1), kept)],
             "family": [(np.column_stack([of_parents, *gaps]), None)],
             "rivals": [(rivals, None)],
@@ -231,10 +231,9 @@ def _row_maxima(values: NDArray[np.float32]) -> NDArray[np.float32]:
     return functools.reduce(np.maximum, values.T)
 
 
-def _top(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:
-    """The positions of the highest scores, best first, with ties settled by position."""
-    least = np.partition(scores, -limit)[-limit] if len(scores) > limit else -np.inf
-    above = np.flatnonzero(scores >= least)
+def _best_first(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:
+    """The positions of the highest scores. Ties are settled by position."""
+    above = top(scores, limit)
     # Two sorts that may swap equals take half as long as one that may not.
     order = above[np.argsort(-scores[above])]
-    return np.sort(opens_a_run(scores[order]).cumsum() << 32 | order)[:limit] & (1 << 32) - 1
+    return np.sort(opens_a_run(scores[order]).cumsum() << 32 | order) & (1 << 32) - 1

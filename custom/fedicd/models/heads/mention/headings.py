@@ -22,9 +22,11 @@ def recurring(table: PhraseTable) -> Keys:
 
 def numbers_by_word(words: Words, known: Keys) -> NDArray[np.intp]:
     """Of the last known heading before each word, within its section. They count from 1."""
-    numbers, keys = np.zeros(len(words.stems), np.intp), find_headings(words)
+    numbers = np.zeros(len(words.stems), np.intp)
+    places, found = find(find_headings(words), known)
+    if not len(places):
+        return numbers
     edges = np.append(np.flatnonzero(np.diff(words.sections)) + 1, len(numbers))
-    places, found = find(keys, known)
     for place, start in zip(places, words.headings[found, 0], strict=True):
         numbers[start : edges[np.searchsorted(edges, start, "right")]] = 1 + place
     return numbers

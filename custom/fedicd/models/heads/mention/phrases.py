@@ -8,13 +8,13 @@ a `suffix`. Hashing is not secrecy, since anyone can test a guess: the floor is 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
-from fedicd.models.heads.mention.runs import Places, Unsigned
+from fedicd.models.heads.mention.runs import Places, Unsigned, opens_a_run
 from fedicd.secagg.sparse import Keys, mix
 from fedicd.text.words import Words
 
@@ -27,8 +27,6 @@ _HEADING = CODE_MASK
 IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
 
 _LONGEST, _FARTHEST = 4, 4
-# A table is searched from where the keys with these upper bits start.
-_DIRECTORY_BITS = 16
 
 Integers = NDArray[np.int64]
 NO_KEYS = np.zeros(0, np.uint64)
@@ -135,13 +133,16 @@ class PhraseTable:
         return np.not_equal(self.keys & CODE_MASK, 0) & ~self.is_heading
 
     @functools.cached_property
-    def _directory(self) -> Places:
-        pages = np.arange(1 << _DIRECTORY_BITS, dtype=np.uint64) << np.uint64(64 - _DIRECTORY_BITS)
-        return np.append(np.searchsorted(self.keys, pages), len(self.keys))
+    def _directory(self) -> "_Directory":
+        starts = np.flatnonzero(opens_a_run(self.keys & ~CODE_MASK))
+        phrases, bits = self.keys[starts] & ~CODE_MASK, max(len(starts).bit_length(), 1)
+        sizes = np.bincount((phrases >> np.uint64(64 - bits)).astype(np.intp), minlength=1 << bits)
+        pages, edges = np.append(0, sizes.cumsum()), np.append(starts, len(self.keys))
+        return _Directory(phrases, edges.astype(np.uint32), pages.astype(np.uint32), bits)
 
     def runs_of(self, phrases: Keys) -> tuple[Unsigned, Unsigned]:
         """Where each one's keys, alone and with codes, start and end. For a table that lasts."""
-        return _runs_of(self.keys, self._directory, phrases)
+        return _runs_of(self._directory, phrases)
 
     def places_of(self, phrases: Keys, suffixes: Sequence[np.uint64]) -> Places:
         """Of the keys that are one of the phrases with one of the suffixes."""
@@ -156,15 +157,34 @@ class PhraseTable:
         return self.counts.take(places, mode="clip") * (self.keys.take(places, mode="clip") == keys)
 
 
+class _Directory(NamedTuple):
+    """A table's distinct phrases, which are few enough to stay in the processor's cache."""
+
+    phrases: Keys
+    edges: Unsigned
+    """Where each one's keys start."""
+    pages: Unsigned
+    """Where the phrases start that have each value of the upper `bits`."""
+    bits: int
+
+
 @compiled
-def _runs_of(keys: Keys, directory: Places, phrases: Keys) -> tuple[Unsigned, Unsigned]:
-    starts, ends = np.zeros(len(phrases), np.uint32), np.zeros(len(phrases), np.uint32)
-    for number in range(len(phrases)):
-        phrase = phrases[number]
-        page = np.intp(phrase >> np.uint64(64 - _DIRECTORY_BITS))
-        start = _first_from(keys, directory[page], directory[page + 1], phrase, False)
-        starts[number] = start
-        ends[number] = _first_from(keys, start, directory[page + 1], phrase | CODE_MASK, True)
+def _runs_of(directory: _Directory, wanted: Keys) -> tuple[Unsigned, Unsigned]:
+    phrases, edges, pages, bits = directory
+    starts, ends = np.zeros(len(wanted), np.uint32), np.zeros(len(wanted), np.uint32)
+    # These two loops are apart so that the first's fetches from memory overlap.
+    for number in range(len(wanted)):
+        page = np.uint32(wanted[number] >> np.uint64(64 - bits))
+        starts[number], ends[number] = pages[page], pages[page + 1]
+    for number in range(len(wanted)):
+        low, high = np.intp(starts[number]), np.intp(ends[number])
+        starts[number] = ends[number] = 0
+        while low < high:
+            middle = (low + high) // 2
+            if phrases[middle] == wanted[number]:
+                starts[number], ends[number] = edges[middle], edges[middle + 1]
+                break
+            low, high = (middle + 1, high) if phrases[middle] < wanted[number] else (low, middle)
     return starts, ends
 
 
@@ -182,17 +202,6 @@ def _places_of(keys: Keys, starts: Unsigned, ends: Unsigned, wanted: NDArray[np.
             places[size] = place
             size += wanted[own]
     return places[:size]
-
-
-@compiled
-def _first_from(keys: Keys, low: int, high: int, key: np.uint64, beyond: bool) -> int:
-    while low < high:
-        middle = (low + high) // 2
-        if keys[middle] < key or (beyond and keys[middle] == key):
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @compiled

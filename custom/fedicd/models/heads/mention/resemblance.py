@@ -3,18 +3,20 @@
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
-from fedicd.models.heads.mention.runs import Places, highest, opens_a_run, ranges
+from fedicd.models.heads.mention.runs import Places, Unsigned, highest, opens_a_run, ranges
 from fedicd.text.memo import Memo
 from fedicd.text.words import Words
 
 _SYNONYM = 0.95
 # Or a job's titles could exhaust a site's memory only if its notes have some chosen word.
 _MOST_LIKE = 256
+_LETTER_BITS = 21
 # A note's words are joined as bytes, which is far quicker than as arrays.
 _LIKE = np.dtype([("column", np.int32), ("value", np.float32)])
 
@@ -35,25 +37,19 @@ class Likeness:
 class Resemblance:
     def __init__(self, spellings: Iterable[str]) -> None:
         self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
-        self._by_trigram, self._trigrams = _index_trigrams(list(self.columns))
+        self._index = _index_trigrams(list(self.columns))
         self._resembling = Memo(self._find_resembling, 1 << 16)
 
-    def _spelt_like(self, spelling: str) -> dict[int, float]:
-        padded = f" {spelling} "
-        trigrams = {padded[start : start + 3] for start in range(len(spelling))}
-        sharing = b"".join([self._by_trigram.get(trigram, b"") for trigram in trigrams])
-        columns, cosines = _close(np.frombuffer(sharing, np.int32), len(trigrams), self._trigrams)
-        if len(columns) > _MOST_LIKE:
-            closest = np.lexsort((columns, -cosines))[:_MOST_LIKE]
-            columns, cosines = columns[closest], cosines[closest]
-        pairs = zip(columns.tolist(), cosines.tolist(), strict=True)
-        return {column: min((own - 0.5) / 0.4, 1) for column, own in pairs}
-
     def _find_resembling(self, spellings: tuple[str, ...]) -> bytes:
-        found = self._spelt_like(spellings[0])
-        for column in (self.columns[s] for s in spellings[1:] if s in self.columns):
-            found[column] = max(found.get(column, 0), _SYNONYM)
-        return np.array(list(found.items()), _LIKE).tobytes()
+        like, cosines = _spelt_like(_letters(f" {spellings[0]} "), *self._index)
+        if len(like) > _MOST_LIKE:
+            like = like[np.lexsort((like["column"], -cosines))[:_MOST_LIKE]]
+        if len(spellings) > 1:
+            found = dict(like.tolist())
+            for column in (self.columns[s] for s in spellings[1:] if s in self.columns):
+                found[column] = max(found.get(column, 0), _SYNONYM)
+            like = np.array(list(found.items()), _LIKE)
+        return like.tobytes()
 
     def of(self, words: Words) -> Likeness:
         found = self._resembling.of_all(words.spellings)
@@ -64,29 +60,53 @@ class Resemblance:
         return Likeness(np.repeat(np.arange(len(found)), sizes), columns, values, anywhere)
 
 
-@compiled
-def _close(
-    sharing: NDArray[np.int32], own: int, trigrams: Floats
-) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    """The spellings whose cosine with a word passes a half, and their cosines.
+class _Trigrams(NamedTuple):
+    """Those of the titles' spellings, in order. Each is its three letters as one number."""
 
-    `sharing` lists a spelling once for each of the word's `own` trigrams that it has.
-    """
-    shared, columns = np.zeros(len(trigrams), np.int16), np.zeros(len(sharing) + 1, np.int32)
+    keys: NDArray[np.int64]
+    edges: Unsigned
+    """Where each one's `owners` start."""
+    owners: Unsigned
+    sizes: Floats
+    """How many different ones each spelling has."""
+
+
+def _letters(text: str) -> Unsigned:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+@compiled
+def _spelt_like(
+    letters: Unsigned, keys: NDArray[np.int64], edges: Unsigned, owners: Unsigned, sizes: Floats
+) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The spellings whose cosine with a word passes a half, and their cosines."""
+    trigrams, own = np.zeros(len(letters), np.int64), 0
+    for start in range(len(letters) - 2):
+        trigrams[own] = 0
+        for letter in letters[start : start + 3]:
+            trigrams[own] = trigrams[own] << _LETTER_BITS | letter
+        earliest = 0
+        while trigrams[earliest] != trigrams[own]:
+            earliest += 1
+        own += earliest == own
+    shared, columns = np.zeros(len(sizes), np.int16), np.empty(len(sizes) + 1, np.uint32)
     listed = size = 0
-    for column in sharing:
-        shared[column] += 1
-        columns[listed] = column
-        # With no more than a quarter of the word's trigrams, the cosine cannot pass a half.
-        listed += shared[column] == own // 4 + 1
-    cosines = np.zeros(listed, np.float64)
-    for number in range(listed):
-        column = columns[number]
-        cosine = np.float64(shared[column]) / np.sqrt(np.float32(own) * trigrams[column])
+    for trigram in trigrams[:own]:
+        row = np.searchsorted(keys, trigram)
+        if row < len(keys) and keys[row] == trigram:
+            for column in owners[edges[row] : edges[row + 1]]:
+                shared[column] += 1
+                columns[listed] = column
+                # With no more than a quarter of the word's trigrams, no cosine passes a half.
+                listed += shared[column] == own // 4 + 1
+    like, cosines = np.empty(listed, _LIKE), np.empty(listed)
+    for column in columns[:listed]:
+        cosine = np.float64(shared[column]) / np.sqrt(np.float32(own) * sizes[column])
         if cosine > 0.5:
-            columns[size], cosines[size] = column, cosine
+            like[size].column, like[size].value = column, min((cosine - 0.5) / 0.4, 1.0)
+            cosines[size] = cosine
             size += 1
-    return columns[:size], cosines[:size]
+    return like[:size], cosines[:size]
 
 
 _in_use = weakref.WeakValueDictionary[tuple[str, ...], Resemblance]()
@@ -98,18 +118,16 @@ def shared_resemblance(spellings: Iterable[str]) -> Resemblance:
     return _in_use.get(key) or _in_use.setdefault(key, Resemblance(key))
 
 
-def _index_trigrams(spellings: list[str]) -> tuple[dict[str, bytes], Floats]:
-    """The positions of those that have each trigram, and how many different ones each has."""
-    text, lengths = f" {' '.join(spellings)} ", np.fromiter(map(len, spellings), np.intp)
-    letters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
+def _index_trigrams(spellings: list[str]) -> _Trigrams:
+    letters = _letters(f" {' '.join(spellings)} ").astype(np.int64)
+    lengths = np.fromiter(map(len, spellings), np.intp)
     starts = ranges(np.cumsum(lengths + 1) - lengths - 1, lengths)
-    trigrams = letters[starts] << 42 | letters[starts + 1] << 21 | letters[starts + 2]
+    first, second, third = (letters[starts + place] for place in range(3))
+    trigrams = (first << _LETTER_BITS | second) << _LETTER_BITS | third
     order = np.argsort(trigrams, kind="stable")
-    owners = np.repeat(np.arange(len(spellings), dtype=np.int32), lengths)[order]
+    owners = np.repeat(np.arange(len(spellings), dtype=np.uint32), lengths)[order]
     opens = opens_a_run(trigrams[order])
     kept = opens | opens_a_run(owners)
-    edges = np.append(np.flatnonzero(opens[kept]), kept.sum()) * owners.itemsize
-    packed = owners[kept].tobytes()
-    rows = zip(starts[order[opens]].tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True)
-    by_trigram = {text[start : start + 3]: packed[first:end] for start, first, end in rows}
-    return by_trigram, np.bincount(owners[kept], minlength=len(spellings)).astype(np.float32)
+    edges = np.append(np.flatnonzero(opens[kept]), kept.sum()).astype(np.uint32)
+    sizes = np.bincount(owners[kept], minlength=len(spellings)).astype(np.float32)
+    return _Trigrams(trigrams[order[opens]], edges, owners[kept], sizes)

@@ -44,6 +44,17 @@ def highest(values: NDArray[Number], groups: NDArray[np.integer], size: int) -> 
     return bits.view(values.dtype)
 
 
+def top(scores: NDArray[np.floating], limit: int) -> Places:
+    """The positions of the highest scores, in order. Of equal ones, the first."""
+    if len(scores) <= limit:
+        return np.arange(len(scores))
+    least = np.partition(scores, -limit)[-limit]
+    places = np.flatnonzero(scores >= least)
+    if spare := len(places) - limit:
+        return np.delete(places, np.flatnonzero(scores[places] == least)[-spare:])
+    return places
+
+
 def find(wanted: NDArray[Number], ordered: NDArray[Number]) -> tuple[Places, NDArray[np.bool_]]:
     """The places in `ordered` of those that it has, and which those are."""
     if not len(ordered):

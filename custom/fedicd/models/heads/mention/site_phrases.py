@@ -24,7 +24,7 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
     suffix,
 )
-from fedicd.models.heads.mention.runs import distinct, find
+from fedicd.models.heads.mention.runs import distinct, find, top
 from fedicd.models.heads.mention.tally import tally, union
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.shelf import Shelf
@@ -80,11 +80,11 @@ class _Pairs(NamedTuple):
     def strongest(cls, parts: Iterable["_Pairs"]) -> "_Pairs":
         """Of equally strong ones, the first."""
         every = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        order = np.argsort(-every.strengths, kind="stable")
         # Or an own model's rare pairs would crowd out those that the shared model has weights for.
-        rare = every.patients[order] < _FEWEST_IN_A_WEAK_PAIR
-        kept = np.concatenate([order[rare][:MOST_PAIRS], order[~rare][:MOST_PAIRS]])
-        return cls(*(column[kept] for column in every))
+        rare, kept = every.patients < _FEWEST_IN_A_WEAK_PAIR, np.zeros(len(every.keys), bool)
+        for own in map(np.flatnonzero, (rare, ~rare)):
+            kept[own[top(every.strengths[own], MOST_PAIRS)]] = True
+        return cls._make(column[kept] for column in every)
 
 
 class SitePhrases:

@@ -22,6 +22,7 @@ _MOST_OF_A_CODE = 12
 _INHERITED = 0.999
 _REPEAT, _NEARLY_ALL = np.float32(0.95), np.float32(0.9)
 _ZERO, _TEN, _MOST_MISSING = np.float32(0), np.float32(10), np.float32(30)
+_LOGS = np.log(np.arange(1, 33))
 
 Floats = NDArray[np.float32]
 
@@ -75,6 +76,11 @@ def transposed(rows: Rows, width: int) -> Rows:
 def _score(amount: np.float32, total: np.float32) -> np.float32:
     share = amount / total
     return share * share * np.sqrt(amount) / _SCORE_SCALE
+
+
+@compiled
+def _log(count: int) -> float:
+    return float(_LOGS[count - 1] if 0 < count <= len(_LOGS) else np.log(count))
 
 
 @compiled
@@ -229,12 +235,12 @@ def describe(
         features[group, 6] = tightest / total
         features[group, 7] = anywhere[facts.first_words[title]]
         features[group, 8] = anywhere[facts.rarest_words[title]]
-        features[group, 9] = np.log(1.0 + repeats)
+        features[group, 9] = _log(1 + repeats)
         features[group, 10] = (start + place) / length
         features[group, 11] = facts.inherited[title]
         features[group, 12] = amount > _NEARLY_ALL * total
-        features[group, 13] = np.log(float(edges[title + 1] - edges[title]))
-        features[group, 14] = np.log(float(matched))
+        features[group, 13] = _log(int(edges[title + 1] - edges[title]))
+        features[group, 14] = _log(matched)
         features[group, 15] = (last - first + 1 - matched) / 2
 
     for group in range(len(chosen)):
