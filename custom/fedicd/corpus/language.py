@@ -1,12 +1,15 @@
 """Words, and how to tell languages apart."""
 
+import functools
 import re
+import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, filterfalse
+from typing import NamedTuple
 
-WORD = re.compile(r"[^\W_]+(?:[\u0300-\u036f][^\W_]*)*")
+WORD = re.compile(r"[^\W_]++(?:[\u0300-\u036f][^\W_]*+)*+")
 
 
 def fold(text: str) -> str:
@@ -23,6 +26,9 @@ _AFTER_A_TITLE = r"\b(?:[A-Z][a-zñ]{0,2}|(?i:dra?|dres|sra?|srta|dña|fdo|prof|
 # Only a long line is wrapped.
 _AFTER_A_WRAP = r"[^\W_](?=,?[ \r]*\n)(?<=[^\n]{40}),?[ \r]*\n *"
 _CONTINUATION = re.compile(rf"(?:{_IN_A_SENTENCE}|{_AFTER_A_TITLE}|{_AFTER_A_WRAP})(?=[^\W\d_a-z])")
+_MAY_BE_A_CAPITAL = re.compile(r"[^\W\d_a-z](?<!\w.)")
+_LONGEST_TITLE = 4
+_PLAIN_LETTERS = string.ascii_lowercase.encode()
 
 
 def capitalised_places(text: str) -> set[int]:
@@ -30,9 +36,29 @@ def capitalised_places(text: str) -> set[int]:
 
     A text that is mostly in capitals has none.
     """
-    if 2 * sum(map(str.isupper, text)) > sum(map(str.isalpha, text)):
+    if _is_in_capitals(text):
         return set()
-    return {found.end() for found in _CONTINUATION.finditer(text) if text[found.end()].isupper()}
+    starts = map(re.Match.start, _MAY_BE_A_CAPITAL.finditer(text))
+    return {start for start in starts if text[start].isupper() and _continues(text, start)}
+
+
+def _is_in_capitals(text: str) -> bool:
+    # The plain letters are counted all at once.
+    encoded = text.encode(errors="replace")
+    others = encoded.translate(None, _PLAIN_LETTERS)
+    rest = others.replace(b" ", b"").decode()
+    return 2 * sum(map(str.isupper, rest)) > sum(map(str.isalpha, rest), len(encoded) - len(others))
+
+
+def _continues(text: str, start: int) -> bool:
+    """Searching a whole text for these would take longer than reading it."""
+    if text[start - 1 : start] == " " and text[start - 2 : start - 1].isalnum():
+        return True
+    gap = start
+    while gap and not text[gap - 1].isalnum():
+        gap -= 1
+    found = _CONTINUATION.finditer(text, max(gap - _LONGEST_TITLE, 0), start + 1)
+    return start in map(re.Match.end, found)
 
 
 # Frequent words that each language shares with few others.
@@ -53,17 +79,31 @@ _FEWEST_TELLTALES = 5
 SAMPLE_TEXTS, _SAMPLE_LETTERS = 200, 2000
 
 
-def opening_words(text: str) -> list[str]:
-    """Enough to tell its language."""
+class Opening(NamedTuple):
+    """Enough of some texts to tell their language."""
+
+    words: list[str]
+    is_foreign: bool
+    """Whether one stands out that is neither Spanish nor English."""
+
+
+@functools.lru_cache(maxsize=1)
+def opening_of(*texts: str) -> Opening:
+    """The head and the sheet ask about a note in turn."""
+    words = list(chain.from_iterable(map(_opening_words, texts)))
+    return Opening(words, _language_among(words) not in (None, "Spanish", "English"))
+
+
+def _opening_words(text: str) -> list[str]:
     return WORD.findall(text[:_SAMPLE_LETTERS])
 
 
 def language_of(texts: Iterable[str]) -> str | None:
     """None if no language that is known here stands out."""
-    return language_among(chain.from_iterable(map(opening_words, texts)))
+    return _language_among(chain.from_iterable(map(_opening_words, texts)))
 
 
-def language_among(words: Iterable[str]) -> str | None:
+def _language_among(words: Iterable[str]) -> str | None:
     counts = Counter(filter(None, map(_LANGUAGES.get, map(str.lower, words))))
     for name, count in counts.most_common(1):
         if count >= _FEWEST_TELLTALES and 2 * count > counts.total():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedicd.corpus.language import fold, language_among, opening_words
+from fedicd.corpus.language import fold, opening_of
 from fedicd.filing.assertions import Asserter, Verdict
 from fedicd.filing.sheet import Assertion, Evidence
 from fedicd.filing.statements import Statement, StatementFinder
@@ -201,8 +201,8 @@ def _readers(own: Vocabulary) -> tuple[StatementFinder, Asserter]:
 
 def vocabulary_of(text: str, languages: Iterable[str]) -> Vocabulary:
     choices = [name for name in languages if name in BUILT_IN] or [NEUTRAL]
-    written = opening_words(text)
-    if NEUTRAL in choices and language_among(written) not in (None, "Spanish", "English"):
+    written, is_foreign = opening_of(text)
+    if NEUTRAL in choices and is_foreign:
         return vocabulary(NEUTRAL)
     words = [word.lower() if word.isascii() else plain(word) for word in written]
     return max(

@@ -1,21 +1,20 @@
-"""Terms as rows of numbered words, so that one pass of NumPy finds all those of a note."""
+"""Terms as rows of numbered words, so that one compiled loop finds all those of a note."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
+from fedicd.compiled import compiled
 from fedicd.filing.report import Report
 from fedicd.filing.vocabulary import keys_of
 
-LONGEST_TERM, MOST_GAPS = 8, 3
-# How far any word of a term can be from another.
-_REACH = LONGEST_TERM + MOST_GAPS - 1
+LONGEST_TERM, _MOST_GAPS = 8, 3
 # Or a job's titles could exhaust a site only if its notes have some chosen word.
 _MOST_WITH_A_WORD, _WORDS_AT_ONCE = 500, 2048
 
@@ -45,14 +44,20 @@ def packed(spellings: Sequence[Sequence[str]], fields: Sequence[object]) -> byte
     return save(arrays)
 
 
+class _Terms(NamedTuple):
+    first_terms: NDArray[np.uint32]
+    """Where those start whose rarest is each word."""
+    next_rarest: NDArray[np.uint32]
+    spelt: NDArray[np.uint32]
+
+
 class TermTable:
     def __init__(self, content: bytes) -> None:
         arrays = load(content)
         keys = np.frombuffer(keys_of(json.loads(arrays["words"].tobytes())), np.int64)
         self._numbers = keys.argsort()
         self._keys = keys[self._numbers]
-        self._first_terms, self._spelt = arrays["first_terms"], arrays["spelt"]
-        self._next_rarest = arrays["next_rarest"]
+        self._terms = _Terms(*(arrays[name].astype(np.uint32) for name in _Terms._fields))
         self._fields, self._field_starts = arrays["fields"], arrays["field_starts"]
 
     def fields(self, term: int) -> Any:
@@ -75,43 +80,68 @@ class TermTable:
         while start < len(words):
             last = statements[start : start + _WORDS_AT_ONCE][-1]
             stop = int(statements.searchsorted(last, side="right"))
-            yield from self._among(words[start:stop], places[start:stop], statements[start:stop])
+            own = slice(start, stop)
+            found = _among(self._terms, words[own], places[own], statements[own])
+            yield from zip(found[:, 0].tolist(), found[:, 1:].tolist(), strict=True)
             start = stop
 
-    def _among(
-        self, words: Integers, places: Integers, statements: Integers
-    ) -> Iterator[tuple[int, list[int]]]:
-        anchors, terms = self._likely(words, statements)
-        # On one line, a run for each word of the table. Runs and statements lie out of reach of
-        # each other, so that the nearest spot is either the word that is wanted, or too far.
-        positions = places + statements * (_REACH + 1)
-        run = positions[-1] + _REACH + 1
-        unsorted = words * run + positions
-        ranked = unsorted.argsort()
-        spots = np.concatenate([[-run], unsorted[ranked], [(len(self._keys) + 1) * run]])
-        wanted = self._spelt[terms].T * run + positions[anchors]
-        later = spots.searchsorted(wanted)
-        back, ahead = wanted - spots[later - 1], spots[later] - wanted
-        steps = np.where(back <= ahead, -back, ahead)
-        # Of two mentions that are as good, that wins whose rarest word its statement has first.
-        starts = positions[statements.searchsorted(statements[anchors])]
-        firsts = ranked[spots.searchsorted(words[anchors] * run + starts) - 1]
-        order = np.lexsort((anchors, terms, firsts))
-        order = order[(steps.max(axis=0) - steps.min(axis=0) <= _REACH)[order]]
-        found = (places[anchors] + steps).T[order]
-        return zip(terms[order].tolist(), found.tolist(), strict=True)
 
-    def _likely(self, words: Integers, statements: Integers) -> tuple[Integers, Integers]:
-        """Which of the words is the rarest of which term, wherever the rest may be there too."""
-        # Statements that share a bit only let a few more through.
-        bits = np.left_shift(1, statements % 63)
-        stated = np.zeros(len(self._keys), np.int64)
-        np.bitwise_or.at(stated, words, bits)
-        stops = self._first_terms[words + 1]
-        counts = stops - self._first_terms[words]
-        anchors = np.arange(len(words)).repeat(counts)
-        terms = np.arange(len(anchors)) + (stops - counts.cumsum()).repeat(counts)
-        kept = np.flatnonzero(stated.take(self._next_rarest[terms]) & bits[anchors])
-        anchors, terms = anchors[kept], terms[kept]
-        whole = np.bitwise_and.reduce(stated.take(self._spelt[terms].T)) & bits[anchors] != 0
-        return anchors[whole], terms[whole]
+@compiled
+def _among(terms: _Terms, words: Integers, places: Integers, statements: Integers) -> Integers:
+    """A row for each that is found: the term, and then its places.
+
+    Of two mentions that are as good, that wins whose rarest word its statement has first.
+    """
+    first_terms, next_rarest, spelt = terms
+    # Where the statement in hand first has each word, and where it next has the same. Or -1.
+    firsts, following = np.full(len(first_terms), np.int32(-1)), np.empty(len(words), np.int32)
+    found, size, start = np.empty((len(words), 1 + LONGEST_TERM), np.int64), 0, 0
+    while start < len(words):
+        stop = start
+        while stop < len(words) and statements[stop] == statements[start]:
+            stop += 1
+        for spot in range(stop - 1, start - 1, -1):
+            following[spot], firsts[words[spot]] = firsts[words[spot]], spot
+        for spot in range(start, stop):
+            if firsts[words[spot]] != spot:
+                continue
+            for term in range(first_terms[words[spot]], first_terms[words[spot] + 1]):
+                anchor = spot if firsts[next_rarest[term]] >= 0 else -1
+                while anchor >= 0:
+                    if size == len(found):
+                        found = np.concatenate((found, found))
+                    found[size, 0], near, place = term, found[size, 1:], places[anchor]
+                    size += _fill_nearest(near, spelt[term], place, places, firsts, following)
+                    anchor = following[anchor]
+        for spot in range(start, stop):
+            firsts[words[spot]] = -1
+        start = stop
+    return found[:size]
+
+
+@compiled
+def _fill_nearest(
+    near: Integers,
+    wanted: NDArray[np.uint32],
+    anchor: int,
+    places: Integers,
+    firsts: NDArray[np.int32],
+    following: NDArray[np.int32],
+) -> bool:
+    """Whether all are there, and close together. Of two that are as near, it takes the first."""
+    first, last, distinct = anchor, anchor, 0
+    for number, word in enumerate(wanted):
+        spot = firsts[word]
+        if spot < 0:
+            return False
+        near[number] = places[spot]
+        while spot >= 0:
+            if abs(places[spot] - anchor) < abs(near[number] - anchor):
+                near[number] = places[spot]
+            spot = following[spot]
+        first, last = min(first, near[number]), max(last, near[number])
+        earliest = 0
+        while near[earliest] != near[number]:
+            earliest += 1
+        distinct += earliest == number
+    return last - first + 1 - distinct <= _MOST_GAPS

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from fedicd.corpus.language import WORD
 from fedicd.filing.report import Report
-from fedicd.filing.term_table import LONGEST_TERM, MOST_GAPS, TermTable, packed
+from fedicd.filing.term_table import LONGEST_TERM, TermTable, packed
 from fedicd.filing.vocabulary import plain, vocabulary
 from fedicd.icd.tabular import builtin_terms, tabular_digest
 from fedicd.languages.rules import ENGLISH, builtin_wordings
@@ -132,8 +132,6 @@ def _of_several_words(report: Report, term: Term, chosen: list[int]) -> Mention 
     order = sorted(set(chosen))
     first, last = order[0], order[-1]
     gaps = last - first + 1 - len(order)
-    if gaps > MOST_GAPS:
-        return None
     quality, vocabulary = _TRUST[source], report.vocabulary
     for spelling, place in zip(spellings, chosen, strict=True):
         forms = report.forms[place]

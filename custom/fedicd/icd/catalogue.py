@@ -71,7 +71,8 @@ class Catalogue:
 
         A letter's is not that of the codes under it: it would say too little.
         """
-        for ancestor in (code, *(code[:length] for length in range(len(code) - 1, 2, -1))):
+        for length in range(len(code), min(len(code) - 1, 2), -1):
+            ancestor = code[:length]
             if ancestor in self.titles:
                 return self.titles[ancestor]
             if ancestor in self.terms:

@@ -28,7 +28,7 @@ class Sections:
     """The start and end of whatever else has a heading's shape. It may as well be a mention."""
 
 
-def places_of(token: str, tokens: Sequence[str]) -> Iterator[int]:
+def _places_of(token: str, tokens: Sequence[str]) -> Iterator[int]:
     place = -1
     for _ in range(tokens.count(token)):
         yield (place := tokens.index(token, place + 1))
@@ -36,7 +36,7 @@ def places_of(token: str, tokens: Sequence[str]) -> Iterator[int]:
 
 def wraps(text: str, tokens: Sequence[str], spans: NDArray[np.int32]) -> Iterator[int]:
     """The places of the line breaks inside sentences."""
-    for place in places_of("\n", tokens):
+    for place in _places_of("\n", tokens):
         if 0 < place < len(tokens) - 1 and tokens[place + 1][0].islower():
             before, (end, after) = tokens[place - 1], spans[place : place + 2, 0].tolist()
             if (

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, language_among, opening_words
+from fedicd.corpus.language import SAMPLE_TEXTS, WORD, opening_of
 from fedicd.digest import digest
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.text.cues import CueFinder
@@ -60,9 +61,11 @@ class Words:
         return functools.reduce(np.maximum, [*self.cues.T, self.conditions, by_section])
 
 
-# Its kind, its folded and lower-case forms, its stem, that stem's hash and its spellings. Unlike
-# a named tuple, a plain one is ignored by the garbage collector.
-_Token = tuple[int, str, str, str, bytes, tuple[str, ...]]
+_FACTS = np.dtype([("kind", "u1"), ("hash", ">u8"), ("cue", "i4"), ("condition", "i4")])
+_packed = struct.Struct("=B8sii").pack
+# Its `_FACTS`, its stem and its spellings. Unlike a named tuple, a plain one is ignored by the
+# garbage collector.
+_Token = tuple[bytes, str, tuple[str, ...]]
 
 
 class Reader:
@@ -83,16 +86,17 @@ class Reader:
                 own += spellings[: _MOST_SYNONYMS - len(own)]
 
     def _find_token(self, written: str) -> _Token:
-        cased = FOLDED[written], written.lower()
+        numbers = self._cues.numbers_of(written)
         if not written[0].isalnum():
-            return (_COMMA if written == "," else _END, *cased, "", b"", ())
+            return _packed(_COMMA if written == "," else _END, b"", *numbers), "", ()
         if not (forms := self.speller.forms[written]):
-            return (_STOP_WORD, *cased, "", b"", ())
+            return _packed(_STOP_WORD, b"", *numbers), "", ()
         own: tuple[str, ...] = (forms.spelling,)
         if written in self._abbreviations:
             own += self.speller.title(self._abbreviations[written])
         meanings = chain(own, *[self._synonyms.get(spelling, ()) for spelling in own])
-        return (_KEPT, *cased, forms.stem, _HASHES[forms.stem], tuple(dict.fromkeys(meanings)))
+        facts = _packed(_KEPT, _HASHES[forms.stem], *numbers)
+        return facts, forms.stem, tuple(dict.fromkeys(meanings))
 
     def _cut(self, text: str) -> tuple[list[str], NDArray[np.int32]]:
         """Its tokens, and where each starts and ends."""
@@ -108,27 +112,26 @@ class Reader:
     def read(self, text: str) -> Words:
         written, spans = self._cut(text)
         tokens = self._tokens.of_all(written)
-        columns = list(zip(*tokens, strict=True)) or [()] * 6
-        numbers, folded, lower, stems, hashes, spellings = columns
-        kinds = np.frombuffer(bytes(numbers), np.uint8)
+        facts = np.frombuffer(b"".join([token[0] for token in tokens]), _FACTS)
+        kinds = facts["kind"]
         is_mark = kinds >= _COMMA
         if self._sections:
             sections = self._sections.find(written, np.flatnonzero(is_mark).tolist())
         else:
             nowhere = np.full(len(tokens), NO_SECTION, np.int8)
             sections = Sections(nowhere, np.zeros(len(tokens), bool), [])
-        is_kept = (kinds == _KEPT) & ~sections.is_heading
-        kept, chosen = np.flatnonzero(is_kept), is_kept.tolist()
+        kept = np.flatnonzero((kinds == _KEPT) & ~sections.is_heading)
+        words = list(map(tokens.__getitem__, kept.tolist()))
         headings = np.searchsorted(kept, np.array(sections.others, np.intp).reshape(-1, 2))
         return Words(
-            list(compress(stems, chosen)),
-            np.frombuffer(b"".join(compress(hashes, chosen)), ">u8").astype(np.uint64),
-            list(compress(spellings, chosen)),
-            spans[kept],
+            [word[1] for word in words],
+            facts["hash"][kept].astype(np.uint64),
+            [word[2] for word in words],
+            spans.take(kept, axis=0),
             (kinds == _END).cumsum(dtype=np.int32)[kept],
             is_mark.cumsum(dtype=np.int32)[kept],
-            self._cues.qualified(folded)[kept],
-            self._cues.conditional(list(lower))[kept],
+            self._cues.qualified(written, facts["cue"]).take(kept, axis=0),
+            self._cues.conditional(facts["condition"])[kept],
             sections.kinds[kept],
             headings[headings[:, 0] < headings[:, 1]],
         )
@@ -146,8 +149,8 @@ class Readers:
     def _suited_to(self, texts: Sequence[str], choices: Sequence[str]) -> Reader:
         if len(choices) == 1:
             return self._readers[choices[0]]
-        written = list(chain.from_iterable(map(opening_words, texts)))
-        if NEUTRAL in choices and language_among(written) not in (None, "Spanish", "English"):
+        written, is_foreign = opening_of(*texts)
+        if NEUTRAL in choices and is_foreign:
             return self._readers[NEUTRAL]
         words = FOLDED.of_all(written)
         readers = (self._readers[name] for name in choices)
