@@ -170,7 +170,8 @@ class Model(Scorer, WholeModel):
         for prefix, scorer in self.scorers.items():
             for name in (statistic.name for statistic in self.settings.head_spec.statistics):
                 table = scorer.own_head.statistic(name)
-                tensors |= {f"{prefix}{name}.{part}": table[part].copy() for part in _PARTS}
+                for part in _PARTS:
+                    tensors[f"{prefix}{name}.{part}"] = np.ascontiguousarray(table[part])
         encoder_digest = self.encoder.encoder_files.digest if self.encoder else None
         return Bundle(
             self.settings,

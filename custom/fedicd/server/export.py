@@ -1,12 +1,13 @@
 """From the checkpoint of the best round to the model or encoder that a job delivers."""
 
+import gc
 from pathlib import Path
 
 from fedicd.errors import FedicdError, SecureSumError
 from fedicd.evaluation.ranking import Decision
 from fedicd.files import atomic_folder
 from fedicd.job import Job, catalogue_for
-from fedicd.models.bundle import ENCODER
+from fedicd.models.bundle import ENCODER, Bundle
 from fedicd.models.encoders.store import new_result
 from fedicd.models.origin import Origin
 from fedicd.models.signatures import signed_digest, signer
@@ -25,17 +26,10 @@ def export_model(
     result: Path,
     job_id: str,
 ) -> None:
-    stage, report = checkpoint.progress.stage, checkpoint.report
-    assert stage.labels is not None
-    assert stage.best is not None
-    coding = assembly.coding(settings, stage.labels, catalogue_for(settings, job))
-    for statistic in settings.statistics:
-        coding.use(statistic.name, checkpoint.statistic(statistic.name))
-    parent = job.earlier_model()
-    coding.start(parent)
-    shift(coding.parameters(), checkpoint.model(stage.best.round))
-    decision = Decision.of(stage.best.scores, report.thresholds)
-    bundle = coding.model.to_bundle(decision, stage.guarantee)
+    stage, report, parent = checkpoint.progress.stage, checkpoint.report, job.earlier_model()
+    bundle = _best_bundle(job, settings, checkpoint, assembly, parent)
+    # The model and the bundle's files both grow with the sites, and need not be held together.
+    gc.collect()
     origin = Origin.now(bundle, job_id, checkpoint.progress.run, parent)
     signed, signatures = signed_digest(bundle.to_files()), []
     for signature in stage.signatures:
@@ -49,6 +43,25 @@ def export_model(
         else:
             signatures.append(signature)
     write_model(result, bundle, assembly.encoder_files, report, origin, signatures)
+
+
+def _best_bundle(
+    job: Job,
+    settings: Settings,
+    checkpoint: JobCheckpoint,
+    assembly: Assembly,
+    parent: Bundle | None,
+) -> Bundle:
+    stage = checkpoint.progress.stage
+    assert stage.labels is not None
+    assert stage.best is not None
+    coding = assembly.coding(settings, stage.labels, catalogue_for(settings, job))
+    for statistic in settings.statistics:
+        coding.use(statistic.name, checkpoint.statistic(statistic.name))
+    coding.start(parent)
+    shift(coding.parameters(), checkpoint.model(stage.best.round))
+    decision = Decision.of(stage.best.scores, checkpoint.report.thresholds)
+    return coding.model.to_bundle(decision, stage.guarantee)
 
 
 def export_encoder(
