@@ -111,8 +111,8 @@ class ScoredNote:
         return float((np.arange(1, len(ranks) + 1) / ranks).sum() / max(len(self.gold), 1))
 
 
-def _hits(ranking: Ranking, gold: frozenset[str]) -> NDArray[np.bool_]:
-    return np.array([code in gold for code in ranking.codes], bool)
+def _hits(ranking: Ranking, codes: frozenset[str]) -> NDArray[np.bool_]:
+    return np.frombuffer(bytes(map(codes.__contains__, ranking.codes)), bool)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class GridCounts:
 
 
 def _histogram(note: ScoredNote, labels: frozenset[str]) -> NDArray[np.int64]:
-    listed = np.array([code in labels for code in note.ranking.codes], bool)
+    listed = _hits(note.ranking, labels)
     bins = np.searchsorted(_AUC_EDGES, note.ranking.probabilities, side="right")
     size = len(_AUC_EDGES) + 1
     counts = np.bincount((bins + size * ~note.hits)[listed], minlength=2 * size).reshape(2, size)

@@ -55,12 +55,11 @@ class Ranking:
     @functools.cached_property
     def best_below(self) -> NDArray[np.float64]:
         """The best merit among each code's descendants, or -1 if none of them is ranked."""
-        # From worst to best, so that the best descendant is the last to write.
-        order = np.argsort(self.merits, kind="stable")
-        rows = zip(order.tolist(), self.merits[order].tolist(), strict=True)
-        ancestors = self.system.ancestors
-        below = {above: merit for row, merit in rows for above in ancestors(self.codes[row])}
-        return np.array([below.get(code, -1.0) for code in self.codes], np.float64)
+        lineages = self.system.lineages(self.codes)
+        best = np.full(lineages.max(initial=0) + 1, -1.0)
+        for ancestors in lineages.T[1:]:
+            np.maximum.at(best, ancestors, self.merits)
+        return best[lineages[:, 0]]
 
     @classmethod
     def of(

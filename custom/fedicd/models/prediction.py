@@ -1,11 +1,11 @@
 """All that a model says of one note: its ranked codes and procedures, and the sheet."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fedicd.corpus.notes import Note, labelled
+from fedicd.evaluation.counts import ScoredNote
 from fedicd.evaluation.filing import FilingCounts
 from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
 from fedicd.filing.mentions import Mentions
@@ -63,9 +63,8 @@ def _annotated(
 ) -> Suggestion:
     assertion, section = mentions.verdict(mentions.of(_scored(own)))
     evidence = list(dict.fromkeys(map(mentions.with_cue, own.evidence)))
-    return replace(
-        own, evidence=evidence, assertion=assertion, billable=is_billable(own.code), section=section
-    )
+    ranked = own.code, own.score, own.suggested, own.description
+    return Suggestion(*ranked, evidence, own.parents, assertion, is_billable(own.code), section)
 
 
 def predict(
@@ -101,6 +100,17 @@ def filing_counts(
         pulse("drafting sheets", done, len(notes))
         count_filing(counts, model, decision, note)
     return counts
+
+
+def scored_and_filed(
+    model: WholeModel, decision: Decision, notes: Iterable[Note], scoring: Iterator[ScoredNote]
+) -> tuple[list[ScoredNote], FilingCounts]:
+    """`scoring` works through `notes`. Each is drafted while the head still has its candidates."""
+    scored, counts = [], FilingCounts()
+    for own, note in zip(scoring, notes, strict=True):
+        scored.append(own)
+        count_filing(counts, model, decision, note)
+    return scored, counts
 
 
 def count_filing(counts: FilingCounts, model: WholeModel, decision: Decision, note: Note) -> None:

@@ -85,13 +85,13 @@ class Scoring(ABC):
         return [(worded[codes[r]][1], []) if codes[r] in worded else next(by_head) for r in chosen]
 
     def score(
-        self, notes: Iterable[Note], example_of: Callable[[Note], Example] | None = None
+        self, notes: Iterable[Note], read: Callable[[Note], tuple[Example, About]] | None = None
     ) -> Iterator[ScoredNote]:
         for note in notes:
-            example = example_of(note) if example_of else self.example(note.text)
+            example, about = read(note) if read else (self.example(note.text), About.of(note))
             codes, logits = self.scored(example)
             scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
-            yield replace(scored, about=About.of(note))
+            yield replace(scored, about=about)
 
     def scorecard(
         self,

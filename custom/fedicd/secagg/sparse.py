@@ -116,4 +116,6 @@ def _places(table: NDArray[np.int64], keys: Keys, row: int) -> NDArray[np.intp]:
 def _insert(table: NDArray[np.int64], keys: Keys, counts: NDArray[np.int64]) -> None:
     cells = _cells(keys, counts)
     for row in range(_ROWS):
-        np.add.at(table[row], _places(table, keys, row), cells)
+        # numpy is quick at this only along one axis.
+        words = cells.shape[1] * _places(table, keys, row)[:, None] + np.arange(cells.shape[1])
+        np.add.at(table[row].reshape(-1), words.ravel(), cells.ravel())

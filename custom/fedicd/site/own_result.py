@@ -17,7 +17,7 @@ from fedicd.evaluation.scores import code_rows
 from fedicd.files import atomic_folder
 from fedicd.job import Job
 from fedicd.models.bundle import Bundle
-from fedicd.models.prediction import filing_counts
+from fedicd.models.prediction import scored_and_filed
 from fedicd.protocol.replies import FinalScores
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.results import write_own_model, write_report
@@ -56,11 +56,12 @@ def add_own_model(folder: Path, state: StageState, shared: Bundle, report: JobRe
             alone, state.coding.model, shared, coded["train"], coded["validation"]
         )
         assert own.model is not None
-        if scored := _decided(state, own):
+        notes = coded[state.population.final_split]
+        scored, filed = scored_and_filed(own.model, own.decision, notes, _decided(state, own))
+        if scored:
             tally = Tally.of(scored, own.model.labels.codes)
             report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
-            notes = coded[state.population.final_split]
-            report.add_own_filing(filing_counts(own.model, own.decision, notes, state.pulse))
+            report.add_own_filing(filed)
         # Staff may have removed the result meanwhile.
         if not folder.exists():
             return
@@ -87,16 +88,15 @@ def _gain(state: StageState, alone: Alone, scored: Sequence[ScoredNote]) -> Gain
     start, train = state.job.start, state.job.coded["train"]
     job = Job.with_tables_of(start, state.settings)
     other = alone.train_head(job, own_labels(job, train), train, state.job.coded["validation"])
-    counts = counts_by_patient(_decided(state, other))
+    counts = counts_by_patient(list(_decided(state, other)))
     return paired_gain(counts_by_patient(scored), counts, len(scored))
 
 
-def _decided(state: StageState, trained: Trained) -> Sequence[ScoredNote]:
-    notes, scored = state.job.coded[state.population.final_split], list[ScoredNote]()
-    for note in notes:
-        state.pulse("scoring with the site's own model", len(scored), len(notes))
-        scored += trained.decided([note], state.settings.labels)
-    return scored
+def _decided(state: StageState, trained: Trained) -> Iterator[ScoredNote]:
+    notes = state.job.coded[state.population.final_split]
+    for done, note in enumerate(notes):
+        state.pulse("scoring with the site's own model", done, len(notes))
+        yield from trained.decided([note], state.settings.labels)
 
 
 def _shared_models_scores(state: StageState, pooled: FinalScores, final: FinalSums) -> FinalScores:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note, SplitName
-from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.models.hardware import one_thread
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Lessons
@@ -30,7 +30,7 @@ class Course:
         self._shelf = scorer.own_head.shelf = shelf
         self.lessons: Lessons | None = None
         self._held: list[Taught] = []
-        self._examples: dict[str, Example] = {}
+        self._validated: dict[str, tuple[Example, About]] = {}
 
     def read(self, notes: Sequence[Note], pulse: Pulse) -> list[tuple[Note, Taught]]:
         """Those that the common loop is to train on."""
@@ -71,15 +71,15 @@ class Course:
                 self.lessons.give(examples, settings, number, pulse)
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
-        def example_of(note: Note) -> Example:
-            if note.id in self._examples:
-                return self._examples[note.id]
-            example = self.scorer.head.example(note.text)
+        def read(note: Note) -> tuple[Example, About]:
+            if note.id in self._validated:
+                return self._validated[note.id]
+            example, about = self.scorer.head.example(note.text), About.of(note)
             self._encode(example, again=split == "validation")
             if split == "validation":
-                self._examples[note.id] = self._shelf.keep(example)
-            return example
+                self._validated[note.id] = self._shelf.keep(example), about
+            return example, about
 
-        for done, scored in enumerate(self.scorer.score(notes, example_of)):
+        for done, scored in enumerate(self.scorer.score(notes, read)):
             pulse(f"scoring {split} notes", done, len(notes))
             yield scored

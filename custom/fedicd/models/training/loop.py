@@ -107,7 +107,7 @@ class Objective(ABC):
 
     @abstractmethod
     def collate(self, items: Items, random: np.random.RandomState) -> tuple[Any, float]:
-        """A batch, and what its summed loss is divided by. It runs ahead, on another thread."""
+        """A batch, and what its summed loss is divided by. It may run on another thread."""
 
     def collate_patient(self, items: Items, random: np.random.RandomState) -> tuple[Any, float]:
         """The divisor makes the loss a mean, and depends on nobody else."""
@@ -198,7 +198,8 @@ def train_round(
     shared = [p.detach().clone() for p in parameters] if settings.fedprox_mu else []
     scaler, transformer = objective.hardware.scaler(not private), objective.transformer
     chosen = itertools.islice(_batches(objective.lengths(), settings.batch_size, ordering), steps)
-    batches = _ahead(objective.collate(items, ordering) for items in chosen)
+    collated = (objective.collate(items, ordering) for items in chosen)
+    batches = collated if objective.light else _ahead(collated)
 
     def backward(divisor: float, part: Any) -> torch.Tensor:
         loss = objective.summed_loss(part, dropout) / divisor

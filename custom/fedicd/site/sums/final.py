@@ -17,6 +17,7 @@ from fedicd.files import atomic_folder
 from fedicd.job import Job
 from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.store import new_result
+from fedicd.models.prediction import scored_and_filed
 from fedicd.models.signatures import signed_digest, write_signatures
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, FinalScores
@@ -44,8 +45,9 @@ class ExactFinalScores(BlindSum):
     def contribute(self, task: Contribute) -> Totals:
         state = self.state
         if task.purpose == "final":
-            self._final = _scored_for(state, task)
-            if state.settings.thresholds == "per_code" and not state.evaluates:
+            per_code = state.settings.thresholds == "per_code" and not state.evaluates
+            self._final = _scored_for(state, task, drafts=not per_code)
+            if per_code:
                 self._final.validation = _scored(state, "validation")
             if state.settings.compare_alone:
                 self._final.alone = self._scored_alone
@@ -98,7 +100,7 @@ class NoisedFinalScores(BlindSum):
     _final: FinalSums
 
     def contribute(self, task: Contribute) -> Totals:
-        self._final = final = _scored_for(self.state, task)
+        self._final = final = _scored_for(self.state, task, drafts=False)
         if self.state.population.final_split != "test":
             return np.zeros(1, np.int64)
         decided = [note.decided(final.decision) for note in final.scored]
@@ -117,19 +119,22 @@ def _scored(state: StageState, split: SplitName) -> Sequence[ScoredNote]:
     return list(state.coding.score(state.job.coded[split], split, state.pulse))
 
 
-def _scored_for(state: StageState, task: Contribute) -> FinalSums:
+def _scored_for(state: StageState, task: Contribute, *, drafts: bool) -> FinalSums:
+    """It `drafts` the sheets at once where the thresholds are final, and a sum needs them."""
     if state.evaluates and state.job.bundle:
         decision = state.job.bundle.decision
     else:
         decision = Decision.of({"threshold": 0} | (task.scores or {}), {})
     if not (0 < decision.threshold < 1 and 0 < decision.procedures < 1):
         raise Refused("bad_task", "the final model has no threshold")
-    return FinalSums(
-        state.coding.model,
-        _scored(state, state.population.final_split),
-        decision,
-        {text_key(note.text) for note in state.job.coded["train"]},
-    )
+    model, split = state.coding.model, state.population.final_split
+    training = {text_key(note.text) for note in state.job.coded["train"]}
+    if not drafts:
+        return FinalSums(model, _scored(state, split), decision, training)
+    notes = state.job.coded[split]
+    scoring = state.coding.score(notes, split, state.pulse)
+    scored, filed = scored_and_filed(model, decision, notes, scoring)
+    return FinalSums(model, scored, decision, training, filed=filed)
 
 
 def _signed_and_kept(state: StageState, pooled: FinalScores, final: FinalSums) -> FinalScores:

@@ -12,7 +12,7 @@ from dataclasses import astuple, dataclass, field, replace
 import numpy as np
 
 from fedicd.evaluation.counts import GRID_SIZE, GridCounts, ScoredNote
-from fedicd.evaluation.filing import filing_parts, patients_by_kind
+from fedicd.evaluation.filing import FilingCounts, filing_parts, patients_by_kind
 from fedicd.evaluation.ranking import Decision
 from fedicd.evaluation.scorecard import (
     ALONE,
@@ -60,14 +60,14 @@ class FinalSums:
     thresholds: list[CodeThreshold] = field(default_factory=list)
     filing: list[Part] = field(default_factory=list)
     """The pooled scores of the sheet, the principal and the procedures, once the sums are done."""
-    _own_filing: Totals | None = None
+    filed: FilingCounts | None = None
+    """Of this site's sheets, once they are drafted at the final thresholds."""
 
     def own_filing(self, state: StageState) -> Totals:
-        """At the final thresholds."""
-        if self._own_filing is None:
+        if self.filed is None:
             notes = state.job.coded[state.population.final_split]
-            self._own_filing = filing_counts(self.model, self.decision, notes, state.pulse).table
-        return self._own_filing
+            self.filed = filing_counts(self.model, self.decision, notes, state.pulse)
+        return self.filed.table
 
     def sums(self, state: StageState, *, by_code: bool) -> Generator[Totals, Totals, Scorecard]:
         """Yields this site's part of each sum, is sent its total, and returns the pooled card.
