@@ -18,6 +18,7 @@ from fedicd.review.refitting import refit
 from fedicd.review.store.patients import Patients
 from fedicd.review.store.refits import Refits
 from fedicd.site.opt_out import change_list
+from fedicd.text.wordings import Wording
 from tests.consortium import until
 from tests.review.serving import Served, change, sheet_of, store
 from tests.scenes import fedicd
@@ -147,6 +148,14 @@ def test_a_shared_model_cannot_carry_wordings(model, tmp_path):
     replace(bundle, own=False, wordings=wordings).write(tmp_path, "")
 
     assert "damaged" in fedicd("serve", tmp_path, f"--state={tmp_path / 'state'}", "--port=0").err
+
+
+@pytest.mark.parametrize("procedure", [False, True])
+def test_a_wording_of_something_that_is_no_code_is_refused_at_loading(model, procedure):
+    bundle = Bundle.from_files(read_bundle_files(model), "")
+    wording = Wording(code="E11.1234567", procedure=procedure, words="zorba", score=0.5)
+    with pytest.raises(InputError, match="damaged"):
+        Bundle.from_files(replace(bundle, own=True, wordings=(wording,)).to_files(), "")
 
 
 def test_a_refit_is_not_kept_if_its_patient_objects_meanwhile(model, database):

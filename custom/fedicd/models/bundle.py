@@ -113,11 +113,13 @@ class Bundle:
                     raise InputError(f"{source}/{name} is damaged. {_REMEDY}")
             catalogue = Catalogue(**json.loads(files[CATALOGUE]))
             words = (catalogue.terms, catalogue.titles, catalogue.synonyms, catalogue.wordings)
-            labels = itertools.chain(manifest.labels.codes, catalogue.edition or (), *words)
+            taught = (own.code for own in manifest.wordings if not own.procedure)
+            labels = itertools.chain(manifest.labels.codes, catalogue.edition or (), *words, taught)
             if not all(map(manifest.settings.labels.label_system.is_label, labels)):
                 raise ValueError("lists something that is not one of its labels")
             # A dot stands for any value of an axis.
-            keys = (key.replace(".", "0") for key in catalogue.procedure_wordings)
+            keys = [key.replace(".", "0") for key in catalogue.procedure_wordings]
+            keys += [own.code for own in manifest.wordings if own.procedure]
             if not all(map(PROCEDURES.is_label, [*catalogue.procedure_titles, *keys])) or (
                 manifest.labels.procedures and not manifest.settings.learns_procedures
             ):
