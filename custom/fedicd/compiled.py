@@ -2,8 +2,8 @@
 
 numba compiles each on its first use, and keeps the result beside the source, or else in
 `~/.cache/numba`. It sees a change only in the loop's own file, so a loop may use no constant or
-function from another of ours. Array expressions and sorting take seconds to compile, so they stay
-with numpy, and `:=` defeats its inference of types.
+function from another of ours but `lanes.py`. Array expressions and sorting take seconds to compile,
+so they stay with numpy, and `:=` defeats its inference of types.
 """
 
 from collections.abc import Callable

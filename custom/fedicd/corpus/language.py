@@ -22,12 +22,13 @@ def fold(text: str) -> str:
 
 # What stands between a word and the one before it: anything but the end of a sentence or a line.
 _IN_A_SENTENCE = r"[^\W_][^\w\n.!?]+"
-_AFTER_A_TITLE = r"\b(?:[A-Z][a-zñ]{0,2}|(?i:dra?|dres|sra?|srta|dña|fdo|prof|mrs?))\.[^\w\n]*"
+_TITLES = ("dr", "dra", "dres", "sr", "sra", "srta", "dña", "fdo", "prof", "mr", "mrs")
+_LONGEST_TITLE = max(map(len, _TITLES))
+_AFTER_A_TITLE = rf"\b(?:[A-Z][a-zñ]{{0,2}}|(?i:{'|'.join(_TITLES)}))\.[^\w\n]*"
 # Only a long line is wrapped.
 _AFTER_A_WRAP = r"[^\W_](?=,?[ \r]*\n)(?<=[^\n]{40}),?[ \r]*\n *"
 _CONTINUATION = re.compile(rf"(?:{_IN_A_SENTENCE}|{_AFTER_A_TITLE}|{_AFTER_A_WRAP})(?=[^\W\d_a-z])")
 _MAY_BE_A_CAPITAL = re.compile(r"[^\W\d_a-z](?<!\w.)")
-_LONGEST_TITLE = 4
 _PLAIN_LETTERS = string.ascii_lowercase.encode()
 
 
@@ -51,7 +52,7 @@ def _is_in_capitals(text: str) -> bool:
 
 
 def _continues(text: str, start: int) -> bool:
-    """Searching a whole text for these would take longer than reading it."""
+    """Whether the word there is inside a sentence. Looking back is quicker than a whole search."""
     if text[start - 1 : start] == " " and text[start - 2 : start - 1].isalnum():
         return True
     gap = start

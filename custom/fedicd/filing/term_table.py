@@ -134,11 +134,9 @@ def _fill_nearest(
         spot = firsts[word]
         if spot < 0:
             return False
-        near[number] = places[spot]
-        while spot >= 0:
-            if abs(places[spot] - anchor) < abs(near[number] - anchor):
-                near[number] = places[spot]
+        while following[spot] >= 0 and places[following[spot]] - anchor < anchor - places[spot]:
             spot = following[spot]
+        near[number] = places[spot]
         first, last = min(first, near[number]), max(last, near[number])
         earliest = 0
         while near[earliest] != near[number]:

@@ -120,7 +120,7 @@ def _scored(state: StageState, split: SplitName) -> Sequence[ScoredNote]:
 
 
 def _scored_for(state: StageState, task: Contribute, *, drafts: bool) -> FinalSums:
-    """It `drafts` the sheets at once where the thresholds are final, and a sum needs them."""
+    """If it `drafts`, each note's sheet is counted too, at the thresholds as they stand."""
     if state.evaluates and state.job.bundle:
         decision = state.job.bundle.decision
     else:

@@ -29,9 +29,8 @@ FEATURES = 10
 _CONVINCING = 0.25
 # A coder's mark needs less support than a phrase that merely shares a note with the code.
 _DOUBT = tuple(1.0 + (relation == IN_NOTE) for relation in RELATIONS)
-# What is kept for a cell, after the squares of its best balance: plain, by the phrase's length, by
-# how often it occurs, and against its rivals.
-_FOURTHS, _PRECISION, _TELLING, _SHARE = range(4, 8)
+# What is kept for a cell. The first four are squares of its best balance, weighed in those ways.
+_PLAIN, _BY_LENGTH, _BY_REPEATS, _BY_RIVALS, _FOURTHS, _PRECISION, _TELLING, _SHARE = range(8)
 _NEARLY = 1 - 1e-12
 # Higher than any in a table that has no headings.
 _NO_KEY = np.uint64(2**64 - 1)
@@ -282,6 +281,7 @@ def _features(
                 kept[cell, _PRECISION] = precision
                 precise[cell] = 0
             if precision == kept[cell, _PRECISION]:
+                # Of its most precise phrases: patients, size, lead, and whether one is outdone.
                 own = 1.0 * count, size / 2, precision / rivals[relation], 1.0 * (rivals[-1] > size)
                 for column in range(len(own)):
                     precise[cell, column] = max(precise[cell, column], own[column])
@@ -292,12 +292,12 @@ def _features(
                 evidence[cell, 0], evidence[cell, 1] = first[phrase], last[phrase]
     features = np.zeros((len(patients), FEATURES), np.float32)
     for cell in range(len(features)):
-        if kept[cell, 0] > 0:
-            features[cell, 0] = 2 * np.sqrt(kept[cell, 0])
+        if kept[cell, _PLAIN] > 0:
+            features[cell, 0] = 2 * np.sqrt(kept[cell, _PLAIN])
             features[cell, 1] = 2 * kept[cell, _PRECISION]
-            features[cell, 2] = np.sqrt(kept[cell, 1])
-            features[cell, 3] = np.sqrt(kept[cell, 2])
-            features[cell, 4] = 2 * kept[cell, 3] * np.sqrt(kept[cell, 3])
+            features[cell, 2] = np.sqrt(kept[cell, _BY_LENGTH])
+            features[cell, 3] = np.sqrt(kept[cell, _BY_REPEATS])
+            features[cell, 4] = 2 * kept[cell, _BY_RIVALS] * np.sqrt(kept[cell, _BY_RIVALS])
             features[cell, 5] = np.log(1 + precise[cell, 0]) / 2
             for column in range(1, 4):
                 features[cell, 5 + column] = precise[cell, column]

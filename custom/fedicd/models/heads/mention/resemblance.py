@@ -84,7 +84,7 @@ def _spelt_like(
     for start in range(len(letters) - 2):
         trigrams[own] = 0
         for letter in letters[start : start + 3]:
-            trigrams[own] = trigrams[own] << _LETTER_BITS | letter
+            trigrams[own] = trigrams[own] << _LETTER_BITS | np.int64(letter)
         earliest = 0
         while trigrams[earliest] != trigrams[own]:
             earliest += 1
@@ -103,8 +103,8 @@ def _spelt_like(
     for column in columns[:listed]:
         cosine = np.float64(shared[column]) / np.sqrt(np.float32(own) * sizes[column])
         if cosine > 0.5:
-            like[size].column, like[size].value = column, min((cosine - 0.5) / 0.4, 1.0)
-            cosines[size] = cosine
+            like[size]["column"], cosines[size] = column, cosine
+            like[size]["value"] = min((cosine - 0.5) / 0.4, 1.0)
             size += 1
     return like[:size], cosines[:size]
 
