@@ -10,6 +10,7 @@ from fedicd.corpus.reading import read_notes
 from fedicd.deploy.kits import Federation, ServerAddress, build_kits
 from fedicd.deploy.processes import free_port
 from fedicd.flare.kit import Kit
+from fedicd.models.encoders.store import EncoderStore
 from fedicd.site import estimate
 from fedicd.site.gate import Gate
 from tests import consortium as c
@@ -52,6 +53,14 @@ def test_init_again_keeps_the_split_and_the_log(kit, site_state, notes):
 
 def problems(*arguments):
     return re.findall(r"PROBLEM (.+?):", fedicd("site", "check", *arguments).out)
+
+
+def test_a_site_with_no_encoder_is_told_so_and_has_no_problem_by_it(kit, site_state):
+    with (
+        mock.patch.object(EncoderStore, "names", return_value=[]),
+        mock.patch("fedicd.deploy.site_check.cached_download", return_value=None),
+    ):
+        assert "ok      encoder: none is on this machine" in fedicd("site", "check", kit.folder).out
 
 
 def test_notes_without_a_patient_are_refused_when_bound_and_when_checked(

@@ -142,8 +142,7 @@ def check(
     kit = _kit(Path(jobs.pop(0) if named else os.environ.get("FEDICD_KIT", "kit")))
     checks = [check_job(kit, Job.read(find_job(job) / CONFIG)) for job in jobs]
     problems = []
-    # A job's own check says whether the encoder that it needs is here.
-    for finding in itertools.chain(check_site(kit, needs_encoder=not jobs), *checks):
+    for finding in itertools.chain(check_site(kit), *checks):
         say(f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.subject}: {finding.text}")
         problems += [] if finding.ok else [finding.subject]
     if problems:

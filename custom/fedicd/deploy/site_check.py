@@ -54,7 +54,7 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
         return Finding(subject, False, str(error))
 
 
-def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
+def check_site(kit: Kit) -> Iterator[Finding]:
     yield _attempt("kit settings", partial(_hardening, kit))
     yield _attempt("certificate", lambda: _expiry(kit.identity().certificate))
     yield _attempt("root", lambda: _expiry(kit.root()))
@@ -77,7 +77,7 @@ def check_site(kit: Kit, *, needs_encoder: bool = True) -> Iterator[Finding]:
             yield _attempt(f"dataset {name}", partial(_dataset, site_state, source))
             yield from _identifiers(site_state, name)
             yield from _held_back(site_state, name)
-    yield from _encoders(site_state, needed=needs_encoder)
+    yield from _encoders(site_state)
 
 
 def check_job(kit: Kit, job: Job) -> Iterator[Finding]:
@@ -307,7 +307,7 @@ def _loads(find: Callable[[], EncoderFiles]) -> str:
     return f"loads; digest {encoder_files.digest}"
 
 
-def _encoders(site_state: SiteState, *, needed: bool) -> Iterator[Finding]:
+def _encoders(site_state: SiteState) -> Iterator[Finding]:
     """Never touches the network: an encoder counts only if it is on this machine already."""
     store = site_state.encoders
     finders: dict[str, Callable[[], EncoderFiles]] = {
@@ -322,10 +322,10 @@ def _encoders(site_state: SiteState, *, needed: bool) -> Iterator[Finding]:
             finders[name] = partial(EncoderFiles, folder)
     for name, find in finders.items():
         yield _attempt(f"encoder {name}", partial(_loads, find))
-    if needed and listed and not finders:
+    if listed and not finders:
         yield Finding(
             "encoder",
-            False,
-            "none is on this machine, so offline only `encoder: none` jobs can run. "
-            "Run `fedicd encoder import`.",
+            True,
+            "none is on this machine. The default job needs none, and others may need "
+            "`fedicd encoder import`.",
         )
