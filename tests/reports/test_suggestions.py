@@ -79,6 +79,7 @@ def test_rejected_codes_are_no_labels_however_the_suggestions_were_saved(tmp_pat
     # Only JSON Lines has the rejected procedures too.
     assert f"that `suggested` marks as false: {7 if form == 'jsonl' else 3}" in told
     assert "holds a model's suggestions" in told
+    assert "--column" not in told
 
 
 def test_rejected_codes_are_no_labels_of_a_folder_of_notes(tmp_path):

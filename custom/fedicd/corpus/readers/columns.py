@@ -309,7 +309,8 @@ class Columns:
 
     def check_unread_codes(self, findings: Findings, *, needed: bool) -> None:
         values, unread = self.table.values, self.unread_codes()
-        if "codes" in self.stated or not unread:
+        # Beside a model's suggestions stands its sheet, which no coder has checked.
+        if "codes" in self.stated or not unread or (self["codes"] and self._is_ranking()):
             return
         found = f"{self.table.path} seems to have diagnoses in {self.listing(unread)}"
         flags = self.flags("codes", sorted([*self["codes"], *unread]))
