@@ -17,6 +17,7 @@ from fedicd.review.fitter import FEWEST_TO_RETRAIN, Fitter
 from fedicd.review.refitting import refit
 from fedicd.review.store.patients import Patients
 from fedicd.review.store.refits import Refits
+from fedicd.site.history.patient import patient_use
 from fedicd.site.opt_out import change_list
 from fedicd.text.wordings import Wording
 from tests.consortium import until
@@ -96,6 +97,7 @@ def test_the_next_job_trains_on_the_signed_sheets_and_on_no_draft_or_objector(
     learnt = Bundle.from_files(read_bundle_files(made.result / "model"), "").labels.patients
     splitter = made.site_state("a").splitter()
     assert learnt[CODE] == len({n.subject for n in usable if splitter.place(n.subject) == "train"})
+    assert "delete-patient" in patient_use(made.site_state("a"), rows[-1].patient).warnings[0]
 
 
 @pytest.mark.slow

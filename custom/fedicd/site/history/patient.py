@@ -11,6 +11,7 @@ import numpy as np
 
 from fedicd.corpus.identifiers import identifier_of, plain_identifier, subjects_by_identifier
 from fedicd.corpus.notes import SplitName
+from fedicd.corpus.readers.signed_sheets import is_service_folder
 from fedicd.documents import Document
 from fedicd.errors import InputError
 from fedicd.models.encoders.store import result_date
@@ -77,6 +78,11 @@ class _Result:
 def patient_use(site_state: SiteState, identifier: str) -> PatientUse:
     warnings, in_notes = [], {}
     for name, source in site_state.config().datasets.items():
+        if is_service_folder(source.notes):
+            warnings.append(
+                f"The dataset {name} is the coders' service. Its drafts, and the notes of those "
+                "who have objected, were not searched: `fedicd review delete-patient` lists them."
+            )
         try:
             in_notes[name] = subjects_by_identifier([source]).get(
                 plain_identifier(identifier), set()
