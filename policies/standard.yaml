@@ -4,8 +4,8 @@
 # the label set, counts of phrases and codes that at least five patients have, and pooled scores.
 # To the other hospitals it also gives pooled counts of codes that fewer patients have.
 # If the server and all hospitals but one work together, they get the last one's update and counts.
-# A job need not use differential privacy. Without it the model can memorise, and a dishonest server,
-# or a job that staff approve, can probe for single patients.
+# A job need not use differential privacy. Without it the model can memorise, and a job that staff
+# approve can probe for single patients.
 format: 1
 
 # The fewest hospitals in a sum. One counts only if it has `min_support` training patients and,
