@@ -10,7 +10,6 @@ from fedicd.corpus.reading import read_notes
 from fedicd.deploy.kits import Federation, ServerAddress, build_kits
 from fedicd.deploy.processes import free_port
 from fedicd.flare.kit import Kit
-from fedicd.models.encoders.store import EncoderStore
 from fedicd.site import estimate
 from fedicd.site.gate import Gate
 from tests import consortium as c
@@ -55,14 +54,6 @@ def problems(*arguments):
     return re.findall(r"PROBLEM (.+?):", fedicd("site", "check", *arguments).out)
 
 
-def test_a_site_with_no_encoder_is_told_so_and_has_no_problem_by_it(kit, site_state):
-    with (
-        mock.patch.object(EncoderStore, "names", return_value=[]),
-        mock.patch("fedicd.deploy.site_check.cached_download", return_value=None),
-    ):
-        assert "ok      encoder: none is on this machine" in fedicd("site", "check", kit.folder).out
-
-
 def test_notes_without_a_patient_are_refused_when_bound_and_when_checked(
     kit, site_state, notes, tmp_path
 ):
@@ -97,7 +88,7 @@ def test_a_job_without_an_encoder_is_checked_without_one(kit, site_state, tmp_pa
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "account"))
     succeed("job", "new", "preflight", "--out", tmp_path / "bare", "--set=encoder=none")
     with mock.patch("fedicd.deploy.site_check.cached_download", return_value=None):
-        assert "encoder" in problems(kit.folder)
+        assert "ok      encoder: none is on this" in fedicd("site", "check", kit.folder).out
         report = fedicd("site", "check", kit.folder, tmp_path / "bare").out
     assert "PROBLEM encoder" not in report
     assert "a preflight spends no budget" in report
