@@ -16,6 +16,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
+# Not free to tune: it sets the size of the ranker in every bundle, and the learned weights' batch.
 LANES, WORD_BITS = 32, 64
 
 # Each is given numba's types, and returns the signature and what writes its instructions.

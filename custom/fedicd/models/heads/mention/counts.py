@@ -3,7 +3,6 @@
 A cell is a code with a relation. A pair is a cell with one of the note's phrases.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from fedicd.models.heads.mention.phrases import (
     Phrases,
     PhraseTable,
 )
-from fedicd.models.heads.mention.runs import Places, Unsigned
+from fedicd.models.heads.mention.runs import Places, Unsigned, row_maxima
 from fedicd.secagg.sparse import Keys
 from fedicd.text.words import Words
 
@@ -98,7 +97,7 @@ class CountMatch:
         # size if it is a convincing mention.
         best[:, -1] = sizes * (best[:, WHOLE_MENTION] > _CONVINCING)
         self._by_word = _by_word(best, numbers, first[known], last[known], len(words.stems))
-        by_code = functools.reduce(np.maximum, squares.reshape(-1, len(RELATIONS)).T)
+        by_code = row_maxima(squares.reshape(-1, len(RELATIONS)))
         self.scores: Floats = (2 * np.sqrt(by_code)).astype(np.float32)
         """For each row, the first feature of its best relation."""
         self.patients_by_word = np.zeros(len(words.stems), np.int64)

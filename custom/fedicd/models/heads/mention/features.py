@@ -1,6 +1,5 @@
 """The candidates of a note, and every feature of theirs that training does not change."""
 
-import functools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
 )
 from fedicd.models.heads.mention.resemblance import shared_resemblance
-from fedicd.models.heads.mention.runs import highest, opens_a_run, top
+from fedicd.models.heads.mention.runs import highest, opens_a_run, row_maxima, top
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.secagg.sparse import Keys
@@ -169,7 +168,7 @@ class Featuriser:
         match = self._index.match(words, likeness, shortlist)
         strengths, listed_rows = match.strengths, self.rows[shortlist]
         title_scores = np.zeros(len(self.rows), np.float32)
-        title_scores[shortlist] = listed = _row_maxima(strengths)
+        title_scores[shortlist] = listed = row_maxima(strengths)
 
         priority = listed + prior[listed_rows]
         kept = _best_first(priority, limit)
@@ -192,7 +191,7 @@ class Featuriser:
             patients[rows], codes, self._supported, patients[:-1]
         )
         rivals = context.rival_features(
-            of_titles, mentions, _row_maxima(by_count.precisions), patients[rows], groups[kept]
+            of_titles, mentions, row_maxima(by_count.precisions), patients[rows], groups[kept]
         )
         length = np.float16(np.log1p(len(words.stems)) / 2 - 2.5)
         parts: dict[str, list[Part]] = {
@@ -224,11 +223,6 @@ def shared_featuriser(labels: LabelSet, catalogue: Catalogue, system: LabelSyste
             return featuriser
     _in_use.add(featuriser := Featuriser(labels, catalogue, system))
     return featuriser
-
-
-def _row_maxima(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Of a few columns. numpy is slow along short rows."""
-    return functools.reduce(np.maximum, values.T)
 
 
 def _best_first(scores: NDArray[np.floating], limit: int) -> NDArray[np.intp]:

@@ -1,5 +1,6 @@
 """Arrays in which runs of items lie end to end, such as the words of each title."""
 
+import functools
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,6 +43,11 @@ def highest(values: NDArray[Number], groups: NDArray[np.integer], size: int) -> 
     bits = np.zeros(size, f"i{values.itemsize}")
     np.maximum.at(bits, groups, values.view(bits.dtype))
     return bits.view(values.dtype)
+
+
+def row_maxima(values: NDArray[Number]) -> NDArray[Number]:
+    """Of a few columns. numpy is slow along short rows."""
+    return functools.reduce(np.maximum, values.T)
 
 
 def top(scores: NDArray[np.floating], limit: int) -> Places:
