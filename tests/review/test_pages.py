@@ -256,9 +256,14 @@ def test_words_selected_with_the_mouse_become_evidence(served, sign_in):
 def test_edits_wait_through_a_lost_answer_and_an_ended_session(served, sign_in):
     (identifier, address), page = served.add(REPORT), sign_in(served, name := fresh("coder"))
     page.goto(served.url + address)
-    page.route("**/sheet", lambda route: (route.fetch(), route.abort()), times=1)
+    # Until the alert has been seen, since it goes as soon as another try succeeds.
+    losing = [True]
+    page.route(
+        "**/sheet", lambda route: (route.fetch(), route.abort()) if losing else route.continue_()
+    )
     press(page, "x")
     expect(page.locator("#alert")).to_contain_text("does not answer")
+    losing.clear()
     expect(page.locator("#status")).to_contain_text("Saved.")
 
     with contextlib.closing(Database(served.state)) as database, database.writing() as connection:
