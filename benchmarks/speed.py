@@ -3,9 +3,9 @@
     python benchmarks/speed.py NOTES [--against 840b9ba] [--run FOLDER]
 
 NOTES has a.jsonl, b.jsonl and c.jsonl, on which each version runs its default job with no encoder,
-and d.jsonl, which each codes with the model that it trained. Last, this version codes d.jsonl on
-two cores, which needs an idle machine. It fails if a ratio misses its target. `--run` keeps the
-models, and a second run with it does not train again.
+and d.jsonl, which each codes with the model that it trained. This version also codes it on two
+cores, which needs an idle machine. It fails if a ratio misses its target. `--run` keeps the models,
+and a second run with it does not train again. The first run of a checkout also compiles its loops.
 """
 
 import argparse
@@ -22,7 +22,7 @@ REPOSITORY = Path(__file__).parents[1]
 FEDICD = "from fedicd.cli.main import main; main()"
 TARGETS = {"training": 1 / 2, "start-up": 1 / 2, "coding a note": 1 / 3}
 LEAST_FROM_TWO_CORES = 1.6
-STARTS = 7
+STARTS, CODINGS = 7, 3
 
 
 class Version:
@@ -89,12 +89,16 @@ def compare(earlier: Version, own: Version, notes: Path) -> list[bool]:
     starts = [statistics.median(turn[n][0] for turn in turns[1:]) for n in range(2)]
     met.append(meets("start-up", starts[0], starts[1]))
 
-    wholes = [version.code(uncoded) for version in (earlier, own)]
-    each = [1000 * (wholes[n][0] - starts[n]) / count for n in range(2)]
+    runs = [
+        (earlier.code(uncoded), own.code(uncoded), own.code(uncoded, threads=2))
+        for _ in range(CODINGS)
+    ]
+    wholes = [statistics.median(run[n][0] for run in runs) for n in range(2)]
+    each = [1000 * (wholes[n] - starts[n]) / count for n in range(2)]
     met.append(meets("coding a note", each[0], each[1], "ms"))
 
     start = statistics.median(turn[1][1] for turn in turns[1:])
-    gain = (wholes[1][1] - start) / (own.code(uncoded, threads=2)[1] - start)
+    gain = statistics.median((one[1] - start) / (two[1] - start) for _, one, two in runs)
     print(f"two cores: {gain:.2f} times as many notes a second (target {LEAST_FROM_TWO_CORES})")
     return [*met, gain >= LEAST_FROM_TWO_CORES]
 

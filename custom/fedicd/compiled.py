@@ -17,11 +17,12 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 def _compile(loop: Loop, *, checked: bool) -> Loop:
     # Dividing by zero gives infinity, as in numpy. An error on just some notes would tell a job
     # about them.
+    options = {"boundscheck": checked, "error_model": "numpy", "nogil": True}
     try:
-        return numba.njit(loop, boundscheck=checked, error_model="numpy", cache=True)
+        return numba.njit(loop, cache=True, **options)
     except RuntimeError:
         # This account can write to neither folder.
-        return numba.njit(loop, boundscheck=checked, error_model="numpy")
+        return numba.njit(loop, **options)
 
 
 def compiled(loop: Loop) -> Loop:

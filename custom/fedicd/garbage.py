@@ -21,11 +21,21 @@ def skip_the_last_collections() -> None:
 
 
 @contextlib.contextmanager
-def making_lasting_objects() -> Iterator[None]:
-    """Looking for garbage among those that loading a model makes takes a quarter of its time."""
+def no_collections() -> Iterator[None]:
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
-        gc.enable()
+        if was_collecting:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Looking for garbage among those that loading a model makes takes a quarter of its time."""
+    with no_collections():
+        try:
+            yield
+        finally:
+            gc.freeze()

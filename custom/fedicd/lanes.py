@@ -113,6 +113,34 @@ def gated(_: Any, lanes: Any, gates: Any) -> Any:
 
 
 @intrinsic
+def open_bits(_: Any, gates: Any) -> Any:
+    """A bit for each lane that `gated` lets through."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered(">", values[0], _VECTOR(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(WORD_BITS))
+
+    return types.int64(_lanes), write
+
+
+@intrinsic
+def widened(_: Any, array: Any, start: Any) -> Any:
+    """The finite floats of half precision whose bits the array has from `start`, taken flat."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves, whole = ir.VectorType(ir.IntType(16), LANES), ir.VectorType(_INDEX, LANES)
+        read = builder.load(
+            _address(context, builder, array, values[0], values[1], halves), align=2
+        )
+        # Not every processor has an instruction for this.
+        moved = builder.shl(builder.sext(read, whole), whole([13] * LANES))
+        bits = builder.and_(moved, whole([~(7 << 28)] * LANES))
+        return builder.fmul(builder.bitcast(bits, _VECTOR), _VECTOR([2.0 ** (127 - 15)] * LANES))
+
+    return (_lanes(array, types.intp), write) if _is_array_of(array, types.uint16) else None
+
+
+@intrinsic
 def nonzero_bits(_: Any, array: Any, start: Any, end: Any) -> Any:
     """A bit for each of the 64 items from `start` that is before `end`, and is not 0.
 
@@ -139,6 +167,22 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
 
     return types.int64(types.int64), write
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, place: Any) -> Any:
+    """Starts to bring an item from memory. It reads nothing, so the place may be any."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(start, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_INDEX] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into every cache, as data.
+        builder.call(call, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), write
 
 
 def _lane_by_lane(operations: list[Callable[[Any, Any], Any]], instruction: str) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fedicd.digest import digest, digest_all
 from fedicd.files import read_checksummed, write_checksummed
+from fedicd.garbage import no_collections
 
 LIMIT_BYTES = 10**8
 
@@ -51,7 +52,8 @@ def cached_on_disk(build: Build) -> Build:
             return build(given)
         content = read_checksummed(path)
         if content is None:
-            content = build(given)
+            with no_collections():
+                content = build(given)
             with contextlib.suppress(OSError):
                 _store(path, content)
         else:

@@ -1,76 +1,137 @@
+import gc
 import os
+import threading
 import time
-from unittest import mock
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from fedicd import Coder
-from fedicd.corpus.notes import Note
 from fedicd.corpus.reading import read_notes
 from fedicd.errors import InputError
-from fedicd.models.workers import in_workers
+from fedicd.models.bundle import read_bundle_files
+from fedicd.models.hardware import Hardware
+from fedicd.models.workers import on_cores, streamed
 
-NOTES = [Note(f"n{number}", f"{number} ñ" + 300_000 * "x" * (number == 3)) for number in range(150)]
+TEXTS = [f"{number} ñ" + 300_000 * "x" * (number % 40 == 3) for number in range(300)]
+HERE = os.getpid()
 
 
 @pytest.fixture(autouse=True)
-def _no_worker_is_left():
-    before = psutil.Process().children()
+def _nothing_is_left():
+    process = psutil.Process()
+    before = process.children()
     yield
-    assert set(psutil.Process().children()) <= set(before)
+    assert set(process.children()) <= set(before)
 
 
 def with_process(text):
-    time.sleep(0.3 * text.startswith("1 "))
+    time.sleep(0.3 * text.startswith("2 "))
     return text, os.getpid()
 
 
-def test_results_come_in_order_from_other_processes_however_slow_or_long_a_note_is():
-    found = list(in_workers(with_process, tuple[str, int], NOTES, 2))
-    assert [(note, text) for note, (text, _) in found] == [(note, note.text) for note in NOTES]
-    assert len({pid for _, (_, pid) in found} - {os.getpid()}) == 2
+def test_results_come_in_order_from_every_process_however_slow_or_long_a_note_is(forks):
+    files = psutil.Process().num_fds()
+    found = list(streamed(with_process, (text for text in TEXTS), 3))
+    assert [(text, echo) for text, (echo, _) in found] == [(text, text) for text in TEXTS]
+    assert len({pid for _, (_, pid) in found}) == 3
+    assert psutil.Process().num_fds() <= files
 
 
-def test_two_notes_are_worked_on_at_once(tmp_path):
-    def meets_the_other(text):
-        (tmp_path / text).touch()
-        return any(len(list(tmp_path.iterdir())) == 2 or time.sleep(0.01) for _ in range(1000))
-
-    assert [met for _, met in in_workers(meets_the_other, bool, NOTES[:2], 2)] == [True, True]
+def test_little_work_is_not_shared_out():
+    assert {pid for _, pid in on_cores(with_process, TEXTS[4:8], 2)} == {HERE}
 
 
-def test_an_error_is_raised_at_its_own_note():
-    def work(text):
-        if text.startswith("7 "):
-            raise InputError("the seventh")
-        return text
+def test_two_notes_are_worked_on_at_once(forks, tmp_path):
+    def meets_the_other(number):
+        if number < 2:
+            return True
+        (tmp_path / str(number)).touch()
+        return any(len(list(tmp_path.iterdir())) == 2 or time.sleep(0.01) for _ in range(500))
 
-    found = in_workers(work, str, NOTES, 2)
-    assert [next(found)[0] for _ in range(7)] == NOTES[:7]
-    with pytest.raises(InputError, match="the seventh"):
+    assert all(on_cores(meets_the_other, range(4), 2))
+
+
+@pytest.mark.parametrize("failing", [3, 7])
+def test_an_error_is_raised_at_its_own_note(forks, failing):
+    def work(number):
+        if number == failing:
+            raise InputError("this one")
+        return time.sleep(0.01) or number
+
+    found = on_cores(work, range(100), 2)
+    assert [next(found) for _ in range(failing)] == list(range(failing))
+    with pytest.raises(InputError, match="this one"):
         next(found)
 
 
-@pytest.mark.parametrize("fork", [os.fork, mock.Mock(side_effect=BlockingIOError)])
-def test_workers_that_die_or_never_start_cost_only_time(fork):
-    def work(text, parent=os.getpid()):  # noqa: B008
-        return os._exit(9) if os.getpid() != parent and text.startswith("2") else text
+def test_a_copy_that_dies_or_never_starts_costs_only_time(forks):
+    def work(text):
+        return os._exit(9) if os.getpid() != HERE and text.startswith("4") else text
 
-    with mock.patch("os.fork", fork):
-        assert [text for _, text in in_workers(work, str, NOTES, 2)] == [n.text for n in NOTES]
+    assert list(on_cores(work, TEXTS, 2)) == TEXTS
+    forks.side_effect = BlockingIOError
+    assert list(on_cores(work, TEXTS, 2)) == TEXTS
+    assert forks.call_count == 2
+
+
+def test_a_copy_that_waits_for_another_threads_lock_costs_only_time(forks, monkeypatch):
+    monkeypatch.setattr("fedicd.models.workers._PATIENCE_SECONDS", 0.2)
+    with (lock := threading.Lock()):
+        found = on_cores(lambda text: (os.getpid() == HERE or lock.acquire()) and text, TEXTS, 2)
+        assert list(found) == TEXTS
+
+
+def test_a_copy_cleans_up_nothing_of_its_parents(forks, tmp_path):
+    class Scratch:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    def work(number):
+        if number == 1:
+            scratch = Scratch()
+            scratch.cycle = scratch
+        return os.getpid() == HERE or gc.collect()
+
+    gc.collect()
+    list(on_cores(work, range(10), 2))
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == [str(HERE)]
+
+
+def test_a_caller_that_stops_early_leaves_no_copy(forks):
+    found = on_cores(with_process, TEXTS, 2)
+    assert [next(found)[0] for _ in range(9)] == TEXTS[:9]
+    assert forks.called
 
 
 @pytest.mark.slow
-def test_several_cores_give_the_predictions_of_one(scene, few_notes, notes):
-    federation = scene(notes=few_notes)
-    federation.run(local_epochs=8)
-    coder, own = Coder.load(federation.result, "cpu"), list(read_notes(notes["b"]))[:40]
-    alone = [(note, *coder.predictions([note.text])) for note in own]
-    with (
-        mock.patch("fedicd.models.coder.usable_cores", return_value=2),
-        mock.patch("os.fork", side_effect=os.fork) as fork,
-    ):
-        assert list(coder.on_all_cores(own)) == alone
-    assert fork.call_count == 2
-    assert any(prediction.sheet.entries for _, prediction in alone)
+def test_several_cores_give_the_models_and_predictions_of_one(
+    scene, own_models, few_notes, notes, forks, monkeypatch
+):
+    def on(cores):
+        hardware = replace(choose("cpu"), cores=cores)
+        monkeypatch.setattr(Hardware, "choose", lambda *_: hardware)
+        monkeypatch.setattr("fedicd.models.frozen.usable_cores", lambda: cores)
+        federation = scene(notes=few_notes)
+        report = federation.run(rounds=2, local_epochs=4)
+        assert forks.called == (cores > 1)
+        forks.reset_mock()
+        own = sorted(federation.site_state("a").folder.rglob("bundle.json"))
+        coder = Coder.load(federation.result, "cpu")
+        coded = list(coder.on_all_cores(list(read_notes(notes["b"]))[:40]))
+        assert forks.call_count == cores - 1
+        assert len(own) == 2
+        assert any(prediction.sheet.entries for _, prediction in coded)
+        models = [read_bundle_files(path.parent)["head.safetensors"] for path in own]
+        return (
+            models,
+            report["test"],
+            report["codes"],
+            [own["validation"] for own in report["rounds"]],
+            coded,
+        )
+
+    choose = Hardware.choose
+    assert on(1) == on(3)

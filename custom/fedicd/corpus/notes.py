@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from fedicd.icd.label_system import LabelSystem
 
@@ -66,3 +66,23 @@ def labelled(notes: Iterable[Note], system: LabelSystem) -> Iterator[Note]:
         object.__setattr__(own, "codes", gold)
         object.__setattr__(own, "evidence", evidence)
         yield own
+
+
+class _OfAPatient(Protocol):
+    @property
+    def subject(self) -> str: ...
+
+
+Own = TypeVar("Own", bound=_OfAPatient)
+
+
+def in_parts(notes: Iterable[Own], patients: int) -> list[list[Own]]:
+    """Each has all the notes of so many patients."""
+    parts: list[list[Own]] = []
+    numbers: dict[str, int] = {}
+    for note in notes:
+        number = numbers.setdefault(note.subject, len(numbers)) // patients
+        if number == len(parts):
+            parts.append([])
+        parts[number].append(note)
+    return parts

@@ -13,6 +13,7 @@ from fedicd.corpus.language import WORD, fold
 from fedicd.corpus.notes import Note
 from fedicd.evaluation.ranking import LARGEST_LOGIT, Decision, Ranking
 from fedicd.icd.label_system import LabelSystem
+from fedicd.icd.numbering import Numbered
 
 THRESHOLDS = np.arange(1, 100) / 100
 CUTOFFS = (5, 8, 15)
@@ -50,10 +51,14 @@ class About:
 
     @classmethod
     def of(cls, note: Note) -> Self:
+        return replace(cls.without_text(note), text=text_key(note.text))
+
+    @classmethod
+    def without_text(cls, note: Note) -> Self:
         """Hospitals differ in how they write a service's case, accents and signs."""
         service = " ".join(WORD.findall(fold(note.service or "")))
         short = service.encode()[:NAME_BYTES].decode(errors="ignore")
-        return cls(text_key(note.text), short.strip(), (note.date or "")[:4])
+        return cls(b"", short.strip(), (note.date or "")[:4])
 
     def groups(self) -> list[tuple[str, str]]:
         named = {"services": self.service, "periods": self.period}
@@ -74,7 +79,7 @@ class ScoredNote:
         cls,
         subject: str,
         gold: frozenset[str],
-        codes: Sequence[str],
+        codes: Numbered | Sequence[str],
         logits: NDArray[np.floating],
         system: LabelSystem,
     ) -> Self:
@@ -112,7 +117,7 @@ class ScoredNote:
 
 
 def _hits(ranking: Ranking, codes: frozenset[str]) -> NDArray[np.bool_]:
-    return np.frombuffer(bytes(map(codes.__contains__, ranking.codes)), bool)
+    return ranking.labels.among(ranking.system.numbered(codes))
 
 
 @dataclass(frozen=True)
@@ -143,8 +148,8 @@ class GridCounts:
         return self.vector[len(_TOTALS) + 3 * len(THRESHOLDS) : GRID_SIZE].reshape(2, -1)
 
 
-def _histogram(note: ScoredNote, labels: frozenset[str]) -> NDArray[np.int64]:
-    listed = _hits(note.ranking, labels)
+def _histogram(note: ScoredNote, labels: frozenset[str], numbered: Numbered) -> NDArray[np.int64]:
+    listed = note.ranking.labels.among(numbered)
     bins = np.searchsorted(_AUC_EDGES, note.ranking.probabilities, side="right")
     size = len(_AUC_EDGES) + 1
     counts = np.bincount((bins + size * ~note.hits)[listed], minlength=2 * size).reshape(2, size)
@@ -154,7 +159,7 @@ def _histogram(note: ScoredNote, labels: frozenset[str]) -> NDArray[np.int64]:
 
 
 def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridCounts:
-    labels = frozenset(label_set)
+    labels, numbered = frozenset(label_set), None
     totals: Counter[str] = Counter()
     subjects = set()
     grid = np.zeros((3, len(THRESHOLDS)), np.int64)
@@ -175,7 +180,8 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
         )
         true, false = note.steps(THRESHOLDS)[:, ::-1].cumsum(axis=1)[:, ::-1]
         grid += [true, false, (true == len(note.gold)) & (false == 0)]
-        histogram += _histogram(note, labels)
+        numbered = numbered or note.ranking.system.numbered(labels)
+        histogram += _histogram(note, labels, numbered)
     totals.update(patients=len(subjects))
     return GridCounts(
         np.concatenate([[totals[name] for name in _TOTALS], grid.ravel(), histogram.ravel()])
@@ -187,10 +193,7 @@ def count_codes(notes: Iterable[ScoredNote], threshold: float) -> CodeCounts:
     counts: CodeCounts = Counter()
     holders: set[tuple[str, str]] = set()
     for note in notes:
-        suggested = {
-            note.ranking.codes[row]
-            for row in np.flatnonzero(note.ranking.suggested(threshold)).tolist()
-        }
+        suggested = set(note.ranking.codes_where(note.ranking.suggested(threshold)))
         counts.update((code, TRUE if code in note.gold else FALSE) for code in suggested)
         counts.update((code, MISSED) for code in note.gold - suggested)
         holders.update((code, note.subject) for code in note.gold)

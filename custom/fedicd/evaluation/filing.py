@@ -31,10 +31,15 @@ class FilingCounts:
         gold: Collection[str],
         average_precision: float = 0,
     ) -> None:
-        is_new, true = subject not in self._subjects[kind], sum(code in given for code in gold)
+        true = sum(code in given for code in gold)
         self._subjects[kind].add(subject)
-        own = [is_new, 1, true, len(given), len(gold), bool(gold), round(average_precision * UNIT)]
+        own = [0, 1, true, len(given), len(gold), bool(gold), round(average_precision * UNIT)]
         self._counts[KINDS.index(kind)] += own
+
+    def add(self, other: "FilingCounts") -> None:
+        self._counts += other._counts
+        for kind, subjects in other._subjects.items():
+            self._subjects[kind] |= subjects
 
     def add_sheet(self, note: Note, diagnoses: Collection[str], principal: str | None) -> None:
         self._add("sheet", note.subject, diagnoses, set(note.codes or ()))
@@ -43,14 +48,15 @@ class FilingCounts:
 
     def add_procedures(self, note: ScoredNote) -> None:
         """It is decided."""
-        rows = np.flatnonzero(note.ranking.suggested(DECIDED)).tolist()
-        suggested = [note.ranking.codes[row] for row in rows]
+        suggested = note.ranking.codes_where(note.ranking.suggested(DECIDED))
         self._add("procedures", note.subject, suggested, note.gold, note.average_precision)
 
     @property
     def table(self) -> Counts:
         """A row for each kind, which starts with its patients. Tables add across sites."""
-        return self._counts.copy()
+        table = self._counts.copy()
+        table[:, 0] = [len(self._subjects[kind]) for kind in KINDS]
+        return table
 
 
 def patients_by_kind(notes: Sequence[Note]) -> Counts:

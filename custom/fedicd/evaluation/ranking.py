@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.icd.label_system import LabelSystem
+from fedicd.icd.numbering import Numbered
 
 # One absurd logit must not overflow the pooled loss.
 LARGEST_LOGIT = 100.0
@@ -46,16 +47,23 @@ class Ranking:
     """
 
     system: LabelSystem
-    codes: Sequence[str]
+    labels: Numbered
     probabilities: NDArray[np.float64]
     merits: NDArray[np.float64]
     """What a threshold is held against: the probabilities or, once it is decided, 1 and 0."""
     is_decided: bool = False
 
+    @property
+    def codes(self) -> list[str]:
+        return self.labels.names()
+
+    def codes_where(self, flags: NDArray[np.bool_]) -> list[str]:
+        return self.labels.take(np.flatnonzero(flags)).names()
+
     @functools.cached_property
     def best_below(self) -> NDArray[np.float64]:
         """The best merit among each code's descendants, or -1 if none of them is ranked."""
-        lineages = self.system.lineages(self.codes)
+        lineages = self.labels.lineages()
         best = np.full(lineages.max(initial=0) + 1, -1.0)
         for ancestors in lineages.T[1:]:
             np.maximum.at(best, ancestors, self.merits)
@@ -63,7 +71,7 @@ class Ranking:
 
     @classmethod
     def of(
-        cls, codes: Sequence[str], logits: NDArray[np.floating], system: LabelSystem
+        cls, codes: Numbered | Sequence[str], logits: NDArray[np.floating], system: LabelSystem
     ) -> tuple[Self, NDArray[np.intp]]:
         """The ranking, and the position in `codes` of each of its rows.
 
@@ -71,14 +79,14 @@ class Ranking:
         """
         order = np.argsort(-logits, kind="stable")
         probabilities = probabilities_of(logits[order])
-        ranked = list(map(codes.__getitem__, order.tolist()))
+        ranked = (codes if isinstance(codes, Numbered) else system.numbered(codes)).take(order)
         ranking = cls(system, ranked, probabilities, probabilities)
         if system.single:
             return ranking._deciding(ranked, probabilities, np.arange(len(ranked)) == 0), order
         return ranking, order
 
     def _deciding(
-        self, codes: Sequence[str], probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
+        self, codes: Numbered, probabilities: NDArray[np.float64], passes: NDArray[np.bool_]
     ) -> Self:
         return type(self)(
             self.system, codes, probabilities, passes.astype(np.float64), is_decided=True
@@ -90,16 +98,18 @@ class Ranking:
         own: float | NDArray[np.float64] = decision.threshold
         if decision.by_code:
             own = np.array([decision.by_code.get(code, own) for code in self.codes])
-        return self._deciding(self.codes, self.probabilities, self.probabilities >= own)
+        return self._deciding(self.labels, self.probabilities, self.probabilities >= own)
 
     def at_level(self, level: str) -> Self:
         """Of a decided ranking. A parent has its best code's score, and any code's suggestion."""
-        parents = [self.system.at_level(code, level) for code in self.codes]
+        kept = self.system.levels[level]
+        parents = [code[:kept] for code in self.codes]
         best = dict(zip(reversed(parents), self.probabilities[::-1].tolist(), strict=True))
         chosen = {parents[row] for row in np.flatnonzero(self.merits).tolist()}
         ranked = list(dict.fromkeys(parents))
         passes = np.array([parent in chosen for parent in ranked], bool)
-        return self._deciding(ranked, np.array([best[parent] for parent in ranked]), passes)
+        probabilities = np.array([best[parent] for parent in ranked])
+        return self._deciding(self.system.numbered(ranked), probabilities, passes)
 
     def reach(self, thresholds: Sequence[float] | NDArray[np.float64]) -> NDArray[np.intp]:
         """Rows `first` and `end`: each code is suggested at `thresholds[first:end]`, which rise."""
@@ -108,10 +118,7 @@ class Ranking:
 
     def suggested(self, threshold: float) -> NDArray[np.bool_]:
         passes = self.merits >= threshold
-        rows = np.flatnonzero(passes).tolist()
-        displaced = {above for row in rows for above in self.system.ancestors(self.codes[row])}
-        passes[rows] = [self.codes[row] not in displaced for row in rows]
-        return passes
+        return passes & ~self.labels.among(self.labels.take(np.flatnonzero(passes)).ancestors())
 
     @property
     def most_suggestions(self) -> int:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import chain
 from typing import Any, Literal, Self
 
+from fedicd.corpus.notes import in_parts
 from fedicd.evaluation.counts import CodeCounts, GridCounts, ScoredNote, count_codes, count_grid
 from fedicd.evaluation.ranking import DECIDED
 from fedicd.evaluation.scores import (
@@ -80,12 +80,8 @@ class Tally:
 
 def _at_level(notes: Sequence[ScoredNote], level: str, label_set: Collection[str]) -> Tally:
     """Some patients at a time, since a second ranking of each note would fill the memory."""
-    by_patient = defaultdict(list)
-    for note in notes:
-        by_patient[note.subject].append(note)
-    patients, total = list(by_patient.values()), Tally.of([], label_set)
-    for start in range(0, len(patients), _PATIENTS_AT_ONCE):
-        some = chain.from_iterable(patients[start : start + _PATIENTS_AT_ONCE])
+    total = Tally.of([], label_set)
+    for some in in_parts(notes, _PATIENTS_AT_ONCE):
         part = Tally.of([note.at_level(level) for note in some], label_set)
         total = Tally(GridCounts(total.grid.vector + part.grid.vector), total.codes + part.codes)
     return total
@@ -137,10 +133,21 @@ class Scorecard:
     ) -> Self:
         """`notes` are decided. Without `groups`, all that occur count."""
         distinct, duplicates = distinct_texts(notes, training)
-        tallies = {PER_ROW: Tally.of(notes, label_set), PER_TEXT: Tally.of(distinct, label_set)}
+        tallies = dict.fromkeys([PER_ROW, PER_TEXT], Tally.of(notes, label_set))
+        if len(distinct) < len(notes):
+            tallies[PER_TEXT] = Tally.of(distinct, label_set)
         for above in system.levels_above(level):
             raised = system.all_at_level(label_set, above)
             tallies["levels", above] = _at_level(notes, above, raised)
+        return cls(tallies, duplicates).with_groups(notes, label_set, groups)
+
+    def with_groups(
+        self,
+        notes: Sequence[ScoredNote],
+        label_set: Collection[str],
+        groups: Collection[View] | None,
+    ) -> Self:
+        """A new card. This one is of the same notes, and has no groups."""
         members: dict[View, list[ScoredNote]] = {
             group: [] for group in sorted(groups_in(notes) if groups is None else groups)
         }
@@ -149,8 +156,8 @@ class Scorecard:
             for note in notes:
                 group = (kind, dict(note.about.groups()).get(kind, REST))
                 members[group if group in members else (kind, REST)].append(note)
-        tallies |= {group: Tally.of(own, label_set) for group, own in members.items()}
-        return cls(tallies, duplicates)
+        tallies = {group: Tally.of(own, label_set) for group, own in members.items()}
+        return type(self)(self.tallies | tallies, self.duplicates)
 
     def scores(self, threshold: float) -> Scores:
         return self.tallies[PER_ROW].part(PER_ROW).scores | {"threshold": threshold}

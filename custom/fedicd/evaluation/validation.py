@@ -39,8 +39,9 @@ def count_by_code(notes: Iterable[ScoredNote], codes: Sequence[str]) -> Counts:
     holders = set()
     for note in notes:
         first, end = note.ranking.reach(THRESHOLDS)
-        for place in np.flatnonzero(first < end).tolist():
-            if (row := rows.get(note.ranking.codes[place])) is not None:
+        places = np.flatnonzero(first < end).tolist()
+        for place, code in zip(places, note.ranking.codes_where(first < end), strict=True):
+            if (row := rows.get(code)) is not None:
                 steps[row, int(not note.hits[place]), [first[place], end[place]]] += [1, -1]
         for code in note.gold & rows.keys():
             totals[rows[code]] += [(code, note.subject) not in holders, 1]

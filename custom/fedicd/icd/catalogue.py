@@ -1,8 +1,10 @@
 """The words for codes: ICD-10-CM's own, those built in for Spanish, and those that a user gives."""
 
+import functools
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from fedicd.icd.codes import LONGEST, System, dotted, undotted
@@ -65,6 +67,15 @@ class Catalogue:
                 if code[:depth] in terms:
                     wordings[code[:depth]] += texts
         return cls(terms, titles, synonyms or {}, dict(wordings), note_languages=list(languages))
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    @functools.cached_property
+    def as_json(self) -> bytes:
+        """A site signs it, and writes it into two models."""
+        return json.dumps(self.parts, ensure_ascii=False, sort_keys=True).encode()
 
     def describe(self, code: str) -> str:
         """The most specific title known, the user's before the built-in one.

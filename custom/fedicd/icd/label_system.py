@@ -1,17 +1,13 @@
 """What the rest of the program may ask about a kind of label, such as diagnoses or classes."""
 
 import functools
-import itertools
 import string
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fedicd.icd.codes import System
+from fedicd.icd.numbering import Numbered, Numbering
 
 if TYPE_CHECKING:
     # The scores import this module, and must not bring in what reads files.
@@ -121,7 +117,7 @@ class LabelSystem(ABC):
         """All that could exist, down to `level`."""
         characters = self.characters(label)
         if len(characters) < (self.levels[level] or self.longest):
-            yield from (self.spelt(characters + character) for character in self.alphabet)
+            yield from map(self.spelt, map(characters.__add__, self.alphabet))
 
     def parent(self, label: str) -> str:
         """A root is its own."""
@@ -137,27 +133,15 @@ class LabelSystem(ABC):
 
     @functools.cached_property
     def ancestors(self) -> Callable[[str], tuple[str, ...]]:
-        """Of a label. They are remembered, since scoring asks for each candidate of each note."""
+        """Of a label. They are remembered, since scoring asks for those of each suggestion."""
         return functools.lru_cache(1 << 17)(lambda label: tuple(self.lineage(label))[1:])
 
-    def lineages(self, labels: Sequence[str]) -> NDArray[np.int32]:
-        """A row for each: its own number, those of its ancestors, and 0 to fill up.
-
-        The numbers are small, and hold only in this process.
-        """
-        rows = b"".join(map(self._numbered_lineage, labels))
-        return np.frombuffer(rows, np.int32).reshape(-1, self.longest)
+    def numbered(self, labels: Iterable[str]) -> Numbered:
+        return self._numbering.of(labels)
 
     @functools.cached_property
-    def _numbered_lineage(self) -> Callable[[str], bytes]:
-        numbers: dict[str, int] = defaultdict(itertools.count(1).__next__)
-
-        @functools.cache
-        def of(label: str) -> bytes:
-            own = [numbers[each] for each in self.lineage(label)]
-            return np.array(own + [0] * (self.longest - len(own)), np.int32).tobytes()
-
-        return of
+    def _numbering(self) -> Numbering:
+        return Numbering(self.lineage, self.longest)
 
     def to_number(self, label: str) -> int:
         """For use as a key in a sparse sum."""

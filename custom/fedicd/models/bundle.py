@@ -83,12 +83,7 @@ class Bundle:
 
     def to_files(self) -> dict[str, bytes]:
         """Every file but the encoder's."""
-        files = {
-            TENSORS: save(self.tensors),
-            CATALOGUE: json.dumps(
-                vars(self.catalogue), ensure_ascii=False, sort_keys=True
-            ).encode(),
-        }
+        files = {TENSORS: save(self.tensors), CATALOGUE: self.catalogue.as_json}
         manifest = _Manifest(
             format=1,
             threshold=self.decision.threshold,
@@ -149,7 +144,7 @@ class Bundle:
         settings = self.settings.model_dump(mode="json")
         settings["labels"] = _as_first_released(settings["labels"])
         labels, catalogue, decision = map(
-            _as_first_released, (asdict(self.labels), vars(self.catalogue), vars(self.decision))
+            _as_first_released, (asdict(self.labels), self.catalogue.parts, vars(self.decision))
         )
         described = [settings, labels, catalogue, self.guarantee.model_dump(), decision]
         return self._trained_digest(json.dumps(described))

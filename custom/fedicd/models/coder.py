@@ -1,7 +1,6 @@
 """Suggesting codes from a trained bundle."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,14 +15,12 @@ from fedicd.filing.sheet import Sheet
 from fedicd.models.bundle import Bundle, find_bundle, read_bundle_files
 from fedicd.models.frozen import FrozenModel, can_be_frozen
 from fedicd.models.memory import needing_memory
-from fedicd.models.prediction import count_filing, predict
+from fedicd.models.prediction import filed, predict
 from fedicd.models.scoring import WholeModel
 from fedicd.models.suggestion import Prediction, Suggestion
-from fedicd.models.workers import in_workers, usable_cores
+from fedicd.models.workers import streamed
 
 DEFAULT_TOP = 10
-# The first notes load what the sheets need, which the workers then share.
-_BEFORE_WORKERS, _MOST_WORKERS = 20, 8
 _REMEDY = "Stop what else holds it or, in place of a GPU, use `--device cpu`."
 
 
@@ -66,21 +63,13 @@ class Coder:
     def copies(self) -> int:
         """How many forked processes can code at once."""
         # An encoder has threads of its own, and a GPU does not survive a fork.
-        return min(usable_cores(), _MOST_WORKERS) if isinstance(self._model, FrozenModel) else 1
+        return self._model.cores if isinstance(self._model, FrozenModel) else 1
 
     def on_all_cores(
         self, notes: Iterable[Note], top: int = DEFAULT_TOP
     ) -> Iterator[tuple[Note, Prediction]]:
-        """Each note with its prediction, in order. It forks, so call it from a lone thread."""
-
-        def work(text: str) -> Prediction:
-            return self.predictions([text], top)[0]
-
-        copies, rest = self.copies, iter(notes)
-        for note in islice(rest, None if copies == 1 else _BEFORE_WORKERS):
-            yield note, work(note.text)
-        if following := list(islice(rest, 1)):
-            yield from in_workers(work, Prediction, chain(following, rest), copies)
+        """Each note with its prediction, in order."""
+        return streamed(lambda note: self.predictions([note.text], top)[0], notes, self.copies)
 
     def _all(self, texts: Iterable[str], top: int, *, drafts: bool) -> list[Prediction]:
         if isinstance(texts, str):
@@ -102,7 +91,7 @@ class Coder:
         for note in labelled(notes, model.system):
             if note.codes is not None:
                 scored += model.score([note])
-                count_filing(filing, model, self._decision, note)
+                filing.add(filed(model, self._decision, note))
         card = model.scorecard(scored, self._decision)
         found = dict(sections([*card.parts(), *filing_parts(filing.table)], card.duplicates))
         # A bundle knows nothing of its training texts.

@@ -20,6 +20,7 @@ from fedicd.models.heads.mention.pair_weights import Bagged
 from fedicd.models.heads.mention.ranking import HIDDEN, ranked
 from fedicd.models.principal_inputs import PrincipalInputs, weighs_principals
 from fedicd.models.scoring import Scoring, WholeModel, procedure_catalogue
+from fedicd.models.workers import usable_cores
 from fedicd.settings import Settings
 
 _LEARNED = ("learned.pairs.weights", "learned.pairs.bias", "learned.fusion")
@@ -62,6 +63,10 @@ class FrozenScorer(Scoring):
             learned = len(matcher.pairs.keys), len(self.labels.supported), fusion.FEATURES
             sizes |= zip(_LEARNED, learned, strict=True)
         return {"hidden_weight": (HIDDEN, width), **{name: (size,) for name, size in sizes.items()}}
+
+    @property
+    def cores(self) -> int:
+        return usable_cores()
 
     def example(self, text: str) -> Example:
         return self.matcher.example(text)

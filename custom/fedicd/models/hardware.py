@@ -13,6 +13,7 @@ import torch
 from fedicd.errors import InputError
 from fedicd.models import cuda
 from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
+from fedicd.models.workers import usable_cores
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _OR_THE_CPU = (
@@ -28,6 +29,8 @@ class Hardware:
     checkpointing: bool
     narrows: bool = False
     """Whether a frozen encoder may choose fewer bits than `precision`, as on a CPU under `auto`."""
+    cores: int = 1
+    """For the work on each note that torch has no part in."""
 
     @classmethod
     def choose(
@@ -36,16 +39,18 @@ class Hardware:
         """A GPU has trained for a step when this returns it. One that cannot is an error."""
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
             raise InputError(f"The device {device!r} is unknown. Use auto, cpu, cuda or cuda:N.")
+        cores = min(torch.get_num_threads(), usable_cores())
         if device == "cpu" or (device == "auto" and not cuda.has_gpu()):
             auto = precision == "auto"
-            return cls(torch.device("cpu"), "fp32" if auto else precision, checkpointing, auto)
+            precision = "fp32" if auto else precision
+            return cls(torch.device("cpu"), precision, checkpointing, auto, cores)
         chosen = torch.device("cuda" if device == "auto" else device)
         if not torch.cuda.is_available() or (chosen.index or 0) >= torch.cuda.device_count():
             found = "This machine has an NVIDIA GPU, but " if device == "auto" else ""
             raise InputError(
                 f"{found}PyTorch sees no {chosen} device. {cuda.why_unseen()} {_OR_THE_CPU}"
             )
-        return cls(chosen, _proven_precision(chosen, precision), checkpointing)
+        return cls(chosen, _proven_precision(chosen, precision), checkpointing, cores=cores)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Only the transformer runs under it. Heads, softmaxes and losses stay in float32."""

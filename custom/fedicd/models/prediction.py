@@ -1,11 +1,12 @@
 """All that a model says of one note: its ranked codes and procedures, and the sheet."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedicd.corpus.notes import Note, labelled
-from fedicd.evaluation.counts import ScoredNote
+from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.evaluation.filing import FilingCounts
 from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
 from fedicd.filing.mentions import Mentions
@@ -13,11 +14,14 @@ from fedicd.filing.sheet import Evidence, Scored
 from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.scoring import Scoring, WholeModel
 from fedicd.models.suggestion import Parent, Prediction, Suggestion
+from fedicd.models.workers import on_cores
 
 # The sheet weighs this many, however many the caller wants to see.
 _FOR_THE_SHEET = 60
 # Or a crafted model could make a site slow on just the notes that hold some word.
 _MOST_DRAFTED = 120
+
+Pulse = Callable[[str, int, int], None]
 
 
 def _ranked(
@@ -25,30 +29,30 @@ def _ranked(
 ) -> tuple[list[Suggestion], list[Scored]]:
     """Best first: every suggested code, filled up to `top`. And what the sheet is drafted from."""
     system, example = scorer.system, scorer.example(text)
-    codes, logits = scorer.scored(example)
-    ranking, order = Ranking.of(codes, logits, system)
+    ranking, order = Ranking.of(*scorer.scored(example), system)
     suggested = ranking.decided(decision).suggested(DECIDED)
-    rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum())).tolist()
-    chosen = order[rows].tolist()
-    reasons = scorer.reasons(example, codes, chosen)
+    rows = np.flatnonzero(suggested | (np.cumsum(~suggested) <= top - suggested.sum()))
+    chosen = dict(zip(order[rows].tolist(), ranking.labels.take(rows).names(), strict=True))
+    columns = chosen.values(), ranking.probabilities[rows].tolist(), suggested[rows].tolist()
     shown = [
         Suggestion(
-            system.shown(ranking.codes[row]),
-            round(float(ranking.probabilities[row]), 6),
-            bool(suggested[row]),
-            scorer.catalogue.describe(ranking.codes[row]),
+            system.shown(code),
+            round(score, 6),
+            is_suggested,
+            scorer.catalogue.describe(code),
             [Evidence(*span) for span in spans],
             [
                 Parent(above.code, round(above.score, 6), above.score >= decision.threshold)
                 for above in ancestors
             ],
         )
-        for row, (spans, ancestors) in zip(rows, reasons, strict=True)
+        for code, score, is_suggested, (spans, ancestors) in zip(
+            *columns, scorer.reasons(example, chosen), strict=True
+        )
     ]
-    others = [
-        Scored(ranking.codes[row], float(ranking.probabilities[row]), False, [])
-        for row in np.flatnonzero(~suggested[:_FOR_THE_SHEET]).tolist()
-    ]
+    rows = np.flatnonzero(~suggested[:_FOR_THE_SHEET])
+    rest = zip(ranking.labels.take(rows).names(), ranking.probabilities[rows].tolist(), strict=True)
+    others = [Scored(code, score, False, []) for code, score in rest]
     scored = [_scored(own) for own in shown if own.suggested][:_MOST_DRAFTED] + others
     # A letter says too little to file.
     return shown, sorted((own for own in scored if len(own.code) > 1), key=lambda own: -own.score)
@@ -90,35 +94,42 @@ def predict(
 
 
 def filing_counts(
-    model: WholeModel,
-    decision: Decision,
-    notes: Sequence[Note],
-    pulse: Callable[[str, int, int], None],
+    model: WholeModel, decision: Decision, notes: Sequence[Note], pulse: Pulse
 ) -> FilingCounts:
     counts = FilingCounts()
-    for done, note in enumerate(notes):
+    drafted = on_cores(lambda note: filed(model, decision, note), notes, model.cores)
+    for done, own in enumerate(drafted):
         pulse("drafting sheets", done, len(notes))
-        count_filing(counts, model, decision, note)
+        counts.add(own)
     return counts
 
 
 def scored_and_filed(
-    model: WholeModel, decision: Decision, notes: Iterable[Note], scoring: Iterator[ScoredNote]
+    model: WholeModel, decision: Decision, notes: Sequence[Note], pulse: Pulse
 ) -> tuple[list[ScoredNote], FilingCounts]:
-    """`scoring` works through `notes`. Each is drafted while the head still has its candidates."""
-    scored, counts = [], FilingCounts()
-    for own, note in zip(scoring, notes, strict=True):
-        scored.append(own)
-        count_filing(counts, model, decision, note)
+    """Each note is drafted while the head still has its candidates."""
+
+    def work(note: Note) -> tuple[About, list[str], NDArray[np.float32], FilingCounts]:
+        codes, logits = model.scored(model.example(note.text))
+        return About.of(note), codes.names(), logits, filed(model, decision, note)
+
+    scored, counts = list[ScoredNote](), FilingCounts()
+    for note, found in zip(notes, on_cores(work, notes, model.cores), strict=True):
+        pulse("scoring test notes", len(scored), len(notes))
+        about, codes, logits, own = found
+        scored.append(model.judged(note, about, codes, logits))
+        counts.add(own)
     return scored, counts
 
 
-def count_filing(counts: FilingCounts, model: WholeModel, decision: Decision, note: Note) -> None:
+def filed(model: WholeModel, decision: Decision, note: Note) -> FilingCounts:
+    counts = FilingCounts()
     if model.system.published and (sheet := predict(model, decision, note.text, 0).sheet):
         counts.add_sheet(note, sheet.diagnoses, sheet.principal)
     if model.procedures:
         for scored in model.procedures.score(with_procedures([note])):
             counts.add_procedures(scored.decided(Decision(decision.procedures)))
+    return counts
 
 
 def with_procedures(notes: Iterable[Note]) -> list[Note]:

@@ -1,85 +1,103 @@
 """A site's training notes as words, each read once however many passes and heads need it."""
 
+import os
+from array import array
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.languages.rules import CUE_KINDS
 from fedicd.models.shared_words import capitalised
 from fedicd.models.shelf import Shelf
+from fedicd.models.workers import on_cores
+from fedicd.text.lexicon import Form, Lexicon
 from fedicd.text.words import Readers, Words
 
-# A cue qualifies a word by 0, a half or 1, which half precision holds exactly.
+# A cue qualifies a word by 0, a half or 1, which is kept as so many halves.
+_HALF = np.float32(0.5)
 _WORD = np.dtype(
     [
-        ("form", np.int32),
+        ("forms", np.int32),
         ("hashes", np.uint64),
         ("spans", np.int32, 2),
         ("sentences", np.int32),
         ("clauses", np.int32),
-        ("cues", np.float16, len(CUE_KINDS)),
-        ("conditions", np.float16),
+        ("cues", np.uint8, len(CUE_KINDS)),
+        ("conditions", np.uint8),
         ("sections", np.int8),
         ("capitalised", np.bool_),
     ]
 )
 
-Form = tuple[str, tuple[str, ...]]
-"""A stem and its spellings."""
-
-
-class _Numbers(dict[Form, int]):
-    def __init__(self) -> None:
-        self.stems: list[str] = []
-        self.spellings: list[tuple[str, ...]] = []
-
-    def __missing__(self, form: Form) -> int:
-        self.stems.append(form[0])
-        self.spellings.append(form[1])
-        return self.setdefault(form, len(self))
-
-    def __repr__(self) -> str:
-        return "_Numbers()"
+_Read = tuple[NDArray[Any], bytes]
+"""A note's `_WORD`s, and its headings."""
 
 
 class Readings:
     def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self._numbers = shelf, _Numbers()
-        self._kept: dict[Readers, dict[bytes, tuple[NDArray[Any], bytes]]] = defaultdict(dict)
+        self.shelf, self._lexicon = shelf, Lexicon()
+        self._kept: dict[Readers, dict[bytes, _Read]] = defaultdict(dict)
+
+    def read_all(
+        self,
+        readers: Readers,
+        notes: Sequence[Note],
+        cores: int,
+        pulse: Callable[[str, int, int], None],
+    ) -> None:
+        kept = self._kept[readers]
+        new = list({k: note for note in notes if (k := digest(note.text)) not in kept}.items())
+        forms = self._lexicon.forms
+        reported, numbers = len(forms), dict[int, "array[int]"]()
+
+        def work(own: tuple[bytes, Note]) -> tuple[int, int, list[Form], _Read]:
+            """A copy of this process numbers new words in its own way, and says which they are."""
+            nonlocal reported
+            read = self._read(readers, own[1].text)
+            first, reported = reported, len(forms)
+            return os.getpid(), first, forms[first:], read
+
+        for done, found in enumerate(on_cores(work, new, cores)):
+            pulse("reading words", done, len(new))
+            process, first, met, (packed, headings) = found
+            if process != os.getpid():
+                if process not in numbers:
+                    numbers[process] = array("i", range(first))
+                numbers[process].extend(map(self._lexicon.number, met))
+                packed["forms"] = np.frombuffer(numbers[process], np.intc).take(packed["forms"])
+            kept[new[done][0]] = self.shelf.keep(packed), headings
 
     def of(self, readers: Readers, text: str) -> Words:
         kept, key = self._kept[readers], digest(text)
-        if key in kept:
-            return self._unpacked(*kept[key])
-        words = readers.read(text)
-        words = replace(words, capitalised=capitalised(text, words))
-        kept[key] = self.shelf.keep(self._packed(words)), words.headings.tobytes()
-        return words
-
-    def _packed(self, words: Words) -> NDArray[Any]:
-        packed = np.empty(len(words.stems), _WORD)
-        forms = zip(words.stems, words.spellings, strict=True)
-        packed["form"] = np.fromiter(map(self._numbers.__getitem__, forms), np.int32, len(packed))
-        for name in (_WORD.names or ())[1:]:
-            packed[name] = getattr(words, name)
-        return packed
-
-    def _unpacked(self, packed: NDArray[Any], headings: bytes) -> Words:
-        forms = packed["form"].tolist()
+        if key not in kept:
+            packed, headings = self._read(readers, text)
+            kept[key] = self.shelf.keep(packed), headings
+        packed, headings = kept[key]
         return Words(
-            list(map(self._numbers.stems.__getitem__, forms)),
+            self._lexicon,
+            packed["forms"].copy(),
             packed["hashes"].copy(),
-            list(map(self._numbers.spellings.__getitem__, forms)),
             packed["spans"].copy(),
             packed["sentences"].copy(),
             packed["clauses"].copy(),
-            packed["cues"].astype(np.float32),
-            packed["conditions"].astype(np.float32),
+            packed["cues"] * _HALF,
+            packed["conditions"] * _HALF,
             packed["sections"].copy(),
             np.frombuffer(headings, np.intp).reshape(-1, 2),
             packed["capitalised"].copy(),
         )
+
+    def _read(self, readers: Readers, text: str) -> _Read:
+        words = readers.read(text)
+        packed = np.empty(words.size, _WORD)
+        packed["forms"] = words.lexicon.answers(self, words.forms, self._lexicon.number)
+        for name in ("hashes", "spans", "sentences", "clauses", "sections"):
+            packed[name] = getattr(words, name)
+        packed["cues"], packed["conditions"] = words.cues / _HALF, words.conditions / _HALF
+        packed["capitalised"] = capitalised(text, words)
+        return packed, words.headings.tobytes()

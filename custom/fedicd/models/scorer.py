@@ -42,16 +42,22 @@ class Scorer(Scoring):
         self.light = self.head.light and not self.transformer
         self.codes = self.head.codes
 
+    @property
+    def cores(self) -> int:
+        return self.hardware.cores if self.head.scores_apart else 1
+
     def example(self, text: str) -> Example:
         return self.head.example(text)
 
-    @torch.no_grad()
     def head_logits(self, example: Example) -> NDArray[np.float32]:
-        if self.encoder and not self.transformer and self.head.reads_words:
-            # Encoded now, with every thread, and remembered for the head.
-            self.encoder.states(example.text)
-        with one_thread(self.light):
-            return self.head([example])[0].cpu().numpy()
+        if self.transformer:
+            with torch.no_grad():
+                return self.head([example])[0].cpu().numpy()
+        if self.encoder and self.head.reads_words:
+            with torch.no_grad():
+                # Encoded now, with every thread, and remembered for the head.
+                self.encoder.states(example.text)
+        return self.head.logits(example)
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         return self.head.evidence(example, chosen)

@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from fedicd.filing.drafter import Drafter
 from fedicd.filing.principal import Standing
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.icd.numbering import Numbered, Numbers
 from fedicd.icd.pcs import PROCEDURES
 from fedicd.models.heads.example import Ancestor, Example, Span
 from fedicd.settings import Settings
@@ -37,6 +38,11 @@ class Scoring(ABC):
         self.system = settings.labels.label_system
         self.wordings = Wordings()
 
+    @property
+    @abstractmethod
+    def cores(self) -> int:
+        """On how many it can score notes, in copies of this process."""
+
     @abstractmethod
     def example(self, text: str) -> Example: ...
 
@@ -50,8 +56,15 @@ class Scoring(ABC):
         return [[] for _ in chosen]
 
     @functools.cached_property
-    def _by_position(self) -> NDArray[np.object_]:
-        return np.array(self.codes, object)
+    def _numbers(self) -> Numbers:
+        """For each of `codes`, or 0 until it is a candidate."""
+        return np.zeros(len(self.codes), np.int32)
+
+    def _candidates(self, example: Example) -> Numbered:
+        new = example.candidates[self._numbers.take(example.candidates) == 0]
+        numbered = self.system.numbered(self.codes[position] for position in new.tolist())
+        self._numbers[new] = numbered.numbers
+        return Numbered(numbered.numbering, self._numbers.take(example.candidates))
 
     def gold(self, note: Note) -> frozenset[str]:
         return self.system.all_at_level(note.codes or (), self.labels.level)
@@ -62,36 +75,40 @@ class Scoring(ABC):
         logits = np.nan_to_num(self.head_logits(example), nan=-_LARGEST_LOGIT)
         return _softmax_logits(logits) if self.system.single else logits
 
-    def scored(self, example: Example) -> tuple[list[str], NDArray[np.float32]]:
+    def scored(self, example: Example) -> tuple[Numbered, NDArray[np.float32]]:
         """The head's candidates, then any other code that the note has a taught wording of."""
-        codes = self._by_position.take(example.candidates).tolist()
-        logits = self.logits(example)
+        candidates, logits = self._candidates(example), self.logits(example)
         if not (worded := self.wordings.of(example.text)):
-            return codes, logits
+            return candidates, logits
+        codes = candidates.names()
         codes += sorted(worded.keys() - set(codes))
         logits = np.pad(logits, (0, len(codes) - len(logits)), constant_values=-np.inf)
         for code, (score, _) in worded.items():
             row = codes.index(code)
             logits[row] = max(logits[row], math.log(score / (1 - score)))
-        return codes, logits
+        return self.system.numbered(codes), logits
 
     def reasons(
-        self, example: Example, codes: Sequence[str], chosen: Sequence[int]
+        self, example: Example, chosen: Mapping[int, str]
     ) -> list[tuple[list[Span], list[Ancestor]]]:
-        """The evidence and the ancestors of the `chosen` among the `codes` that were scored."""
+        """The evidence and the ancestors of some codes, by their rows among those scored."""
         worded = self.wordings.of(example.text)
-        own = [row for row in chosen if codes[row] not in worded]
+        own = [row for row, code in chosen.items() if code not in worded]
         by_head = zip(self.evidence(example, own), self.ancestors(example, own), strict=True)
-        return [(worded[codes[r]][1], []) if codes[r] in worded else next(by_head) for r in chosen]
+        return [(worded[c][1], []) if c in worded else next(by_head) for c in chosen.values()]
 
     def score(
         self, notes: Iterable[Note], read: Callable[[Note], tuple[Example, About]] | None = None
     ) -> Iterator[ScoredNote]:
         for note in notes:
             example, about = read(note) if read else (self.example(note.text), About.of(note))
-            codes, logits = self.scored(example)
-            scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
-            yield replace(scored, about=about)
+            yield self.judged(note, about, *self.scored(example))
+
+    def judged(
+        self, note: Note, about: About, codes: Numbered | Sequence[str], logits: NDArray[np.float32]
+    ) -> ScoredNote:
+        scored = ScoredNote.of(note.subject, self.gold(note), codes, logits, self.system)
+        return replace(scored, about=about)
 
     def scorecard(
         self,

@@ -21,6 +21,7 @@ from fedicd.digest import digest
 from fedicd.icd.tabular import builtin_terms
 from fedicd.languages.rules import BUILT_IN, Language, builtin_rules, builtin_wordings
 from fedicd.public_cache import cached_on_disk
+from fedicd.text.lexicon import Form
 from fedicd.text.memo import Memo
 from fedicd.text.spelling import FOLDED, speller_of
 from fedicd.text.words import Words
@@ -40,23 +41,19 @@ def whole_words(text: str) -> set[str]:
     return {*map(_fold, WORD.findall(text)), *(_CAPITAL + _fold(m[0]) for m in marked if m)}
 
 
-def as_stem(stem: str) -> str:
-    return _STEM + stem
-
-
 def capitalised(text: str, words: Words) -> NDArray[np.bool_]:
     if words.capitalised is not None:
         return words.capitalised
-    starts = words.spans[:, 0].tolist()
-    return np.fromiter(map(capitalised_places(text).__contains__, starts), bool, len(starts))
+    at_letter = np.zeros(len(text), bool)
+    at_letter[list(capitalised_places(text))] = True
+    return at_letter[words.spans[:, 0]]
 
 
-def stems_as_written(text: str, words: Words) -> list[str]:
-    """What must be shared for each of the text's `words` to count."""
-    written = list(map(_STEM.__add__, words.stems))
-    for place in np.flatnonzero(capitalised(text, words)).tolist():
-        written[place] = _CAPITAL + written[place]
-    return written
+def stems_as_written(text: str, words: Words) -> set[str]:
+    """Each stem, and again as a name if the text has it so."""
+    forms, named = words.lexicon.forms, words.forms[capitalised(text, words)]
+    plain = {_STEM + forms[number][0] for number in set(words.forms.tolist())}
+    return plain.union(_CAPITAL + _STEM + forms[number][0] for number in named.tolist())
 
 
 def _hash(word: str) -> int:
@@ -87,7 +84,7 @@ def _words_of(given: bytes) -> bytes:
     words |= {_CAPITAL + _fold(short) for own in abbreviations for short in own if short.isupper()}
     spellers = [speller_of(Language.model_validate(language)) for language in rules]
     stems = {
-        _CAPITAL * word.startswith(_CAPITAL) + as_stem(speller.stem(word.removeprefix(_CAPITAL)))
+        _CAPITAL * word.startswith(_CAPITAL) + _STEM + speller.stem(word.removeprefix(_CAPITAL))
         for speller in spellers
         for word in words
     }
@@ -97,12 +94,14 @@ def _words_of(given: bytes) -> bytes:
 def at_the_floor(words_by_patient: Iterable[tuple[str, Collection[str]]], floor: int) -> list[str]:
     """Those that need a second site. A patient may come any number of times."""
     holders: dict[str, set[str]] = defaultdict(set)
-    public = public_words()
+    settled = set(public_words())
     for patient, words in words_by_patient:
-        for word in words:
-            if word not in public and len(holders[word]) < floor:
-                holders[word].add(patient)
-    return sorted(w for w, own in holders.items() if len(own) >= floor and not _NUMBER.search(w))
+        for word in set(words) - settled:
+            holders[word].add(patient)
+            if len(holders[word]) >= floor:
+                settled.add(word)
+                del holders[word]
+    return sorted(word for word in settled - public_words() if not _NUMBER.search(word))
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,7 +122,12 @@ class SharedWords:
         return self._verdicts[word]
 
     def among(self, text: str, words: Words) -> NDArray[np.bool_]:
-        return np.array(self._verdicts.of_all(stems_as_written(text, words)), bool)
+        verdicts = words.lexicon.answers(self, words.forms, self._plain_and_as_name)
+        return (verdicts >> capitalised(text, words) & 1).astype(bool)
+
+    def _plain_and_as_name(self, form: Form) -> int:
+        """A bit for each."""
+        return (_STEM + form[0] in self) + 2 * (_CAPITAL + _STEM + form[0] in self)
 
     def kept(self, text: str) -> str:
         """Without any other word, or a gap that would show how long it was."""

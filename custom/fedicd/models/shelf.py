@@ -72,7 +72,8 @@ class _File:
 
     def add(self, array: NDArray[Any]) -> NDArray[Any]:
         # Not through the view, where a full disk would kill the process in place of raising.
-        if os.pwrite(self._file.fileno(), array.tobytes(), self._end) < array.nbytes:
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        if os.pwrite(self._file.fileno(), content.data, self._end) < array.nbytes:
             raise OSError("the disk is full")
         start, self._end = self._end, self._end + array.nbytes + -array.nbytes % _ALIGNMENT
         return self._bytes[start : start + array.nbytes].view(array.dtype).reshape(array.shape)

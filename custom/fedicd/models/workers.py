@@ -1,22 +1,38 @@
-"""Coding many notes on several cores, in copies of this process that share its model's memory."""
+"""Work on many notes on several cores, in copies of this process that share its memory.
+
+The process does its own share, and also whatever a copy fails at or does not answer. So a copy that
+dies, or waits for a lock that another thread held when it was made, costs only time.
+"""
 
 import contextlib
+import gc
+import operator
 import os
+import pickle
+import select
 import signal
+import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import Connection, Pipe, wait
-from typing import NoReturn, TypeVar
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NoReturn, TypeVar
 
-from pydantic import TypeAdapter
-
-from fedicd.corpus.notes import Note
+from fedicd.garbage import no_collections
 from fedicd.secagg.masks import available_cores
 
-# Behind one slow note, no more than this many results wait for each worker.
-_MOST_WAITING = 50
+# Beyond these, one process could not take in the results, and each copy costs memory.
+_MOST_CORES = 8
+# With less work left than this, copies would take longer to make than they save.
+_SECONDS_WORTH_COPIES = 0.25
+_PATIENCE_SECONDS = 10
+# What a copy is given ahead, and how many results wait for each core behind one slow note.
+_IN_HAND, _MOST_WAITING = 4, 50
 
-T = TypeVar("T")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -24,68 +40,179 @@ def usable_cores() -> int:
     if sys.platform != "linux":
         # Elsewhere it is not safe to fork.
         return 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(available_cores(), int(asked) or 1) if asked.isdecimal() else available_cores()
+    asked, most = os.environ.get("OMP_NUM_THREADS", ""), min(available_cores(), _MOST_CORES)
+    return min(most, int(asked) or 1) if asked.isdecimal() else most
 
 
-def in_workers(
-    work: Callable[[str], T], kind: type[T], notes: Iterable[Note], count: int
-) -> Iterator[tuple[Note, T]]:
-    """Each note with `work` of its text, in order. The caller must have no threads of its own.
+def on_cores(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
+    """As `map`. See `streamed` for what `work` may do."""
+    return (own for _, own in streamed(lambda n: work(items[n]), range(len(items)), cores))
 
-    What a worker fails at is done again here, so an error is raised as it would be without them.
+
+def streamed(
+    work: Callable[[Item], Result], items: Iterable[Item], cores: int
+) -> Iterator[tuple[Item, Result]]:
+    """Each item with its result, in order.
+
+    `work` may run in a copy, where all that it changes is lost, and where neither a GPU nor torch's
+    threads can be used.
     """
-    form, source, workers = TypeAdapter(kind), enumerate(notes), dict[Connection, int]()
-    busy: dict[Connection, tuple[int, Note]] = {}
-    done: dict[int, tuple[Note, bytes]] = {}
+    source, seconds = iter(items), 0.0
+    for done, item in enumerate(source):
+        start = time.monotonic()
+        result = work(item)
+        # The first loads compiled code and tables, which the copies then share.
+        seconds += (time.monotonic() - start) * (done > 0)
+        yield item, result
+        left = operator.length_hint(source, done)
+        if cores > 1 and done and seconds / done * left >= _SECONDS_WORTH_COPIES:
+            yield from _shared_out(work, source, cores)
+
+
+@dataclass(repr=False)
+class _Task(Generic[Item, Result]):
+    item: Item
+    copy: "_Copy | None" = None
+    """While one has it."""
+    results: Sequence[Result] = ()
+    """One, unless it has failed."""
+
+
+def _shared_out(
+    work: Callable[[Item], Result], source: Iterator[Item], cores: int
+) -> Iterator[tuple[Item, Result]]:
+    tasks, copies = deque[_Task[Item, Result]](), list[_Copy]()
+    coming = map(_Task[Item, Result], source)
+
+    def take() -> _Task[Item, Result] | None:
+        if len(tasks) >= _MOST_WAITING * cores or not (task := next(coming, None)):
+            return None
+        tasks.append(task)
+        return task
+
+    def most_in_hand() -> int:
+        """Fewer towards the end, or this process would be left waiting."""
+        return min(_IN_HAND, 1 + operator.length_hint(source, sys.maxsize) // cores)
+
     try:
         with contextlib.suppress(OSError):
-            for _ in range(count):
-                _start(workers, lambda text: form.dump_json(work(text)))
-        idle, turn = list(workers), 0
+            for _ in range(cores - 1):
+                copies.append(_Copy(work, copies))
         while True:
-            while idle and len(done) < _MOST_WAITING * count and (item := next(source, None)):
-                busy[worker := idle.pop()] = item
-                with contextlib.suppress(OSError):
-                    worker.send_bytes(item[1].text.encode(errors="surrogatepass"))
-            if turn in done:
-                note, result = done.pop(turn)
-                yield note, form.validate_json(result) if result else work(note.text)
-                turn += 1
-            elif not busy:
-                break
-            ready = wait(busy, 0 if turn in done else None) if busy else []
-            for worker in [own for own in busy if own in ready]:
-                number, note = busy.pop(worker)
-                try:
-                    done[number] = note, worker.recv_bytes()
-                    idle.append(worker)
-                except (EOFError, OSError):
-                    done[number] = note, b""
+            for copy in copies:
+                copy.collect()
+                while copy.has_fewer_than(most_in_hand()) and (task := take()):
+                    copy.give(task)
+            if tasks and not tasks[0].copy:
+                task = tasks.popleft()
+                # Doing it again raises an error at its own note.
+                yield task.item, task.results[0] if task.results else work(task.item)
+            elif task := take():
+                with contextlib.suppress(Exception):
+                    task.results = [work(task.item)]
+            elif tasks and tasks[0].copy:
+                tasks[0].copy.wait()
+            else:
+                return
     finally:
-        for connection, pid in workers.items():
-            connection.close()
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-    # Any that are left have outlived the workers.
-    yield from ((note, work(note.text)) for _, note in source)
+        for copy in copies:
+            copy.end()
 
 
-def _start(workers: dict[Connection, int], answer: Callable[[str], bytes]) -> None:
-    ours, theirs = Pipe()
-    with theirs:
-        if not (pid := os.fork()):
-            _serve(theirs, [ours, *workers], answer)
-    workers[ours] = pid
+class _Copy:
+    """Items and results lie in files in memory, so that neither side waits for the other to read.
+
+    Only this process and its copy hold them, which is why they can be pickles.
+    """
+
+    def __init__(self, work: Callable[[Any], Any], others: Sequence["_Copy"]) -> None:
+        self._tasks, self._given = deque[_Task[Any, Any]](), 0
+        self._line, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as opened:
+            opened.enter_context(self._line)
+            self._files = []
+            for _ in range(_IN_HAND):
+                self._files.append(os.memfd_create("fedicd"))
+                opened.callback(os.close, self._files[-1])
+            # A copy must not clean up what is garbage here, such as a temporary folder.
+            with no_collections():
+                if not (pid := os.fork()):
+                    _serve(work, theirs, self._files, [own._line for own in (self, *others)])
+            self._pid, self._opened = pid, opened.pop_all()
+        self._answers = select.poll()
+        self._answers.register(self._line, select.POLLIN)
+
+    def has_fewer_than(self, tasks: int) -> bool:
+        return bool(self._pid) and len(self._tasks) < tasks
+
+    def give(self, task: _Task[Any, Any]) -> None:
+        task.copy, self._given = self, self._given + 1
+        self._tasks.append(task)
+        try:
+            _send(self._line, self._files[self._given % _IN_HAND], task.item)
+        except OSError:
+            self.end()
+
+    def collect(self) -> None:
+        while self._tasks and self._answers.poll(0):
+            try:
+                number = self._given - len(self._tasks) + 1
+                self._tasks[0].results = [_receive(self._line, self._files[number % _IN_HAND])]
+                self._tasks.popleft().copy = None
+            except (EOFError, OSError):
+                self.end()
+
+    def wait(self) -> None:
+        if not self._answers.poll(1000 * _PATIENCE_SECONDS):
+            self.end()
+
+    def end(self) -> None:
+        while self._tasks:
+            self._tasks.pop().copy = None
+        if pid := self._pid:
+            self._pid = 0
+            # Whoever ignores SIGCHLD finds no child that has ended.
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            self._opened.close()
 
 
-def _serve(own: Connection, others: list[Connection], answer: Callable[[str], bytes]) -> NoReturn:
+def _send(line: socket.socket, file: int, value: Any) -> None:
+    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    if os.pwrite(file, pickled, 0) < len(pickled):
+        raise OSError("there is no memory left")
+    line.sendall(len(pickled).to_bytes(8), socket.MSG_NOSIGNAL)
+
+
+def _receive(line: socket.socket, file: int) -> Any:
+    """Raises EOFError if the other side has gone."""
+    size = int.from_bytes(line.recv(8, socket.MSG_WAITALL))
+    return pickle.loads(os.pread(file, size, 0))
+
+
+def _serve(
+    work: Callable[[Any], Any], line: socket.socket, files: list[int], others: list[socket.socket]
+) -> NoReturn:
     """Until anything fails, as it does once the parent has gone."""
     try:
+        gc.freeze()
+        gc.enable()
         for other in others:
             other.close()
+        for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        with contextlib.suppress(OSError):
+            # When memory runs out, the system is to end a copy and not the job.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        given = 0
         while True:
-            own.send_bytes(answer(own.recv_bytes().decode(errors="surrogatepass")))
+            file = files[(given := given + 1) % _IN_HAND]
+            item = _receive(line, file)
+            # If it hung and its parent were killed, it would hold the parent's locks for ever.
+            signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS)
+            _send(line, file, work(item))
+            signal.setitimer(signal.ITIMER_REAL, 0)
     finally:
         # At once, since the open files and all that is to be cleaned up are the parent's.
         os._exit(0)

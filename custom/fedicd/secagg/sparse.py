@@ -22,14 +22,18 @@ _CELLS_PER_KEY = 1.75
 _LEAST_WIDTH = 512
 _LEVELS, _BUCKETS = 16, 1024
 _LOW = np.uint64(0xFFFFFFFF)
+SALT = np.uint64(0x9E3779B97F4A7C15)
+"""What each unit of `mix`'s salt adds to a key."""
 
 
 def mix(keys: Keys, salt: int) -> Keys:
     """The finaliser of SplitMix64. It only spreads keys out, and no secrecy rests on it."""
-    mixed = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed = keys + np.uint64((salt + 1) * int(SALT) % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def sketch(keys: Keys, counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -95,12 +99,15 @@ def unpack(table: NDArray[np.int64]) -> tuple[Keys, NDArray[np.int64]]:
 def _alone_in(table: NDArray[np.int64], row: int) -> tuple[Keys, NDArray[np.int64]]:
     """The keys that have a cell of this row to themselves, and their counts."""
     places = np.flatnonzero(table[row, :, 0] > 0)
-    cells = table[row, places]
+    cells = table[row].take(places, axis=0)
     counts = cells[:, 0]
-    high, low = (cells[:, 1:3] // counts[:, None]).astype(np.uint64).T
+    high, low = ((cells[:, word] // counts).view(np.uint64) for word in (1, 2))
     keys = (high << np.uint64(32)) | (low & _LOW)
-    alone = (_cells(keys, counts) == cells).all(axis=1) & (_places(table, keys, row) == places)
-    return keys[alone], counts[alone]
+    # The quicker test first, which few others pass.
+    alone = np.flatnonzero(_places(table, keys, row) == places)
+    keys, cells = keys[alone], cells.take(alone, axis=0)
+    alone = np.flatnonzero(np.logical_and.reduce([*(_cells(keys, cells[:, 0]) == cells).T]))
+    return keys[alone], cells[alone, 0]
 
 
 def _cells(keys: Keys, counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -110,12 +117,16 @@ def _cells(keys: Keys, counts: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _places(table: NDArray[np.int64], keys: Keys, row: int) -> NDArray[np.intp]:
-    return (mix(keys, row) % np.uint64(table.shape[1])).astype(np.intp)
+    mixed, width = mix(keys, row), np.uint64(table.shape[1])
+    # numpy is several times as quick at a quotient as at a remainder.
+    return (mixed - mixed // width * width).view(np.intp)
 
 
 def _insert(table: NDArray[np.int64], keys: Keys, counts: NDArray[np.int64]) -> None:
     cells = _cells(keys, counts)
+    offsets = np.tile(np.arange(cells.shape[1]), len(keys))
     for row in range(_ROWS):
         # numpy is quick at this only along one axis.
-        words = cells.shape[1] * _places(table, keys, row)[:, None] + np.arange(cells.shape[1])
-        np.add.at(table[row].reshape(-1), words.ravel(), cells.ravel())
+        words = (cells.shape[1] * _places(table, keys, row)).repeat(cells.shape[1])
+        words += offsets
+        np.add.at(table[row].reshape(-1), words, cells.ravel())

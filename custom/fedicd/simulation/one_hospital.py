@@ -18,7 +18,7 @@ from fedicd.evaluation.scores import code_rows
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware
-from fedicd.models.prediction import filing_counts
+from fedicd.models.prediction import scored_and_filed
 from fedicd.models.training.assembly import Assembly
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.results import write_own_model, write_report
@@ -66,14 +66,13 @@ def train_alone(
         if trained.model is None:
             raise InputError("No code meets the `labels` settings. Relax them.")
         split: Literal["validation", "test"] = "test" if notes["test"] else "validation"
-        tally = Tally.of(trained.decided(notes[split], settings.labels), labels.codes)
+        scored, filed = scored_and_filed(trained.model, trained.decision, notes[split], alone.pulse)
+        tally = Tally.of([note.decided(trained.decision) for note in scored], labels.codes)
 
         report = JobReport.own_to("", settings, [], {str(s): len(own) for s, own in notes.items()})
         report.rounds, report.best_round = trained.rounds, trained.best_round
         report.add_own(tally.part(PER_ROW), code_rows(tally.codes))
-        report.add_own_filing(
-            filing_counts(trained.model, trained.decision, notes[split], alone.pulse)
-        )
+        report.add_own_filing(filed)
         report.own_split = split
         bundle = replace(trained.model.to_bundle(trained.decision, UNBOUNDED), own=True)
         parent = job.earlier_model()

@@ -20,7 +20,6 @@ from fedicd.evaluation.validation import (
     is_best,
     procedure_scores,
     steadied_threshold,
-    validation_counts,
     validation_scores,
 )
 from fedicd.icd.labels import LabelSet
@@ -95,8 +94,7 @@ class Alone:
             )
         if not (gold := sum(len(coding.model.gold(note)) for note in validation)):
             return otherwise
-        scored = coding.score(validation, "validation", self.pulse)
-        counts = validation_counts(scored, labels.codes, settings.selection)
+        counts = coding.code_counts(validation, self.pulse)
         scores = validation_scores(counts, labels.codes, settings.selection)
         threshold, own = scores["threshold"], []
         if settings.selection == "micro_f1" and not settings.class_weights:

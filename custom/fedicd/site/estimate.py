@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +17,7 @@ from fedicd.job import catalogue_for
 from fedicd.models.encoders.cache import StateCache
 from fedicd.models.hardware import Hardware
 from fedicd.models.heads.mention.lessons import MOST_IN_A_ROUND
-from fedicd.models.heads.mention.site_phrases import MOST_PAIRS
+from fedicd.models.heads.mention.note_pairs import MOST_PAIRS
 from fedicd.models.heads.rows import MeanStateHead
 from fedicd.models.memory import needing_memory
 from fedicd.models.shelf import IN_MEMORY_BYTES
@@ -38,6 +38,8 @@ _COUNTED_NOTES = 600
 # `many_sites.py`. An epoch of the learned weights takes this share of the time of counting a note.
 _LESSON_SHARE = 0.03
 _BYTES_WITH_NO_ENCODER = 7e8
+# What each further core adds to the speed of the work on notes, and to the memory.
+_GAIN_A_CORE, _BYTES_A_CORE = 0.75, 1.5e8
 # A table has a limit to its weights. Its other keys grow as this power of the notes, and the
 # pooled table as this power of the sites.
 _KEYS_BY_NOTES, _KEYS_BY_SITES = 0.8, 0.35
@@ -74,10 +76,12 @@ def estimate(job: Admitted, settings: Settings, site_state: SiteState) -> Estima
     """For one stage. It uses this site's codes in place of the pooled label set."""
     with TemporaryDirectory(dir=site_state.folder) as scratch:
         cache = StateCache(Path(scratch), 10**10)
-        assembly = Assembly(job.encoder_files, site_hardware(site_state), cache)
+        hardware = site_hardware(site_state)
+        # A sample is too small to share out.
+        assembly = Assembly(job.encoder_files, replace(hardware, cores=1), cache)
         if settings.stage == "pretrain":
             return _of_pretraining(job, settings, assembly, Path(scratch))
-        return _of_coding(job, settings, assembly, Path(scratch), site_state)
+        return _of_coding(job, settings, assembly, Path(scratch), site_state, hardware.cores)
 
 
 def _of_pretraining(
@@ -102,7 +106,12 @@ def _of_pretraining(
 
 
 def _of_coding(
-    job: Admitted, settings: Settings, assembly: Assembly, scratch: Path, site_state: SiteState
+    job: Admitted,
+    settings: Settings,
+    assembly: Assembly,
+    scratch: Path,
+    site_state: SiteState,
+    cores: int,
 ) -> Estimate:
     train, validation, test = (len(job.coded[split]) for split in ("train", "validation", "test"))
     every = [note for coded in job.coded.values() for note in coded]
@@ -135,7 +144,8 @@ def _of_coding(
     encoding = _encoding_seconds(coding, sample)
     states = (_cached_bytes(scratch) - before) / len(sample)
     reading, example_bytes = each(lambda: coding.read(sample, _unwatched))
-    few = sample[:_SCORED_NOTES]
+    list(coding.score(sample[:1], "test", _unwatched))
+    few = sample[-_SCORED_NOTES:]
     scoring, scored_bytes = each(
         lambda: list(coding.score(few, "validation", _unwatched)), len(few)
     )
@@ -145,9 +155,13 @@ def _of_coding(
     taught = min(train, lessons.most_notes or train) if lessons else train
     # Under differential privacy the shared model has no lessons, and trains on every note.
     encoded = (train if settings.private else taught) + validation + test
-    once = train * counting + taught * reading + encoded * encoding
-    # A test note is scored, and then scored again for its sheet, which takes as long.
-    once += (validation + 3 * test) * scoring
+    head = coding.model.head
+    readers, scorers = (
+        1 + own * _GAIN_A_CORE * (cores - 1) for own in (head.reads_apart, head.scores_apart)
+    )
+    once = (train * counting + taught * reading + validation * scoring) / readers
+    # A test note's sheet takes as long as its scores.
+    once += 2 * test * scoring / scorers + encoded * encoding
     each_round = _step_seconds(coding, settings) * _in_a_round(taught, validation, settings)
     seen = min(settings.local_epochs * train, MOST_IN_A_ROUND) if lessons else 0
     each_round += seen * _LESSON_SHARE * counting
@@ -163,6 +177,7 @@ def _of_coding(
     kept = 2 * trains * (train * counted_bytes + taught * example_bytes + validation * scored_bytes)
     # This process may have tried encoders that the job does not use.
     working = _peak_bytes() if job.encoder_files else _BYTES_WITH_NO_ENCODER
+    working += head.reads_apart * (cores - 1) * _BYTES_A_CORE
     sites = len(site_state.peers().sites) if site_state.peers_file.exists() else 1
     weights, keys = _pooled(coding, without_tables, train / len(counted), sites)
     common = sum(count >= floor for count in counts.values())

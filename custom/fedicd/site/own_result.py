@@ -57,7 +57,8 @@ def add_own_model(folder: Path, state: StageState, shared: Bundle, report: JobRe
         )
         assert own.model is not None
         notes = coded[state.population.final_split]
-        scored, filed = scored_and_filed(own.model, own.decision, notes, _decided(state, own))
+        scored, filed = scored_and_filed(own.model, own.decision, notes, state.pulse)
+        scored = [note.decided(own.decision) for note in scored]
         if scored:
             tally = Tally.of(scored, own.model.labels.codes)
             report.add_own(tally.part(PER_ROW), code_rows(tally.codes))

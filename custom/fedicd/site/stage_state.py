@@ -109,7 +109,7 @@ class StageState:
         catalogue = catalogue_for(self.settings, self.job.start)
         self.model.objective = self.assembly.coding(self.settings, labels, catalogue)
         self.labels, self.statistics = labels, {}
-        self.labels_digest = digest(json.dumps([asdict(labels), vars(catalogue)]))
+        self.labels_digest = digest(json.dumps([asdict(labels), catalogue.parts]))
 
     def use_words(self, shared: SharedWords) -> None:
         self.model.objective.keep_to(shared)

@@ -13,35 +13,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedicd.compiled import compiled
 from fedicd.corpus.language import SAMPLE_TEXTS, WORD, opening_of
 from fedicd.digest import digest
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.text.cues import CueFinder
 from fedicd.text.layout import NO_SECTION, SectionFinder, Sections, wraps
+from fedicd.text.lexicon import Lexicon
 from fedicd.text.memo import Memo
 from fedicd.text.spelling import FOLDED, speller_of
 
 _TOKEN = re.compile(rf"({WORD.pattern}|[,.;:!?](?!\w)|\n)")
 _MOST_SYNONYMS = 100
+# A reader then starts afresh, or a service would grow with every word that it ever met.
+_MOST_FORMS = 1 << 17
 # The kinds of token, of which the last two are marks.
 _KEPT, _STOP_WORD, _COMMA, _END = range(4)
 _HASHES = Memo[str, bytes](lambda stem: digest(stem)[:8])
 
+Floats = NDArray[np.float32]
+
 
 @dataclass(frozen=True, repr=False)
 class Words:
-    stems: list[str]
+    lexicon: Lexicon
+    forms: NDArray[np.int32]
+    """Their numbers in it."""
     hashes: NDArray[np.uint64]
     """Of the stems."""
-    spellings: list[tuple[str, ...]]
-    """What is compared, by trigrams, with the words of titles: its own, then its synonyms'."""
     spans: NDArray[np.int32]
     sentences: NDArray[np.int32]
     clauses: NDArray[np.int32]
     """Commas end these too."""
-    cues: NDArray[np.float32]
+    cues: Floats
     """For each word and kind of cue, how surely one qualifies it."""
-    conditions: NDArray[np.float32]
+    conditions: Floats
     """For each word, how surely it is only a condition."""
     sections: NDArray[np.int8]
     """For each word, its section's place in `SECTION_KINDS`."""
@@ -50,22 +56,44 @@ class Words:
     capitalised: NDArray[np.bool_] | None = None
     """For each word, whether it is written as a name is, if that has been worked out."""
 
+    @property
+    def size(self) -> int:
+        return len(self.forms)
+
+    @property
+    def stems(self) -> list[str]:
+        return [self.lexicon.forms[number][0] for number in self.forms.tolist()]
+
     @functools.cached_property
-    def setbacks(self) -> NDArray[np.float32]:
+    def setbacks(self) -> Floats:
         """From 0 to 1. Of two like mentions, the one with the less stands for both."""
-        stated = self.sections == SECTION_KINDS.index("diagnosis")
-        aside = np.logical_or(
-            *(self.sections == SECTION_KINDS.index(k) for k in ("family", "plan"))
-        )
-        by_section = np.where(aside, 0.5, 0.25 * stated.any() * ~stated).astype(np.float32)
-        return functools.reduce(np.maximum, [*self.cues.T, self.conditions, by_section])
+        stated, *aside = map(SECTION_KINDS.index, ("diagnosis", "family", "plan"))
+        return _setbacks(self.sections, stated, tuple(aside), self.cues, self.conditions)
 
 
-_FACTS = np.dtype([("kind", "u1"), ("hash", ">u8"), ("cue", "i4"), ("condition", "i4")])
-_packed = struct.Struct("=B8sii").pack
-# Its `_FACTS`, its stem and its spellings. Unlike a named tuple, a plain one is ignored by the
-# garbage collector.
-_Token = tuple[bytes, str, tuple[str, ...]]
+@compiled
+def _setbacks(
+    sections: NDArray[np.int8],
+    stated: int,
+    aside: tuple[int, ...],
+    cues: Floats,
+    conditions: Floats,
+) -> Floats:
+    setbacks, any_stated = conditions.copy(), False
+    for section in sections:
+        any_stated |= section == stated
+    for word, section in enumerate(sections):
+        own = 0.5 if section in aside else 0.25 * (any_stated and section != stated)
+        for kind in range(cues.shape[1]):
+            own = max(own, cues[word, kind])
+        setbacks[word] = max(setbacks[word], own)
+    return setbacks
+
+
+_FACTS = np.dtype(
+    [("kind", "u1"), ("form", "i4"), ("hash", ">u8"), ("cue", "i4"), ("condition", "i4")]
+)
+_packed = struct.Struct("=Bi8sii").pack
 
 
 class Reader:
@@ -76,7 +104,7 @@ class Reader:
         self.speller = speller_of(language)
         self._cues = CueFinder(language)
         self._sections = SectionFinder(language.layout) if language.layout else None
-        self._tokens = Memo(self._find_token)
+        self._met = self._afresh()
         # Built now and bounded, so that no word of a note can set off work that a bundle chose.
         self._synonyms: dict[str, list[str]] = defaultdict(list)
         for group in language.synonyms:
@@ -85,18 +113,22 @@ class Reader:
                 own = self._synonyms[spelling]
                 own += spellings[: _MOST_SYNONYMS - len(own)]
 
-    def _find_token(self, written: str) -> _Token:
+    def _afresh(self) -> tuple[Lexicon, Memo[str, bytes]]:
+        lexicon = Lexicon()
+        return lexicon, Memo(functools.partial(self._facts_of, lexicon))
+
+    def _facts_of(self, lexicon: Lexicon, written: str) -> bytes:
         numbers = self._cues.numbers_of(written)
         if not written[0].isalnum():
-            return _packed(_COMMA if written == "," else _END, b"", *numbers), "", ()
+            return _packed(_COMMA if written == "," else _END, 0, b"", *numbers)
         if not (forms := self.speller.forms[written]):
-            return _packed(_STOP_WORD, b"", *numbers), "", ()
+            return _packed(_STOP_WORD, 0, b"", *numbers)
         own: tuple[str, ...] = (forms.spelling,)
         if written in self._abbreviations:
             own += self.speller.title(self._abbreviations[written])
         meanings = chain(own, *[self._synonyms.get(spelling, ()) for spelling in own])
-        facts = _packed(_KEPT, _HASHES[forms.stem], *numbers)
-        return facts, forms.stem, tuple(dict.fromkeys(meanings))
+        form = lexicon.number((forms.stem, tuple(dict.fromkeys(meanings))))
+        return _packed(_KEPT, form, _HASHES[forms.stem], *numbers)
 
     def _cut(self, text: str) -> tuple[list[str], NDArray[np.int32]]:
         """Its tokens, and where each starts and ends."""
@@ -110,23 +142,23 @@ class Reader:
         return written, spans
 
     def read(self, text: str) -> Words:
-        written, spans = self._cut(text)
-        tokens = self._tokens.of_all(written)
-        facts = np.frombuffer(b"".join([token[0] for token in tokens]), _FACTS)
+        if len(self._met[0].forms) > _MOST_FORMS:
+            self._met = self._afresh()
+        (lexicon, tokens), (written, spans) = self._met, self._cut(text)
+        facts = np.frombuffer(b"".join(tokens.of_all(written)), _FACTS)
         kinds = facts["kind"]
         is_mark = kinds >= _COMMA
         if self._sections:
             sections = self._sections.find(written, np.flatnonzero(is_mark).tolist())
         else:
-            nowhere = np.full(len(tokens), NO_SECTION, np.int8)
-            sections = Sections(nowhere, np.zeros(len(tokens), bool), [])
+            nowhere = np.full(len(written), NO_SECTION, np.int8)
+            sections = Sections(nowhere, np.zeros(len(written), bool), [])
         kept = np.flatnonzero((kinds == _KEPT) & ~sections.is_heading)
-        words = list(map(tokens.__getitem__, kept.tolist()))
         headings = np.searchsorted(kept, np.array(sections.others, np.intp).reshape(-1, 2))
         return Words(
-            [word[1] for word in words],
+            lexicon,
+            facts["form"][kept],
             facts["hash"][kept].astype(np.uint64),
-            [word[2] for word in words],
             spans.take(kept, axis=0),
             (kinds == _END).cumsum(dtype=np.int32)[kept],
             is_mark.cumsum(dtype=np.int32)[kept],

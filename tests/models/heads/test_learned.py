@@ -8,7 +8,7 @@ import pytest
 from fedicd import Coder
 from fedicd.lanes import LANES
 from fedicd.models.bundle import read_bundle_files
-from fedicd.models.heads.mention.lessons import _hinge
+from fedicd.models.heads.mention.descent import Descent, Lesson, _hinge
 from fedicd.models.heads.mention.pair_weights import Pairs
 from fedicd.models.heads.mention.phrases import IN_NOTE, PhraseTable, find_phrases, suffix
 from fedicd.site.shared_model import SharedModel
@@ -103,17 +103,20 @@ def test_a_batch_scores_and_moves_weights_as_its_notes_would_one_by_one():
     pairs = Pairs(PhraseTable(np.array(keys, np.uint64), dice.randint(5, 50, len(keys))))
     weights, bias = (dice.randn(len(own)).astype(np.float32) for own in (pairs.keys, codes))
     bags = [pairs.bag(*note) for note in notes]
-    batch = pairs.batch(bags)
-    scores = pairs.batch_scores(batch, weights, bias)
-    alone = [pairs.scores(bag, weights, bias) for bag in bags]
-    np.testing.assert_allclose(scores.T[: len(bags)], alone, atol=1e-6)
-
-    may_move, moved = np.arange(len(phrases)) % 3 > 0, np.zeros_like(weights)
-    pairs.step(batch, moved, scores, may_move)
+    scores = np.array([pairs.scores(bag, weights, bias) for bag in bags])
+    signs = np.where(dice.rand(*scores.shape) < 0.5, 1, -1)
+    may_move, may_rise = np.arange(len(phrases)) % 3 > 0, np.arange(len(codes)) != 2
+    errors = 0.1 * signs * (1 - signs * scores).clip(0, 2)
     dense = np.zeros((len(bags), len(phrases)))
     for row, bag in zip(dense, bags, strict=True):
         row[bag.phrases] = bag.values * may_move[bag.phrases]
-    np.testing.assert_allclose(moved, (dense.T @ alone)[:, ::2].ravel(), atol=1e-5)
+    expected = weights + (dense.T @ (errors * (may_rise | (signs < 0))))[:, ::2].ravel()
+    expected_bias = bias + 0.02 * errors.sum(axis=0)
+
+    lessons = [Lesson(bag, np.flatnonzero(own > 0)) for bag, own in zip(bags, signs, strict=True)]
+    assert list(Descent(pairs, may_move, may_rise).steps(lessons, 0.1, weights, bias)) == [0]
+    np.testing.assert_allclose(weights, expected, atol=1e-5)
+    np.testing.assert_allclose(bias, expected_bias, atol=1e-5)
 
 
 def test_a_sum_that_is_no_number_moves_no_weight():

@@ -127,6 +127,6 @@ def test_no_word_of_a_note_sets_off_more_work_however_many_words_a_job_gives():
     lookalikes = ["quintanilla" + "".join(end) for end in itertools.product("bdfgjmnpr", repeat=4)]
     groups = [["quintanilla", word] for word in lookalikes]
     words = Reader(Language(stem_length=8, synonyms=groups)).read("Quintanilla")
-    assert 1 < len(words.spellings[0]) <= 100
+    assert 1 < len(words.lexicon.forms[words.forms[0]][1]) <= 100
     spelt_alike = Resemblance(word.replace("ll", "l") for word in lookalikes)
     assert 100 < len(spelt_alike.of(words).values) <= 356

@@ -53,13 +53,13 @@ def marked(number, text, code, *pieces):
 
 @pytest.mark.parametrize(("holders", "kept"), [(4, False), (5, True)])
 def test_a_weak_pair_is_kept_once_five_patients_have_it(monkeypatch, holders, kept):
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._WEAKEST_PAIR", 0.5)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs._WEAKEST_PAIR", 0.5)
     notes = [Note(f"{p}", "tos", ("I10" if p < holders else "R05",), f"p{p}") for p in range(20)]
     assert (key("tos", 0) in table_of(notes, 1)) == kept
 
 
 def test_strong_pairs_of_few_patients_do_not_crowd_out_those_of_many(monkeypatch):
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases.MOST_PAIRS", 1)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs.MOST_PAIRS", 1)
     notes = [Note(f"{p}", "tos", ("I10",) if p < 5 else (), f"p{p}") for p in range(20)]
     notes += [Note(f"r{p}", "fiebre", ("R50.9",), f"r{p}") for p in range(4)]
     assert {key("tos", 0), key("fiebre", 1)} <= table_of(notes, 1).keys()
@@ -122,7 +122,7 @@ def with_some_evidence(notes):
 
 @pytest.mark.parametrize("floor", [1, 2, 5])
 def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, floor, monkeypatch):
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._WEAKEST_PAIR", 0)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs._WEAKEST_PAIR", 0)
     own = list(with_some_evidence(read_notes(notes["a"])))[:50]
     count = counter_for(own, floor)
     counted, with_a_part = count(own), 0
@@ -139,10 +139,10 @@ def test_a_training_note_sees_the_counts_as_if_its_patient_were_absent(notes, fl
 def test_counting_a_few_keys_at_a_time_gives_the_same_table(notes, floor, monkeypatch):
     own = list(with_some_evidence(read_notes(notes["a"])))
     uncut = table_of(own, floor)
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases.MOST_PAIRS", 40)
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 10**6)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs.MOST_PAIRS", 40)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs._SLACK", 10**6)
     at_once = table_of(own, floor)
-    monkeypatch.setattr("fedicd.models.heads.mention.site_phrases._SLACK", 1)
+    monkeypatch.setattr("fedicd.models.heads.mention.note_pairs._SLACK", 1)
     monkeypatch.setattr("fedicd.models.heads.mention.tally._KEYS_AT_ONCE", 100)
     assert table_of(own, floor) == at_once != uncut
 

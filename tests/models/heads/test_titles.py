@@ -13,7 +13,8 @@ from fedicd.models.heads.mention.windows import NARROW_WINDOW, WINDOW, windows_o
 from tests.scenes import READERS
 
 WORDS = ["dolor", "doloroso", "renal", "adrenal", "tos", "aaaaaa", "sin", "fiebre", ",", "."]
-SPELLINGS = READERS.read(" ".join(WORDS)).spellings
+READ = READERS.read(" ".join(WORDS))
+SPELLINGS = [READ.lexicon.forms[number][1] for number in READ.forms]
 RESEMBLANCE = Resemblance(own[0] for own in SPELLINGS)
 TEXTS = st.lists(st.sampled_from(WORDS), min_size=1, max_size=20).map(
     lambda words: " ".join(["de la tos", *words])
@@ -86,6 +87,6 @@ def test_a_code_scores_as_its_best_title_in_that_titles_best_window(text, by_cod
     np.testing.assert_allclose(index.upper_bounds(likeness), bounds, rtol=1e-5)
     match = index.match(words, likeness, np.arange(len(by_code)))
     np.testing.assert_allclose(match.strengths[:, 0], scores, rtol=1e-5)
-    first, last = match.word_ranges[match.strengths > 0].T
+    first, last = match.word_ranges[match.rows[match.strengths > 0]].T
     assert (words.sentences[first] == words.sentences[last]).all()
     assert ((last >= first) & (last - first < WINDOW)).all()

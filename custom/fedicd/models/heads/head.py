@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.labels import LabelSet
+from fedicd.models.hardware import one_thread
 from fedicd.models.heads.example import Ancestor, Example, Span
 from fedicd.models.heads.title_space import TitleSpace
 from fedicd.models.readings import Readings
@@ -24,7 +26,7 @@ Table = Mapping[str, NDArray[Any]]
 
 
 class Lessons(ABC):
-    """Training that a head does by itself, after each round of the common loop."""
+    """Training that a head does by itself, in each round of the common loop."""
 
     notes: Sequence[Note]
     """Those of the site's that the common loop is to train on."""
@@ -34,14 +36,14 @@ class Lessons(ABC):
     """That `notes` would have at a site of any size."""
 
     @abstractmethod
-    def give(
+    def given(
         self,
         examples: Sequence[tuple[Example, NDArray[np.bool_]]],
         settings: Settings,
         number: int,
         pulse: Callable[[str, int, int], None],
-    ) -> None:
-        """`examples` are those of `held_notes`, with their targets."""
+    ) -> AbstractContextManager[None]:
+        """The common loop runs inside it. `examples` are those of `held_notes`, with targets."""
 
     @abstractmethod
     def stay_near(self) -> None:
@@ -64,8 +66,20 @@ class Head(torch.nn.Module, ABC):
     """For what it keeps of each training note."""
     readings: Readings | None = None
     """Its site's, while it trains."""
+    cores = 1
+    """How many it may use while it trains."""
     clips_at_once = False
     """Whether it has a `clipped_sum`, for use while its encoder is frozen."""
+    reads_apart = False
+    """Whether its examples can be made in a copy of this process, as `workers` says."""
+
+    @property
+    def scores_apart(self) -> bool:
+        """Whether `logits` and `evidence` can be worked out in one too."""
+        return False
+
+    def expect(self, notes: Sequence[Note], pulse: Callable[[str, int, int], None]) -> None:
+        """The training notes, which it is about to be asked about one at a time."""
 
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
         """This site's part of a statistic that the head's spec lists, with the floor applied."""
@@ -125,11 +139,16 @@ class Head(torch.nn.Module, ABC):
     ) -> list[torch.Tensor]:
         """One logit for each candidate of each example."""
 
+    @torch.no_grad()
+    def logits(self, example: Example) -> NDArray[np.float32]:
+        with one_thread(self.light):
+            return self([example])[0].cpu().numpy()
+
     def training_logits(
         self, batch: Sequence[Example], dropout: np.random.RandomState
-    ) -> list[torch.Tensor]:
-        """One for each of `targets`: the candidates, then whatever else the head trains on."""
-        return self.forward(batch, dropout)
+    ) -> torch.Tensor:
+        """One for each of each example's `targets`: its candidates, then whatever else trains."""
+        return torch.cat(self.forward(batch, dropout))
 
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float

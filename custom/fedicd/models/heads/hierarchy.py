@@ -56,6 +56,7 @@ class HierarchicalHead(Head):
         self.codes = [code for code in joint.codes if not code.endswith(ANY_BELOW)]
         self.default_learning_rate = joint.default_learning_rate
         self.light, self.reads_words = joint.light, joint.reads_words
+        self.reads_apart = joint.reads_apart
         self._system, self._level, self._fuzzy = system, level, fuzzy
         self._depth = len(system.levels_above(level))
         places = {code: place for place, code in enumerate(joint.codes)}
@@ -99,11 +100,11 @@ class HierarchicalHead(Head):
 
     def training_logits(
         self, batch: Sequence[Example], dropout: np.random.RandomState
-    ) -> list[torch.Tensor]:
+    ) -> torch.Tensor:
         """A product must train as one, or its scores would run low. A minimum must not, or a
         child would get no gradient while its parent scores lower."""
         if self._fuzzy:
-            return self._masked(batch, dropout)
+            return torch.cat(self._masked(batch, dropout))
         return self.joint.training_logits(list(map(_joint, batch)), dropout)
 
     def targets(self, example: Example, gold: frozenset[str]) -> NDArray[np.bool_]:

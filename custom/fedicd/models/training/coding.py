@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,9 @@ class Coding(Objective):
         if earlier:
             self.model.continue_from(earlier)
 
+    def expect(self, notes: Sequence[Note], pulse: Pulse) -> None:
+        self.model.own_head.expect(notes, pulse)
+
     def words(self, text: str) -> set[str]:
         return self.model.own_head.words(text)
 
@@ -151,9 +155,10 @@ class Coding(Objective):
     def train(
         self, settings: Settings, number: int, pulse: Pulse, private: GradientSource | None = None
     ) -> None:
-        super().train(settings, number, pulse, private)
-        for course in self._courses:
-            course.give_lessons(settings, number, pulse)
+        with ExitStack() as lessons:
+            for course in self._courses:
+                lessons.enter_context(course.lessons_given(settings, number, pulse))
+            super().train(settings, number, pulse, private)
 
     def adapt(self, shared: Bundle) -> None:
         """Starts at the shared model, of which a site's own is to forget little."""
@@ -210,7 +215,7 @@ class Coding(Objective):
             losses.append(self._loss_on_codes(of_codes, random))
         if model.procedures and (notes := [item.procedures for item in batch if item.procedures]):
             head = model.procedures.head
-            logits = torch.cat(head.training_logits([note.example for note in notes], random))
+            logits = head.training_logits([note.example for note in notes], random)
             targets = head.tensor(np.concatenate([note.targets for note in notes]))
             losses.append(binary_cross_entropy_with_logits(logits, targets, reduction="sum"))
         if model.principal:
@@ -219,10 +224,9 @@ class Coding(Objective):
 
     def _loss_on_codes(self, batch: list[Taught], random: np.random.RandomState) -> torch.Tensor:
         head = self.model.head
-        by_note = head.training_logits([note.example for note in batch], random)
+        logits = head.training_logits([note.example for note in batch], random)
         if self.model.system.single:
-            return self._cross_entropy(batch, by_note)
-        logits = torch.cat(by_note)
+            return self._cross_entropy(batch, logits)
         targets = head.tensor(np.concatenate([note.targets for note in batch]))
         if self._class_weights is not None:
             # The targets past a note's candidates are ancestors, whose patients nobody counted.
@@ -237,28 +241,33 @@ class Coding(Objective):
             return weighted_loss(logits, targets, head.tensor(np.concatenate(weights)))
         return binary_cross_entropy_with_logits(logits, targets, reduction="sum")
 
-    def _cross_entropy(self, batch: list[Taught], logits: list[torch.Tensor]) -> torch.Tensor:
+    def _cross_entropy(self, batch: list[Taught], logits: torch.Tensor) -> torch.Tensor:
         """A note whose class the head does not score has no target, and adds nothing."""
         targets = np.concatenate([note.targets for note in batch]).astype(np.float32)
         if self._class_weights is not None:
             targets *= self._class_weights[np.concatenate([n.example.candidates for n in batch])]
-        shares = torch.cat([own.log_softmax(dim=0) for own in logits])
+        by_note = logits.split([len(note.targets) for note in batch])
+        shares = torch.cat([own.log_softmax(dim=0) for own in by_note])
         return -(shares * self.model.head.tensor(targets)).sum()
 
     def validation_counts(self, number: int, pulse: Pulse) -> Counts:
-        scored = self.score(self._validation, "validation", pulse)
-        counts = validation_counts(scored, self.model.labels.codes, self.model.settings.selection)
+        counts = self.code_counts(self._validation, pulse)
         if self._procedures is None:
             return counts
         return np.concatenate([counts, self.procedure_counts(self._validation, pulse)])
+
+    def code_counts(self, validation: Sequence[Note], pulse: Pulse) -> Counts:
+        codes, selection = self.model.labels.codes, self.model.settings.selection
+        return self._codes.counted(
+            validation, lambda scored: validation_counts(scored, codes, selection), pulse
+        )
 
     def procedure_counts(self, validation: Sequence[Note], pulse: Pulse) -> Counts:
         assert self._procedures is not None
         notes = with_procedures(validation)
         if not self._reach_the_floor(note for note in notes if note.codes):
             notes = []
-        scored = self._procedures.score(notes, "validation", pulse)
-        return count_grid(scored, ()).vector
+        return self._procedures.counted(notes, lambda own: count_grid(own, ()).vector, pulse)
 
     def validation_scores(self, totals: Counts) -> Scores:
         labels, procedures = self.model.labels, {}

@@ -1,21 +1,24 @@
 """The notes on which one head trains and is validated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedicd.corpus.notes import Note, SplitName
+from fedicd.corpus.notes import Note, SplitName, in_parts
 from fedicd.evaluation.counts import About, ScoredNote
-from fedicd.models.hardware import one_thread
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Lessons
 from fedicd.models.scorer import Scorer
 from fedicd.models.shelf import Shelf
-from fedicd.models.training.loop import Pulse
+from fedicd.models.training.loop import Counts, Pulse
+from fedicd.models.workers import on_cores
 from fedicd.settings import Settings
+
+_PATIENTS_IN_A_PART = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +31,7 @@ class Course:
     def __init__(self, scorer: Scorer, shelf: Shelf) -> None:
         self.scorer = scorer
         self._shelf = scorer.own_head.shelf = shelf
+        scorer.own_head.cores = scorer.hardware.cores
         self.lessons: Lessons | None = None
         self._held: list[Taught] = []
         self._validated: dict[str, tuple[Example, About]] = {}
@@ -44,13 +48,21 @@ class Course:
         return list(zip(notes, examples, strict=True))
 
     def _taught(self, notes: Sequence[Note], pulse: Pulse) -> list[Taught]:
-        head, taught = self.scorer.head, []
-        for done, note in enumerate(notes):
-            pulse("reading notes", done, len(notes))
-            example = self._shelf.keep(head.training_example(note))
-            taught.append(Taught(example, head.targets(example, self.scorer.gold(note))))
-            self._encode(example, again=True)
+        head, taught = self.scorer.head, list[Taught]()
+
+        def work(note: Note) -> Taught:
+            example = head.training_example(note)
+            return Taught(example, head.targets(example, self.scorer.gold(note)))
+
+        for own in on_cores(work, notes, self._reading_cores):
+            pulse("reading notes", len(taught), len(notes))
+            taught.append(Taught(self._shelf.keep(own.example), own.targets))
+            self._encode(taught[-1].example, again=True)
         return taught
+
+    @property
+    def _reading_cores(self) -> int:
+        return self.scorer.hardware.cores if self.scorer.head.reads_apart else 1
 
     @torch.no_grad()
     def _encode(self, example: Example, *, again: bool) -> None:
@@ -64,22 +76,48 @@ class Course:
         elif again:
             encoder.keep(example.text)
 
-    def give_lessons(self, settings: Settings, number: int, pulse: Pulse) -> None:
-        if self.lessons:
-            examples = [(note.example, note.targets) for note in self._held]
-            with one_thread(self.scorer.light):
-                self.lessons.give(examples, settings, number, pulse)
+    def lessons_given(
+        self, settings: Settings, number: int, pulse: Pulse
+    ) -> AbstractContextManager[None]:
+        if not self.lessons:
+            return nullcontext()
+        examples = [(note.example, note.targets) for note in self._held]
+        return self.lessons.given(examples, settings, number, pulse)
 
     def score(self, notes: Sequence[Note], split: SplitName, pulse: Pulse) -> Iterator[ScoredNote]:
-        def read(note: Note) -> tuple[Example, About]:
-            if note.id in self._validated:
-                return self._validated[note.id]
-            example, about = self.scorer.head.example(note.text), About.of(note)
-            self._encode(example, again=split == "validation")
-            if split == "validation":
-                self._validated[note.id] = self._shelf.keep(example), about
-            return example, about
-
-        for done, scored in enumerate(self.scorer.score(notes, read)):
+        if split == "validation":
+            self._keep_examples(notes, pulse)
+        for done, scored in enumerate(self.scorer.score(notes, self._example)):
             pulse(f"scoring {split} notes", done, len(notes))
             yield scored
+
+    def counted(
+        self, notes: Sequence[Note], count: Callable[[Iterable[ScoredNote]], Counts], pulse: Pulse
+    ) -> Counts:
+        """Of validation notes. The counts of different patients must add up."""
+        if (cores := self.scorer.cores) == 1:
+            return count(self.score(notes, "validation", pulse))
+        self._keep_examples(notes, pulse)
+        parts, total = in_parts(notes, _PATIENTS_IN_A_PART), count([])
+        counted = on_cores(lambda own: count(self.scorer.score(own, self._example)), parts, cores)
+        for done, counts in enumerate(counted):
+            pulse("scoring validation notes", done * len(notes) // len(parts), len(notes))
+            total = total + counts
+        return total
+
+    def _keep_examples(self, notes: Sequence[Note], pulse: Pulse) -> None:
+        new, head = [note for note in notes if note.id not in self._validated], self.scorer.head
+        read = on_cores(
+            lambda own: (head.example(own.text), About.of(own)), new, self._reading_cores
+        )
+        for done, (note, (example, about)) in enumerate(zip(new, read, strict=True)):
+            pulse("scoring validation notes", done, len(new))
+            self._encode(example, again=True)
+            self._validated[note.id] = self._shelf.keep(example), about
+
+    def _example(self, note: Note) -> tuple[Example, About]:
+        if note.id in self._validated:
+            return self._validated[note.id]
+        example = self.scorer.head.example(note.text)
+        self._encode(example, again=False)
+        return example, About.of(note)

@@ -6,16 +6,17 @@ sketch of the tags, and last the count of sites for each tag.
 
 import itertools
 from collections.abc import Generator, Sequence
+from functools import partial
 
 import numpy as np
 
+from fedicd.models.workers import on_cores
 from fedicd.secagg import sparse
 from fedicd.secagg.overlap import POINT_WORDS, Overlap, Points
 from fedicd.site.stage_state import StageState
 from fedicd.site.sums.sum import Totals
 
 FEWEST_SITES = 2
-_PULSE_POINTS = 256
 
 
 def common_items(
@@ -31,8 +32,7 @@ def common_items(
     own = sites.index(state.name)
 
     def pulse(done: int) -> None:
-        if done % _PULSE_POINTS == 0:
-            state.pulse("comparing words", done, length)
+        state.pulse("comparing words", done, length)
 
     def hand_on(points: Points) -> Generator[Totals, Totals, Points]:
         """Returns those of the next site."""
@@ -43,7 +43,8 @@ def common_items(
         following: Points = (yield rows)[(own + 1) % len(sites)]
         return following
 
-    overlap = Overlap([item.encode() for item in items], pulse)
+    spread = partial(on_cores, cores=state.assembly.hardware.cores)
+    overlap = Overlap([item.encode() for item in items], pulse, spread)
     points = yield from hand_on(overlap.blinded(length))
     for _ in range(len(sites) - 1):
         points = yield from hand_on(overlap.passed_on(points))

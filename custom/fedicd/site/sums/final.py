@@ -131,9 +131,7 @@ def _scored_for(state: StageState, task: Contribute, *, drafts: bool) -> FinalSu
     training = {text_key(note.text) for note in state.job.coded["train"]}
     if not drafts:
         return FinalSums(model, _scored(state, split), decision, training)
-    notes = state.job.coded[split]
-    scoring = state.coding.score(notes, split, state.pulse)
-    scored, filed = scored_and_filed(model, decision, notes, scoring)
+    scored, filed = scored_and_filed(model, decision, state.job.coded[split], state.pulse)
     return FinalSums(model, scored, decision, training, filed=filed)
 
 

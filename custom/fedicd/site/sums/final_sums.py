@@ -5,6 +5,7 @@ then agree on those. The last two size and pool the counts of every view. Every 
 they hold no view that may not be released.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import astuple, dataclass, field, replace
@@ -113,8 +114,14 @@ class FinalSums:
         self.filing = list(filing_parts(filing))
         return card
 
+    @functools.cached_property
+    def _without_groups(self) -> Scorecard:
+        """Once the thresholds are final."""
+        return self.model.scorecard(self.scored, self.decision, self.training, ())
+
     def own_card(self, groups: Collection[View] | None = None) -> Scorecard:
-        card = self.model.scorecard(self.scored, self.decision, self.training, groups)
+        decided = [note.decided(self.decision) for note in self.scored]
+        card = self._without_groups.with_groups(decided, self.model.labels.codes, groups)
         if self.alone is not None:
             card.tallies[ALONE] = Tally.of(self.alone, self.model.labels.codes)
         return card

@@ -41,7 +41,7 @@ def _keys(group: View) -> Iterator[int]:
 
 def large_groups(notes: Sequence[Note], floor: int) -> list[View]:
     """Those with enough of a site's own patients, in any split."""
-    holders = {(group, note.subject) for note in notes for group in About.of(note).groups()}
+    holders = {(group, own.subject) for own in notes for group in About.without_text(own).groups()}
     patients = Counter(group for group, _ in holders)
     largest = sorted(patients, key=lambda group: (-patients[group], group))[:_MOST_GROUPS]
     return [group for group in largest if patients[group] >= floor]  # type: ignore[misc]

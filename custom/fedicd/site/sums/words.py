@@ -58,6 +58,8 @@ class Words(BlindSum):
     def _own_words(self) -> list[str]:
         state, objective = self.state, self.state.model.objective
         total = state.job.sizes.notes["train"]
+        if not state.settings.pretrains:
+            state.coding.expect(state.job.coded["train"], state.pulse)
 
         def by_patient() -> Iterator[tuple[str, set[str]]]:
             training = (note for split, note in state.job.placed() if split == "train")

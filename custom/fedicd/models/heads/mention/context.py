@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
 from fedicd.languages.rules import CUE_KINDS, SECTION_KINDS
-from fedicd.models.heads.mention.counts import CountMatch
-from fedicd.models.heads.mention.halves import Part
 from fedicd.models.heads.mention.phrases import RELATIONS
 from fedicd.models.heads.mention.runs import Places
 from fedicd.text.words import Words
@@ -33,14 +31,6 @@ class Mentions(NamedTuple):
     first_words: Places
     last_words: Places
 
-    def ends(self, by_word: NDArray[np.number]) -> list[tuple[Floats, Places]]:
-        """The rows of its first word, and those of its last."""
-        # This last row is for a candidate with no word.
-        padded = np.zeros((len(by_word) + 1, by_word.shape[1]), np.float32)
-        padded[:-1] = by_word
-        first, last = np.where(self.strengths > 0, [self.first_words, self.last_words], -1)
-        return [(padded, first), (padded, last)]
-
 
 @compiled
 def strongest(strengths: Floats, word_ranges: Places) -> Mentions:
@@ -57,29 +47,84 @@ def strongest(strengths: Floats, word_ranges: Places) -> Mentions:
     return Mentions(best, first, last)
 
 
-def cue_features(words: Words, mentions: Mentions) -> list[Part]:
+@compiled
+def cue_features(cues: Floats, mentions: Mentions) -> Floats:
     """At both ends, since a cue can be part of the title, as in "diabetes sin complicaciones"."""
-    return list(mentions.ends(words.cues))
+    (strengths, first, last), kinds = mentions, cues.shape[1]
+    features = np.zeros((len(strengths), 2 * kinds), np.float32)
+    for row in range(len(strengths)):
+        for kind in range(kinds if strengths[row] > 0 else 0):
+            features[row, kind] = cues[first[row], kind]
+            features[row, kinds + kind] = cues[last[row], kind]
+    return features
 
 
-def layout_features(words: Words, mentions: Mentions, headings: Places) -> Part:
+def layout_features(words: Words, mentions: Mentions, headings: Places) -> Floats:
     """The last is the number of the mention's heading, which `headings` has for each word."""
-    kinds = words.sections[:, None] == np.arange(len(SECTION_KINDS))
-    in_heading = np.zeros(len(words.stems), bool)
-    for first, end in words.headings.tolist():
-        in_heading[first:end] = True
-    # Where a note states its diagnoses, what it names elsewhere counts for less.
-    stated = kinds[:, SECTION_KINDS.index("diagnosis")]
-    by_word = [kinds, stated.any() & ~stated, in_heading, words.conditions, headings]
-    return mentions.ends(np.column_stack(by_word))[1]
+    by_word = words.sections, words.headings, words.conditions, headings
+    return _layout(*by_word, mentions, len(SECTION_KINDS), SECTION_KINDS.index("diagnosis"))
 
 
-def word_features(counted: CountMatch, of_titles: Mentions) -> Floats:
-    """A title that matches words which many patients have, and with another code, says little."""
-    common = np.log1p(counted.patients_by_word.clip(0)) / 2
-    ends = of_titles.ends(np.column_stack([common, 2 * counted.precisions_by_word]))
-    first, last = (by_word.take(rows, axis=0) for by_word, rows in ends)
-    return np.column_stack([np.minimum(first[:, 0], last[:, 0]), np.maximum(first, last)])
+@compiled
+def _layout(
+    sections: NDArray[np.int8],
+    headings: Places,
+    conditions: Floats,
+    numbers: Places,
+    mentions: Mentions,
+    kinds: int,
+    diagnosis: int,
+) -> Floats:
+    in_heading, any_stated = np.zeros(len(sections), np.bool_), False
+    for heading in range(len(headings)):
+        in_heading[headings[heading, 0] : headings[heading, 1]] = True
+    for section in sections:
+        any_stated |= section == diagnosis
+    features = np.zeros((len(mentions.strengths), kinds + 4), np.float32)
+    for row, word in enumerate(mentions.last_words):
+        if mentions.strengths[row] > 0:
+            if 0 <= sections[word] < kinds:
+                features[row, sections[word]] = 1
+            # Where a note states its diagnoses, what it names elsewhere counts for less.
+            features[row, kinds] = any_stated and sections[word] != diagnosis
+            features[row, kinds + 1] = in_heading[word]
+            features[row, kinds + 2], features[row, kinds + 3] = conditions[word], numbers[word]
+    return features
+
+
+@compiled
+def word_features(patients: NDArray[np.int64], precisions: Floats, of_titles: Mentions) -> Floats:
+    """A title that matches words which many patients have, and with another code, says little.
+
+    The first two are for each word.
+    """
+    (strengths, first, last), common = of_titles, np.zeros(len(patients), np.float32)
+    for word in range(len(patients)):
+        common[word] = np.log1p(max(patients[word], 0)) / 2
+    features = np.zeros((len(strengths), 2 + precisions.shape[1]), np.float32)
+    for row in range(len(strengths)):
+        if strengths[row] > 0:
+            one, other = first[row], last[row]
+            features[row, 0] = min(common[one], common[other])
+            features[row, 1] = max(common[one], common[other])
+            for own in range(precisions.shape[1]):
+                features[row, 2 + own] = 2 * max(precisions[one, own], precisions[other, own])
+    return features
+
+
+@compiled
+def gaps_in_family(
+    scores: NDArray[np.float64], families: Places, kept: Places
+) -> NDArray[np.float64]:
+    """How far each of the `kept` is behind the best of its family, by each row of `scores`."""
+    best = np.zeros((families.max() + 1, len(scores)))
+    gaps = np.empty((len(kept), len(scores)))
+    for kind in range(len(scores)):
+        for row, family in enumerate(families):
+            best[family, kind] = max(best[family, kind], scores[kind, row])
+        for place, row in enumerate(kept):
+            gaps[place, kind] = best[families[row], kind] - scores[kind, row]
+    return gaps
 
 
 def rival_features(

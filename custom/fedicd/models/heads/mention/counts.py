@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
+from fedicd.lanes import prefetch
 from fedicd.models.heads.mention.phrases import (
     IN_NOTE,
     NO_KEYS,
@@ -30,6 +31,8 @@ _CONVINCING = 0.25
 _DOUBT = tuple(1.0 + (relation == IN_NOTE) for relation in RELATIONS)
 # What is kept for a cell. The first four are squares of its best balance, weighed in those ways.
 _PLAIN, _BY_LENGTH, _BY_REPEATS, _BY_RIVALS, _FOURTHS, _PRECISION, _TELLING, _SHARE = range(8)
+# By how many phrases the table is fetched ahead.
+_AHEAD = 2
 _NEARLY = 1 - 1e-12
 # Higher than any in a table that has no headings.
 _NO_KEY = np.uint64(2**64 - 1)
@@ -91,17 +94,17 @@ class CountMatch:
         self._shown = _Shown(first[chosen], last[chosen], sizes, repeats)
         self._patients = np.append(patients, 0)
         shares = np.repeat((self._patients > 0) / (self._patients + 1), len(RELATIONS))
-        counted = table.keys, table.counts, starts[chosen], ends[chosen]
+        counted = table.entries, starts[chosen], ends[chosen]
         self._pairs, best, squares = _pairs(keys, *counted, own.keys, own.counts, shares, _DOUBT)
         # Each phrase has the best precision of each relation, the best balance of each, and its
         # size if it is a convincing mention.
         best[:, -1] = sizes * (best[:, WHOLE_MENTION] > _CONVINCING)
-        self._by_word = _by_word(best, numbers, first[known], last[known], len(words.stems))
+        self._by_word = _by_word(best, numbers, first[known], last[known], words.size)
         by_code = row_maxima(squares.reshape(-1, len(RELATIONS)))
         self.scores: Floats = (2 * np.sqrt(by_code)).astype(np.float32)
         """For each row, the first feature of its best relation."""
-        self.patients_by_word = np.zeros(len(words.stems), np.int64)
-        single = known < len(words.stems)
+        self.patients_by_word = np.zeros(words.size, np.int64)
+        single = known < words.size
         self.patients_by_word[known[single]] = self._pairs.alone[numbers[single]]
         self.precisions_by_word = self._by_word[:, : len(RELATIONS)].astype(np.float32)
         """For each word and relation, the highest that any code has."""
@@ -142,8 +145,7 @@ def _distinct(
 @compiled
 def _pairs(
     phrases: Keys,
-    keys: Keys,
-    counts: Integers,
+    entries: NDArray[np.int32],
     starts: Unsigned,
     ends: Unsigned,
     own_keys: Keys,
@@ -163,22 +165,25 @@ def _pairs(
     best, squares = np.zeros((len(phrases), 2 * relations + 1)), np.zeros(len(shares))
     size = own = 0
     for phrase in range(len(phrases)):
-        key, start, end = phrases[phrase], np.intp(starts[phrase]), np.intp(ends[phrase])
+        coming = min(phrase + _AHEAD, len(phrases) - 1)
+        for row in range(starts[coming], min(ends[coming], starts[coming] + 128), 8):
+            prefetch(entries, 2 * row)
+        key = phrases[phrase]
         while own < len(own_keys) and own_keys[own] < key:
             own += 1
-        following = own_keys[own] if own < len(own_keys) else _NO_KEY
+        following = (own_keys[own] if own < len(own_keys) else _NO_KEY) - key
         # Nearly all pairs are of the first relation, whose best are therefore kept at hand.
         most, highest, scale = 0, 0.0, 1 / doubt[0]
-        for row in range(np.uint32(start), np.uint32(end)):
-            count = counts[row]
-            while following <= keys[row]:
-                count -= own_counts[own] * (following == keys[row])
+        for row in range(starts[phrase], ends[phrase]):
+            suffix, count = np.uint64(entries[row, 0]), int(entries[row, 1])
+            while following <= suffix:
+                count -= own_counts[own] * (following == suffix)
                 own += 1
-                following = own_keys[own] if own < len(own_keys) else _NO_KEY
-            if keys[row] == key:
+                following = (own_keys[own] if own < len(own_keys) else _NO_KEY) - key
+            if suffix == 0:
                 alone[phrase], scale = count, 1 / (count + doubt[0])
                 continue
-            cell = np.uint32(keys[row] - key - np.uint64(1))
+            cell = np.uint32(suffix - np.uint64(1))
             if count <= 0 or shares[cell] == 0:
                 continue
             cells[np.uint32(size)], together[np.uint32(size)] = cell, count

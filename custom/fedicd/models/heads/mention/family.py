@@ -7,10 +7,11 @@ from itertools import compress, count, repeat
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedicd.compiled import compiled
 from fedicd.icd.catalogue import Catalogue
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
-from fedicd.models.heads.mention.runs import Places
+from fedicd.models.heads.mention.runs import Places, Unsigned
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.models.heads.mention.titles import Titles
 
@@ -75,7 +76,7 @@ class Families:
         ]
         parents = list(map(parent_of.__getitem__, self._nodes.tolist()))
         self.parents = np.fromiter(map(self.positions.get, parents, count()), np.intp)
-        self._siblings = _numbered(parents)
+        self.siblings = _numbered(parents)
         # At the full level a family is a category. Above it, a family is a letter.
         group = 3 if labels.level == "full" else 1
         self.groups = np.unique(_prefixes(self.codes, group), return_inverse=True)[1]
@@ -108,19 +109,6 @@ class Families:
         ]
         return np.stack(facts, axis=1, dtype=np.float16)
 
-    def frequencies(
-        self, own: NDArray[np.int64], codes: Places, counted: Places, patients: NDArray[np.int64]
-    ) -> NDArray[np.float64]:
-        """How common each of `codes` is, with its siblings and its family.
-
-        They have `own` patients. No code has any but `counted`, which have `patients`.
-        """
-        kin = [
-            np.bincount(of[counted], patients, of[codes].max() + 1)[of[codes]] - own
-            for of in (self._siblings, self.groups)
-        ]
-        return np.stack([own > 0, *(np.log1p(n) / 2 for n in (own, *kin))], axis=1)
-
     def titles(self, terms: SpeltTerms) -> Titles:
         """Each code's own terms, else its nearest ancestor's, and above `full` its descendants'."""
         own, source_nodes = self._nodes, self._tree.nodes(terms.codes)
@@ -147,6 +135,48 @@ class Families:
             [terms.spellings[word] for word in used],
             places[words],
         )
+
+
+class Kin:
+    """How common a code is, with its siblings and its family. Only `counted` have patients."""
+
+    def __init__(self, families: Families, counted: Places) -> None:
+        numbers, self._size = [], 0
+        for groups in (families.siblings, families.groups):
+            with_patients = np.unique(groups[counted])
+            # All other groups share the number 0.
+            own = np.zeros(groups.max(initial=0) + 1, np.uint32)
+            own[with_patients] = self._size + 1 + np.arange(len(with_patients))
+            numbers.append(own[groups])
+            self._size += len(with_patients)
+        self._of_all = np.column_stack(numbers)
+        self._of_counted = self._of_all[counted]
+
+    def frequencies(
+        self, own: NDArray[np.int64], codes: Places, patients: NDArray[np.int64]
+    ) -> NDArray[np.float64]:
+        """`codes` have `own` patients, and the counted ones have `patients`."""
+        groups = self._of_all.take(codes, axis=0)
+        return _frequencies(own, groups, patients, self._of_counted, self._size)
+
+
+@compiled
+def _frequencies(
+    own: NDArray[np.int64],
+    groups: Unsigned,
+    patients: NDArray[np.int64],
+    of_counted: Unsigned,
+    size: int,
+) -> NDArray[np.float64]:
+    totals, features = np.zeros(size + 1), np.zeros((len(own), FREQUENCY_FEATURES))
+    for row in range(len(patients)):
+        for kind in range(2):
+            totals[of_counted[row, kind]] += patients[row]
+    for row in range(len(own)):
+        features[row, 0], features[row, 1] = own[row] > 0, np.log1p(own[row]) / 2
+        for kind in range(2):
+            features[row, 2 + kind] = np.log1p(totals[groups[row, kind]] - own[row]) / 2
+    return features
 
 
 def _numbered(names: Sequence[str]) -> Places:

@@ -24,7 +24,7 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
 )
 from fedicd.models.heads.mention.resemblance import shared_resemblance
-from fedicd.models.heads.mention.runs import highest, opens_a_run, row_maxima, top
+from fedicd.models.heads.mention.runs import floor_under_top, opens_a_run, row_maxima, top
 from fedicd.models.heads.mention.site_phrases import Marks, OwnShare
 from fedicd.models.heads.mention.spelt_terms import SpeltTerms
 from fedicd.secagg.sparse import Keys
@@ -114,6 +114,8 @@ class Featuriser:
         self.rows = np.full(codes, -1)
         """Each code's position among the supported codes, or -1."""
         self.rows[self._supported] = np.arange(len(self._supported))
+        self._is_supported = self.rows >= 0
+        self._kin = family.Kin(self.families, self._supported)
 
     def mark(self, note: Note, words: Words, codes: Sequence[str]) -> Marks:
         """The words that a coder marked for each code, or with no floor its title's best match."""
@@ -134,7 +136,7 @@ class Featuriser:
             return marks
         positions = np.array([self.families.positions[code] for code in unmarked])
         match = self._index.match(words, self._resemblance.of(words), positions)
-        found = context.strongest(match.strengths, match.word_ranges)
+        found = context.strongest(match.strengths, match.word_ranges[match.rows])
         for row in np.flatnonzero(found.strengths > _WEAKEST_MENTION):
             first, last = found.first_words[row], found.last_words[row]
             marked = np.zeros(len(starts), bool)
@@ -162,9 +164,10 @@ class Featuriser:
         prior = 0.8 * count_scores + 0.12 * np.log1p(patients) + 0.1 * (patients > 0)
 
         likeness = self._resemblance.of(words)
-        bounds = self._index.upper_bounds(likeness).astype(np.float64)
-        bounds[self._supported] += prior[:-1]
-        shortlist = _best_first(bounds, _SHORTLIST)
+        bounds = self._index.upper_bounds(likeness)
+        # No prior is negative, so a code that has none must be among the best without them.
+        some = np.flatnonzero((bounds >= floor_under_top(bounds, _SHORTLIST)) | self._is_supported)
+        shortlist = some[_best_first(bounds.take(some) + prior.take(self.rows[some]), _SHORTLIST)]
         match = self._index.match(words, likeness, shortlist)
         strengths, listed_rows = match.strengths, self.rows[shortlist]
         title_scores = np.zeros(len(self.rows), np.float32)
@@ -173,42 +176,39 @@ class Featuriser:
         priority = listed + prior[listed_rows]
         kept = _best_first(priority, limit)
         codes, groups = shortlist[kept], self.families.groups[shortlist]
-        gaps = [
-            highest(scores.astype(np.float64), groups, groups.max() + 1)[groups[kept]]
-            - scores[kept]
-            for scores in (listed, count_scores[listed_rows], priority)
-        ]
+        scores = np.array([listed, count_scores[listed_rows], priority], np.float64)
+        gaps = context.gaps_in_family(scores, groups, kept)
 
         rows = listed_rows[kept]
-        by_title = strengths.take(kept, axis=0), match.word_ranges.take(kept, axis=0)
+        matched = match.rows.take(kept, axis=0)
+        by_title = strengths.take(kept, axis=0), match.word_ranges.take(matched, axis=0)
         by_count = counted.describe(rows)
         strengths = np.hstack([by_count.precisions, by_title[0]])
         word_ranges = np.hstack([by_count.word_ranges, by_title[1]])
         of_titles = context.strongest(*by_title)
         mentions = context.strongest(strengths, word_ranges)
         of_parents = title_scores[self.families.parents[codes]]
-        frequencies = self.families.frequencies(
-            patients[rows], codes, self._supported, patients[:-1]
-        )
+        frequencies = self._kin.frequencies(patients[rows], codes, patients[:-1])
         rivals = context.rival_features(
             of_titles, mentions, row_maxima(by_count.precisions), patients[rows], groups[kept]
         )
-        length = np.float16(np.log1p(len(words.stems)) / 2 - 2.5)
+        by_word = counted.patients_by_word, counted.precisions_by_word
+        length = np.float16(np.log1p(words.size) / 2 - 2.5)
         parts: dict[str, list[Part]] = {
             "frequencies": [(frequencies, None)],
             "code": [(self.families.features, codes)],
             "counts": [(by_count.features.reshape(len(rows), -1), None)],
-            "titles": [(match.features.reshape(len(shortlist), -1), kept)],
-            "family": [(np.column_stack([of_parents, *gaps]), None)],
+            "titles": [(match.features, matched)],
+            "family": [(of_parents[:, None], None), (gaps, None)],
             "rivals": [(rivals, None)],
-            "words": [(context.word_features(counted, of_titles), None)],
-            "cues": context.cue_features(words, mentions),
+            "words": [(context.word_features(*by_word, of_titles), None)],
+            "cues": [(context.cue_features(words.cues, mentions), None)],
             "length": [(np.full((len(codes), 1), length), None)],
         }
         columns = [part for name in WIDTHS for part in parts[name]]
         if self.reads_layout:
             numbers = numbers_by_word(words, headings)
-            columns.append(context.layout_features(words, mentions, numbers))
+            columns.append((context.layout_features(words, mentions, numbers), None))
         features = side_by_side(columns)
         return Candidates(codes.astype(np.int32), features, strengths, word_ranges, words, phrases)
 

@@ -4,11 +4,12 @@ It corrects the ranker's logit, and starts as no correction. With few notes it s
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedicd.compiled import compiled
+from fedicd.compiled import compiled, compiled_unchecked
 
 # The two scores do not add up in any simple way, so each point of this grid has a correction.
 _RANKER_KNOTS, _LEARNED_KNOTS = (-7.0, -4.0, -2.0, 0.0, 3.0), (-1.4, -1.0, -0.6, 0.0, 1.0)
@@ -16,7 +17,7 @@ _RANKER_KNOTS, _LEARNED_KNOTS = (-7.0, -4.0, -2.0, 0.0, 3.0), (-1.4, -1.0, -0.6,
 # ranker's three would learn little but a few patients' quirks, and so would the grid. The seven
 # plain features of the learned score can do most of the work.
 _DISTRUST = np.repeat([1500, 0, 300], [3, 7, len(_RANKER_KNOTS) * len(_LEARNED_KNOTS)])
-FEATURES = len(_DISTRUST)
+FEATURES, _PLAIN = len(_DISTRUST), 3 + 7
 
 _NEWTON_STEPS, _HALVINGS, _CLOSE_ENOUGH = 8, 10, 0.02
 
@@ -66,21 +67,22 @@ def fit_fusion(
     features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: Doubles
 ) -> Doubles:
     """By Newton's method, with a penalty of `stiffness` on each squared distance from `prior`."""
-    inputs, signs = features.astype(np.float64), np.where(targets, -1.0, 1.0)
+    filled, signs = _filled(features), np.where(targets, -1.0, 1.0)
 
     def at(weights: Doubles) -> tuple[float, Doubles, Doubles]:
         """The cost, the weights, and the chance of a mistake on each row."""
-        against = signs * (logits + inputs @ weights)
+        against = signs * (logits + _products(filled, weights))
         odds = np.exp(-abs(against))
-        loss = np.log1p(odds).sum() + against.clip(0).sum()
-        mistakes = np.where(against > 0, 1, odds) / (1 + odds)
+        loss = np.log1p(odds).sum() + np.maximum(against, 0).sum()
+        mistakes = np.maximum(against > 0, odds) / (1 + odds)
         return float(loss + stiffness @ np.square(weights - prior) / 2), weights, mistakes
 
     cost, weights, mistakes = at(prior.astype(np.float64))
     for _ in range(_NEWTON_STEPS):
-        slope = inputs.T @ (signs * mistakes) + stiffness * (weights - prior)
-        curvature = _weighted_products(features, mistakes * (1 - mistakes)) + np.diag(stiffness)
-        step = np.linalg.solve(curvature, slope)
+        slope, curvature = _derivatives(filled, signs, mistakes)
+        step = np.linalg.solve(
+            curvature + np.diag(stiffness), slope + stiffness * (weights - prior)
+        )
         for halving in range(_HALVINGS):
             if (trial := at(weights - step / 2**halving))[0] < cost:
                 cost, weights, mistakes = trial
@@ -90,21 +92,64 @@ def fit_fusion(
     return weights
 
 
-@compiled
-def _weighted_products(features: Floats, weights: Doubles) -> Doubles:
-    """Of each two columns, summed over the rows. Most of a row is zero."""
+class _Filled(NamedTuple):
+    """Rows of features, with just the four corners of the grid that are not zero."""
+
+    values: Floats
+    corners: NDArray[np.uint8]
+    """The columns of each row's last four values."""
+
+
+@compiled_unchecked
+def _filled(features: Floats) -> _Filled:
     rows, width = features.shape
-    products, filled = np.zeros((width, width)), np.zeros(width + 1, np.uint32)
+    assert width == FEATURES
+    values, corners = np.zeros((rows, _PLAIN + 4), np.float32), np.zeros((rows, 4), np.uint8)
     for row in range(rows):
         size = 0
-        for column in range(width):
-            filled[size] = column
-            size += features[row, column] != 0
-        for first in range(size):
-            weighted = weights[row] * features[row, filled[first]]
-            for second in range(first + 1):
-                products[filled[first], filled[second]] += weighted * features[row, filled[second]]
-    for first in range(width):
-        for second in range(first):
-            products[second, first] = products[first, second]
+        for column in range(_PLAIN):
+            values[row, column] = features[row, column]
+        for column in range(_PLAIN, FEATURES):
+            if features[row, column] != 0 and size < 4:
+                values[row, _PLAIN + size], corners[row, size] = features[row, column], column
+                size += 1
+    return _Filled(values, corners)
+
+
+@compiled_unchecked
+def _products(filled: _Filled, weights: Doubles) -> Doubles:
+    values, corners = filled
+    assert len(weights) == FEATURES
+    products = np.empty(len(values))
+    for row in range(len(values)):
+        total = 0.0
+        for column in range(_PLAIN):
+            total += values[row, column] * weights[column]
+        for corner in range(4):
+            total += values[row, _PLAIN + corner] * weights[corners[row, corner]]
+        products[row] = total
     return products
+
+
+@compiled_unchecked
+def _derivatives(filled: _Filled, signs: Doubles, mistakes: Doubles) -> tuple[Doubles, Doubles]:
+    """The first and second, of the loss by the weights."""
+    values, corners = filled
+    assert len(signs) == len(mistakes) == len(values)
+    slope, curvature, own = np.zeros(FEATURES), np.zeros((FEATURES, FEATURES)), np.zeros(_PLAIN + 4)
+    for row in range(len(values)):
+        error, bend = signs[row] * mistakes[row], mistakes[row] * (1 - mistakes[row])
+        for place in range(_PLAIN + 4):
+            own[place] = values[row, place]
+        for place in range(_PLAIN + 4):
+            column = np.uint8(place) if place < _PLAIN else corners[row, place - _PLAIN]
+            slope[column] += error * own[place]
+            weighted = bend * own[place]
+            for other in range(_PLAIN):
+                curvature[column, other] += weighted * own[other]
+            for corner in range(4 * (place >= _PLAIN)):
+                curvature[column, corners[row, corner]] += weighted * own[_PLAIN + corner]
+    for column in range(_PLAIN, FEATURES):
+        for other in range(_PLAIN):
+            curvature[other, column] = curvature[column, other]
+    return slope, curvature

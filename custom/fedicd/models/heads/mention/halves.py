@@ -16,26 +16,34 @@ _SMALLEST_NORMAL = np.float32(2**-14)
 _HALF = np.float32(0.5)
 
 Part = tuple[NDArray[Any], Places | None]
-"""Some columns, and which of their rows are wanted, if not all."""
+"""Some columns, and which of their rows are wanted, if not all. Several may lie side by side."""
 
 
 def side_by_side(parts: Sequence[Part]) -> NDArray[np.float16]:
-    return np.hstack([halved(own if rows is None else own.take(rows, 0)) for own, rows in parts])
+    return np.hstack(
+        [
+            halved(own) if rows is None else halved(own).take(rows, axis=0).reshape(len(rows), -1)
+            for own, rows in parts
+        ]
+    )
 
 
-def halved(values: NDArray[Any]) -> NDArray[np.float16]:
-    if values.dtype != np.float32:
+def halved(values: NDArray[np.floating]) -> NDArray[np.float16]:
+    if values.dtype == np.float16:
         return values.astype(np.float16, copy=False)
     return _bits(values.ravel()).view(np.float16).reshape(values.shape)
 
 
 @compiled_unchecked
-def _bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
+def _bits(values: NDArray[np.floating]) -> NDArray[np.uint16]:
     """Each is rounded to the nearest, and of two to the even."""
     halves = np.empty(len(values), np.uint16)
     for place in range(len(values)):
-        size = np.float32(abs(values[place]))
-        bits = int(size.view(np.int32))
+        exact = abs(values[place])
+        size = np.float32(exact)
+        # A double is first cut short, with its last bit set, so that rounding twice does no harm.
+        bits = (int(size.view(np.int32)) - (size > exact)) | (size != exact)
+        size = np.int32(bits).view(np.float32)
         half = (bits + (1 << _DROPPED_BITS - 1) - 1 + (bits >> _DROPPED_BITS & 1)) >> _DROPPED_BITS
         half = min(half - _EXPONENT_GAP, _INFINITY)
         if size < _SMALLEST_NORMAL:

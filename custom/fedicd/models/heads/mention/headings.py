@@ -22,7 +22,7 @@ def recurring(table: PhraseTable) -> Keys:
 
 def numbers_by_word(words: Words, known: Keys) -> NDArray[np.intp]:
     """Of the last known heading before each word, within its section. They count from 1."""
-    numbers = np.zeros(len(words.stems), np.intp)
+    numbers = np.zeros(words.size, np.intp)
     places, found = find(find_headings(words), known)
     if not len(places):
         return numbers

@@ -1,5 +1,6 @@
 """The ranker's compiled layers, as a step that autograd can go back through."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,21 @@ from fedicd.models.heads.mention import ranking
 
 
 class Layers(torch.autograd.Function):
-    """Only the last input is trained: it is a heading's weight, and `last` takes its place."""
+    """The logits of some notes' features, one note's after another's."""
 
     @staticmethod
-    def forward(ctx: Any, features: NDArray[np.float16], *tensors: torch.Tensor) -> torch.Tensor:
-        """`tensors` are `last`, and then the weights in their order, as the head holds them."""
-        last, *others = (tensor.detach().numpy() for tensor in tensors)
-        weights = ranking.Weights.of(*others)
-        logits, reached = ranking.forward(features, last, weights)
-        ctx.arrays = features, last, weights, reached
-        return torch.from_numpy(logits)
+    def forward(
+        ctx: Any, features: Sequence[NDArray[np.float16]], *tensors: torch.Tensor | None
+    ) -> torch.Tensor:
+        """`tensors` are the weights in their order, as the head holds them."""
+        arrays: list[Any] = [own if own is None else own.detach().numpy() for own in tensors]
+        ctx.features, ctx.weights = features, ranking.Weights.of(*arrays)
+        logits, ctx.active = zip(*(ranking.forward(f, ctx.weights) for f in features), strict=True)
+        return torch.from_numpy(np.concatenate(logits))
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        features, last, weights, reached = ctx.arrays
         errors = gradients[0].contiguous().numpy()
-        of_last, (hidden, *others) = ranking.backward(features, last, weights, reached, errors)
-        return None, *map(torch.from_numpy, (of_last, ranking.transposed(hidden), *others))
+        found = ranking.gradients(ctx.features, ctx.active, errors, ctx.weights)
+        pairs = zip(found, ctx.needs_input_grad[1:], strict=True)
+        return None, *(torch.from_numpy(own) if needed else None for own, needed in pairs)

@@ -27,8 +27,9 @@ class LearnedChannel(torch.nn.Module):
 
     def arrays(self) -> tuple[Floats, Floats, Floats]:
         """The pairs' weights and bias, and the fusion's. Writing to them changes the model."""
-        weights, bias = (own.detach().numpy() for own in self.pairs.parameters())
-        return weights, bias, self.fusion.detach().numpy()
+        own = self.pairs.get_parameter("weights"), self.pairs.get_parameter("bias"), self.fusion
+        weights, bias, trust = (parameter.detach().numpy() for parameter in own)
+        return weights, bias, trust
 
     def continue_from(
         self, labels: LabelSet, table: PhraseTable, tensors: Mapping[str, NDArray[Any]]

@@ -1,29 +1,31 @@
 """A site's round of training for the learned channel.
 
-The pair weights learn from most patients, by gradient descent on the squared hinge loss of an SVM.
-The fusion learns from the others, on whom the weights score as they will on a new patient.
+The pair weights learn from most patients. The fusion learns from the others, on whom the weights
+score as they will on a new patient.
 """
 
+import contextlib
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from fedicd.compiled import compiled
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.icd.labels import LabelSet
-from fedicd.lanes import LANES
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Head, Lessons
+from fedicd.models.heads.mention.descent import Descent, Lesson, draw_towards, keep_within
 from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
 from fedicd.models.heads.mention.learned import LearnedChannel
 from fedicd.models.heads.mention.matcher import Matcher
 from fedicd.models.heads.mention.pair_weights import Bag, Floats
 from fedicd.models.heads.mention.runs import Places, find
-from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.models.heads.mention.site_phrases import Counted, SitePhrases
+from fedicd.models.workers import on_cores
 from fedicd.settings import Settings
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 300
@@ -35,11 +37,15 @@ _ENOUGH_FOR_THE_RANKER = 1200
 # the states of, for the shared model and the site's own, beside a large site's validation notes.
 _MOST_LETTERS_ENCODED = 50_000_000
 MOST_IN_A_ROUND = 30_000
-_RATE, _RATE_NOTES, _FASTEST, _BIAS_RATE = 0.4, 4000, 0.7, 0.02
+_RATE, _RATE_NOTES, _FASTEST = 0.4, 4000, 0.7
 _SVM_C = 10.0
 # Well within the secure sum's default range.
-_FURTHEST_MOVE = 4.0
+_FURTHEST_MOVE = np.float32(4)
 _STIFFER_WHEN_ADAPTING = 30
+_SECONDS_BETWEEN_PULSES = 0.1
+
+Progress = tuple[int, int]
+"""How many notes are done, and of how many."""
 
 
 class PairLessons(Lessons):
@@ -72,27 +78,32 @@ class PairLessons(Lessons):
         self.notes = ordered[: self.most_notes]
 
         pairs, rows = channel.index, {code: row for row, code in enumerate(labels.supported)}
-        self._held: list[tuple[Bag, Places]] = []
-        for patient in patients[:held]:
+
+        def held_out(patient: str) -> list[tuple[Bag, Places]]:
             own = site.own_share(patient).phrases
             gone = own.keys[(own.counts > 0) & (own.counts >= table.lookup(own.keys))]
             without, _ = find(gone, pairs.keys)
-            self._held += [(pairs.bag(n.short, n.repeats), without) for n in site.notes_of(patient)]
+            return [(pairs.bag(n.short, n.repeats), without) for n in site.notes_of(patient)]
+
+        def lesson(note: Counted) -> Lesson:
+            codes = np.array([rows[code] for code in note.codes], np.intp)
+            return Lesson(pairs.bag(note.short, note.repeats), codes)
+
+        self._held = [n for own in on_cores(held_out, patients[:held], head.cores) for n in own]
         learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
-        self._bags = [head.shelf.keep(pairs.bag(note.short, note.repeats)) for note in learning]
-        self._codes = [[rows[code] for code in note.codes] for note in learning]
+        self._lessons = list(map(head.shelf.keep, on_cores(lesson, learning, head.cores)))
         holders = Counter(
             code for p in patients[held:] for code in {c for n in site.notes_of(p) for c in n.codes}
         )
         # The floor is each site's own. If one patient here had a code, the weights that rose would
         # list that patient's words.
-        self._may_rise = np.array(
-            [holders[code] >= labels.floor for code in labels.supported], bool
-        )
-        self._may_move = site.trainable.lookup(pairs.phrases) > 0
+        may_rise = np.array([holders[code] >= labels.floor for code in labels.supported], bool)
+        may_move = site.trainable.lookup(pairs.phrases) > 0
+        self._descent = Descent(pairs, may_move, may_rise)
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
         self._stiffness = stiffness_for(max(held, 1))
+        self._adapts = False
 
     @property
     def _fusion(self) -> Floats:
@@ -101,27 +112,36 @@ class PairLessons(Lessons):
     def stay_near(self) -> None:
         self._anchors = self._channel.arrays()[0].copy(), self._fusion.copy()
         self._share, self._stiffness = 1.0, _STIFFER_WHEN_ADAPTING * self._stiffness
+        self._adapts = True
 
-    def give(
+    @contextlib.contextmanager
+    def given(
         self,
         examples: Sequence[tuple[Example, NDArray[np.bool_]]],
         settings: Settings,
         number: int,
         pulse: Callable[[str, int, int], None],
-    ) -> None:
+    ) -> Iterator[None]:
         trained = self._channel.arrays()
         before = [array.copy() for array in trained]
-        if self._bags:
-            self._descend(settings, number, pulse)
-        if self._held:
-            self._fuse(examples, pulse)
+        # Nothing trains on the fusion, and an own model is scored only when it is finished.
+        fuses = self._held and (number == settings.rounds or not self._adapts)
+        steps, logits = self._descend(settings, number), list[Floats]()
+        with _meanwhile(steps) if self._head.cores > 1 else contextlib.nullcontext(steps) as rest:
+            yield
+            for example, _ in examples if fuses else ():
+                pulse("weighing phrase weights", len(logits), len(examples))
+                logits.append(self._head.logits(example))
+            for done, total in rest:
+                pulse("training phrase weights", done, total)
+        if fuses:
+            self._fuse(examples, logits)
         for array, start in zip(trained, before, strict=True):
-            array.clip(start - _FURTHEST_MOVE, start + _FURTHEST_MOVE, out=array)
+            keep_within(array, start, _FURTHEST_MOVE)
 
-    def _descend(
-        self, settings: Settings, number: int, pulse: Callable[[str, int, int], None]
-    ) -> None:
-        pairs, size = self._channel.index, len(self._bags)
+    def _descend(self, settings: Settings, number: int) -> Iterator[Progress]:
+        if not (size := len(self._lessons)):
+            return
         weights, bias, _ = self._channel.arrays()
         random = np.random.RandomState([settings.seed, number, 2])
         most = settings.local_steps * settings.batch_size if settings.local_steps else np.inf
@@ -132,31 +152,21 @@ class PairLessons(Lessons):
         # A round that is cut short takes longer steps, to get as far.
         rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5 * asked / seen)
         rate *= 1 - (number - 1) / settings.rounds
-        for start in range(0, seen, LANES):
-            pulse("training phrase weights", start, seen)
-            notes = order[start : start + LANES].tolist()
-            batch = pairs.batch([self._bags[note] for note in notes])
-            errors = pairs.batch_scores(batch, weights, bias)
-            has_code = np.zeros(errors.shape, bool)
-            for lane, note in enumerate(notes):
-                has_code[self._codes[note], lane] = True
-            _hinge(errors, has_code, len(notes), rate, self._may_rise, bias)
-            pairs.step(batch, weights, errors, self._may_move)
+        lessons = [self._lessons[note] for note in order.tolist()]
+        for done in self._descent.steps(lessons, rate, weights, bias):
+            yield done, seen
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))
-        weights -= np.float32(decay) * (weights - self._anchors[0])
+        draw_towards(weights, self._anchors[0], np.float32(decay))
 
-    @torch.no_grad()
     def _fuse(
-        self,
-        examples: Sequence[tuple[Example, NDArray[np.bool_]]],
-        pulse: Callable[[str, int, int], None],
+        self, examples: Sequence[tuple[Example, NDArray[np.bool_]]], ranked: Sequence[Floats]
     ) -> None:
         weights, bias, _ = self._channel.arrays()
         rows: list[tuple[Floats, Floats, NDArray[np.bool_]]] = []
-        for (example, targets), (bag, without) in zip(examples, self._held, strict=True):
-            pulse("weighing phrase weights", len(rows), len(self._held))
-            logits = self._head([example])[0].cpu().numpy()
+        for (example, targets), logits, (bag, without) in zip(
+            examples, ranked, self._held, strict=True
+        ):
             kept, weights[without] = weights[without], 0
             scores = self._channel.index.scores(bag, weights, bias)
             weights[without] = kept
@@ -167,24 +177,25 @@ class PairLessons(Lessons):
             self._fusion[:] = fit_fusion(found, logits, targets, self._anchors[1], self._stiffness)
 
 
-@compiled
-def _hinge(
-    scores: Floats,
-    has_code: NDArray[np.bool_],
-    notes: int,
-    rate: float,
-    may_rise: NDArray[np.bool_],
-    bias: Floats,
-) -> None:
-    """Turns the scores of the first `notes` lanes into steps, and moves each code's bias."""
-    for code in range(len(bias)):
-        moved = 0.0
-        for lane in range(notes):
-            sign = 1.0 if has_code[code, lane] else -1.0
-            shortfall = 1 - sign * scores[code, lane]
-            # A crafted model's sum may be no number on just the notes that hold some word.
-            error = rate * sign * (min(shortfall, 2.0) if shortfall > 0 else 0.0)
-            scores[code, lane] = error if sign < 0 or may_rise[code] else 0.0
-            moved += error
-        scores[code, notes:] = 0
-        bias[code] += _BIAS_RATE * moved
+@contextlib.contextmanager
+def _meanwhile(steps: Iterator[Progress]) -> Iterator[Iterator[Progress]]:
+    """Takes them on another thread, until the caller leaves. What it gives waits for their end."""
+    stopped, latest = threading.Event(), (0, 0)
+
+    def take_all() -> None:
+        nonlocal latest
+        for latest in steps:  # noqa: B007
+            if stopped.is_set():
+                return
+
+    def follow() -> Iterator[Progress]:
+        while wait([running], _SECONDS_BETWEEN_PULSES).not_done:
+            yield latest
+        running.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(take_all)
+        try:
+            yield follow()
+        finally:
+            stopped.set()

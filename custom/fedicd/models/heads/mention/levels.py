@@ -21,6 +21,8 @@ class LevelledMentionHead(MentionHead):
     this gives any candidate under it. So no ancestor needs features, counts or weights of its own.
     """
 
+    scores_apart = False
+
     def __init__(
         self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
     ) -> None:
@@ -46,6 +48,11 @@ class LevelledMentionHead(MentionHead):
 
     def training_example(self, note: Note) -> Example:
         return self._extended(super().training_example(note))
+
+    def training_logits(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None
+    ) -> torch.Tensor:
+        return torch.cat(self.forward(batch))
 
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None

@@ -5,18 +5,15 @@ There is one only for a pair of a phrase and a code that the table counts, so th
 words and the floor. A full matrix would have weights that a single patient moved.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
-from fedicd.lanes import LANES, load, repeated, store, total
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.mention.phrases import CODE_MASK, IN_NOTE, RELATIONS, PhraseTable
-from fedicd.models.heads.mention.runs import Places, Unsigned, find
+from fedicd.models.heads.mention.runs import Unsigned, find
 from fedicd.secagg.sparse import Keys
 
 # With no floor the table has every phrase of a training note, and only some of a new one's. The
@@ -42,14 +39,6 @@ class Bagged(Example):
     bag: Bag
 
 
-class Batch(NamedTuple):
-    """Up to `LANES` bags. They share their common phrases, whose weights are then read once."""
-
-    phrases: Unsigned
-    values: Floats
-    """A row for each phrase, and a column for each lane."""
-
-
 class Pairs:
     """Those that have a weight, in the order of the weights."""
 
@@ -63,7 +52,7 @@ class Pairs:
         self.keys, self.codes = table.keys[paired], rows[paired].astype(np.uint32)
         self._rarity = (1 + np.log(patients.max(initial=1) / patients)).astype(np.float32)
         starts = np.searchsorted(self.keys, self.phrases)
-        self._edges = np.append(starts, len(self.keys)).astype(np.uint32)
+        self.edges = np.append(starts, len(self.keys)).astype(np.uint32)
 
     def bag(self, keys: Keys, repeats: NDArray[np.integer]) -> Bag:
         """`keys` are distinct and sorted."""
@@ -73,24 +62,8 @@ class Pairs:
 
     def scores(self, bag: Bag, weights: Floats, bias: Floats) -> Floats:
         """For each supported code."""
-        sums = _sums(self._edges, self.codes, weights, bag.phrases, bag.values, len(bias))
+        sums = _sums(self.edges, self.codes, weights, bag.phrases, bag.values, len(bias))
         return sums.astype(np.float32) + bias
-
-    def batch(self, bags: Sequence[Bag]) -> Batch:
-        phrases = np.concatenate([bag.phrases for bag in bags])
-        values = np.concatenate([bag.values for bag in bags])
-        sizes = np.array([len(bag.phrases) for bag in bags])
-        return _side_by_side(phrases, values, sizes, len(self.phrases))
-
-    def batch_scores(self, batch: Batch, weights: Floats, bias: Floats) -> Floats:
-        """A row for each supported code, and a column for each lane."""
-        return _batch_scores(self._edges, self.codes, weights, bias, batch)
-
-    def step(
-        self, batch: Batch, weights: Floats, errors: Floats, may_move: NDArray[np.bool_]
-    ) -> None:
-        """Moves the notes' weights by each score's error. `may_move` is of each of `phrases`."""
-        _step(self._edges, self.codes, weights, batch, errors, may_move)
 
 
 @compiled
@@ -103,52 +76,3 @@ def _sums(
         for pair in range(edges[phrase], edges[phrase + 1]):
             sums[codes[pair]] += weights[pair] * value
     return sums
-
-
-@compiled
-def _side_by_side(phrases: Int32s, values: Floats, sizes: Places, known: int) -> Batch:
-    """The bags are end to end. There are `known` phrases in all."""
-    rows, found, size = np.zeros(known, np.uint32), np.empty(len(phrases) + 1, np.uint32), 0
-    for phrase in phrases:
-        rows[phrase] = 1
-    for phrase in range(known):
-        found[size], taken = phrase, rows[phrase]
-        rows[phrase] = size
-        size += taken
-    table, start = np.zeros((size, LANES), np.float32), 0
-    for lane in range(len(sizes)):
-        for number in range(start, start + sizes[lane]):
-            table[rows[phrases[number]], lane] = values[number]
-        start += sizes[lane]
-    return Batch(found[:size], table)
-
-
-@compiled
-def _batch_scores(
-    edges: Unsigned, codes: Unsigned, weights: Floats, bias: Floats, batch: Batch
-) -> Floats:
-    scores = np.empty((len(bias), LANES), np.float32)
-    for code in range(len(bias)):
-        store(scores, code, repeated(bias[code]))
-    for row, phrase in enumerate(batch.phrases):
-        values = load(batch.values, row)
-        for pair in range(edges[phrase], edges[phrase + 1]):
-            code = codes[pair]
-            store(scores, code, load(scores, code) + repeated(weights[pair]) * values)
-    return scores
-
-
-@compiled
-def _step(
-    edges: Unsigned,
-    codes: Unsigned,
-    weights: Floats,
-    batch: Batch,
-    errors: Floats,
-    may_move: NDArray[np.bool_],
-) -> None:
-    for row, phrase in enumerate(batch.phrases):
-        if may_move[phrase]:
-            values = load(batch.values, row)
-            for pair in range(edges[phrase], edges[phrase + 1]):
-                weights[pair] += total(load(errors, codes[pair]) * values)

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
+from fedicd.lanes import prefetch
 from fedicd.models.heads.mention.runs import Places, Unsigned, opens_a_run
-from fedicd.secagg.sparse import Keys, mix
+from fedicd.secagg.sparse import SALT, Keys, mix
 from fedicd.text.words import Words
 
 CODE_MASK = np.uint64((1 << 20) - 1)
@@ -27,14 +28,16 @@ _HEADING = CODE_MASK
 IN_NOTE, IN_MENTION, WHOLE_MENTION = RELATIONS = range(3)
 
 _LONGEST, _FARTHEST = 4, 4
+# By how many phrases the table is fetched ahead.
+_AHEAD = 3
 
 Integers = NDArray[np.int64]
 NO_KEYS = np.zeros(0, np.uint64)
 
 
-def suffix(row: int, relation: int) -> np.uint64:
+def suffix(row: int, relation: int) -> int:
     """`row` is the code's position among the supported codes."""
-    return np.uint64(1 + row * len(RELATIONS) + relation)
+    return 1 + row * len(RELATIONS) + relation
 
 
 def with_rows_of(
@@ -42,7 +45,7 @@ def with_rows_of(
 ) -> tuple[Keys, NDArray[np.bool_]]:
     """The keys for other supported codes, and which were kept. Sorted codes keep them sorted."""
     rows = {code: row for row, code in enumerate(after)}
-    suffixes = [int(suffix(rows[c], r)) if c in rows else -1 for c in before for r in RELATIONS]
+    suffixes = [suffix(rows[c], r) if c in rows else -1 for c in before for r in RELATIONS]
     table = np.array([0, *suffixes, int(_HEADING)])
     found = table[(keys & CODE_MASK).astype(np.intp).clip(max=len(table) - 1)]
     return (keys & ~CODE_MASK | found.astype(np.uint64))[found >= 0], found >= 0
@@ -140,13 +143,20 @@ class PhraseTable:
         pages, edges = np.append(0, sizes.cumsum()), np.append(starts, len(self.keys))
         return _Directory(phrases, edges.astype(np.uint32), pages.astype(np.uint32), bits)
 
+    @functools.cached_property
+    def entries(self) -> NDArray[np.int32]:
+        """A row for each key: its lower bits and its count, which take half the time to read."""
+        return np.column_stack(
+            [(self.keys & CODE_MASK).astype(np.int32), self.counts.astype(np.int32)]
+        )
+
     def runs_of(self, phrases: Keys) -> tuple[Unsigned, Unsigned]:
         """Where each one's keys, alone and with codes, start and end. For a table that lasts."""
         return _runs_of(self._directory, phrases)
 
-    def places_of(self, phrases: Keys, suffixes: Sequence[np.uint64]) -> Places:
+    def places_of(self, phrases: Keys, suffixes: Sequence[int]) -> Places:
         """Of the keys that are one of the phrases with one of the suffixes."""
-        wanted = np.zeros(int(max(suffixes)) + 1, bool)
+        wanted = np.zeros(max(suffixes) + 1, bool)
         wanted[np.array(suffixes, np.intp)] = True
         return _places_of(self.keys, *self.runs_of(phrases), wanted)
 
@@ -195,6 +205,9 @@ def _places_of(keys: Keys, starts: Unsigned, ends: Unsigned, wanted: NDArray[np.
         room += np.intp(ends[run]) - starts[run]
     places = np.empty(room, np.intp)
     for run in range(len(starts)):
+        coming = min(run + _AHEAD, len(starts) - 1)
+        for place in range(starts[coming], min(ends[coming], starts[coming] + 64), 8):
+            prefetch(keys, place)
         for place in range(starts[run], ends[run]):
             own = np.uint32(keys[place] & CODE_MASK)
             if own >= len(wanted):
@@ -208,18 +221,18 @@ def _places_of(keys: Keys, starts: Unsigned, ends: Unsigned, wanted: NDArray[np.
 def _occurrences(stems: Keys, sentences: NDArray[np.int32]) -> tuple[Keys, Places, Places]:
     """The sum of each one's stems; its first word, last word and size; and each kind's end."""
     room = len(stems) * (_LONGEST + _FARTHEST)
-    sums, places = np.zeros(room, np.uint64), np.zeros((3, room), np.intp)
-    ends, size = np.zeros(_LONGEST + _FARTHEST, np.intp), 0
+    sums, places = np.empty(room, np.uint64), np.empty((3, room), np.intp)
+    ends, size = np.zeros(_LONGEST + _FARTHEST, np.intp), np.uint32(0)
+    runs = np.zeros(len(stems), np.uint64)
     for kind in range(len(ends)):
         is_run = kind < _LONGEST
         distance = kind if is_run else kind - _LONGEST + 1
         for first in range(len(stems) - distance):
-            if sentences[first] == sentences[first + distance]:
-                for word in range(first, first + distance + 1, 1 if is_run else distance):
-                    sums[size] += stems[word]
-                places[0, size], places[1, size] = first, first + distance
-                places[2, size] = distance + 1 if is_run else 2
-                size += 1
+            last = np.uint32(first + distance)
+            runs[first] = stems[last] + (runs[first] if is_run else stems[first])
+            sums[size], places[0, size], places[1, size] = runs[first], first, last
+            places[2, size] = distance + 1 if is_run else 2
+            size = np.uint32(size + (sentences[first] == sentences[last]))
         ends[kind] = size
     return sums, places, ends
 
@@ -227,9 +240,10 @@ def _occurrences(stems: Keys, sentences: NDArray[np.int32]) -> tuple[Keys, Place
 def find_phrases(words: Words) -> Phrases:
     sums, places, ends = _occurrences(words.hashes, words.sentences)
     _, short, _, runs, *_, size = ends.tolist()
-    keys = np.concatenate([mix(sums[:runs], 0), mix(sums[runs:size], 1)]) & ~CODE_MASK
+    # As a salt of 1, for those whose words stand apart.
+    sums[runs:size] += SALT
     first, last, sizes = places[:, :size]
-    return Phrases(keys, first, last, sizes, short)
+    return Phrases(mix(sums[:size], 0) & ~CODE_MASK, first, last, sizes, short)
 
 
 def find_headings(words: Words) -> Keys:

@@ -1,6 +1,6 @@
 """The mention head itself: one small ranker, shared by all codes, over every channel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from fedicd.models.heads.mention.pair_weights import Bagged
 from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
 from fedicd.models.heads.mention.ranking import CODE_BIAS_SCALE, HIDDEN, ranked
 from fedicd.models.heads.mention.site_phrases import SitePhrases
-from fedicd.models.shared_words import as_stem, stems_as_written
+from fedicd.models.shared_words import stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings
 from fedicd.text.words import Words
@@ -35,6 +35,7 @@ _HEADING_RATE_SHARE = 5
 
 class MentionHead(Head):
     default_learning_rate = 0.01
+    reads_apart = True
 
     def __init__(
         self, labels: LabelSet, catalogue: Catalogue, encoder: Encoder | None, settings: Settings
@@ -75,7 +76,12 @@ class MentionHead(Head):
         readers = self._featuriser.readers
         return self.readings.of(readers, text) if self.readings else readers.read(text)
 
+    def expect(self, notes: Sequence[Note], pulse: Callable[[str, int, int], None]) -> None:
+        if self.readings:
+            self.readings.read_all(self._featuriser.readers, notes, self.cores, pulse)
+
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
+        self.expect(notes, lambda *_: None)
         self._site_phrases = SitePhrases(
             notes,
             self._labels,
@@ -84,6 +90,7 @@ class MentionHead(Head):
             self._featuriser.mark,
             self.shared_words,
             self.shelf,
+            self.cores,
         )
         return self._site_phrases.table.arrays
 
@@ -134,8 +141,7 @@ class MentionHead(Head):
         return self._matcher.example(text)
 
     def words(self, text: str) -> set[str]:
-        words = self._read(text)
-        stems = {*map(as_stem, words.stems), *stems_as_written(text, words)}
+        stems = stems_as_written(text, self._read(text))
         return stems | super().words(text) if self.meaning is not None else stems
 
     def patients_with(self, words: str) -> int | None:
@@ -186,14 +192,10 @@ class MentionHead(Head):
         logits = hidden @ self.output_weight + inputs @ self.direct_weight
         return hidden, self._biased(batch, logits)
 
-    def _rank_features(self, batch: Sequence[Example]) -> torch.Tensor:
-        """The logits of `_rank`, on a CPU and with no encoder."""
-        joined = np.concatenate([example.features for example in batch])
-        last = torch.from_numpy(joined)[:, -1].float()
-        if self.headings is not None:
-            last = self.headings(last)
-        weights = self.hidden_weight, self.hidden_bias, self.output_weight, self.direct_weight
-        return self._biased(batch, Layers.apply(joined, last, *weights))
+    @property
+    def scores_apart(self) -> bool:
+        """It does where `ranking` can do the work of `_rank`."""
+        return self.meaning is None and self.bias.is_cpu
 
     def _biased(self, batch: Sequence[Example], logits: torch.Tensor) -> torch.Tensor:
         logits = logits + self.bias
@@ -202,18 +204,21 @@ class MentionHead(Head):
             logits = logits + CODE_BIAS_SCALE * own.view_as(logits)
         return logits
 
+    def training_logits(
+        self, batch: Sequence[Example], dropout: np.random.RandomState | None
+    ) -> torch.Tensor:
+        if not self.scores_apart:
+            return self._rank(batch, self._inputs(batch))[1]
+        headings = None if self.headings is None else self.headings.weights
+        weights = self.hidden_weight, self.hidden_bias, self.output_weight, self.direct_weight
+        logits = Layers.apply([example.features for example in batch], *weights, headings)
+        return self._biased(batch, logits)
+
     def forward(
         self, batch: Sequence[Example], dropout: np.random.RandomState | None = None
     ) -> list[torch.Tensor]:
-        if self.meaning or self.device.type != "cpu":
-            _, logits = self._rank(batch, self._inputs(batch))
-        elif not torch.is_grad_enabled():
-            # Just as the finished model will score them.
-            weights = {name: own.detach().numpy() for name, own in self.named_parameters()}
-            logits = torch.from_numpy(np.concatenate([ranked(e, weights) for e in batch]))
-        else:
-            logits = self._rank_features(batch)
-        by_note = logits.split([len(example.candidates) for example in batch])
+        sizes = [len(example.candidates) for example in batch]
+        by_note = self.training_logits(batch, dropout).split(sizes)
         return list(map(self._corrected, batch, by_note))
 
     def _corrected(self, example: Example, logits: torch.Tensor) -> torch.Tensor:
@@ -222,6 +227,19 @@ class MentionHead(Head):
         own = logits.detach().cpu().numpy()
         correction = self._matcher.correction(example, own, *self.learned.arrays())
         return logits + torch.tensor(correction, device=logits.device)
+
+    def logits(self, example: Example) -> NDArray[np.float32]:
+        if not self.scores_apart:
+            return super().logits(example)
+        own = self.named_parameters(recurse=False)
+        weights = {name: parameter.detach().numpy() for name, parameter in own}
+        if self.headings is not None:
+            weights["headings.weights"] = self.headings.weights.detach().numpy()
+        logits = ranked(example, weights)
+        if self.learned and isinstance(example, Bagged):
+            with np.errstate(all="ignore"):
+                logits += self._matcher.correction(example, logits, *self.learned.arrays())
+        return logits
 
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
-from fedicd.models.heads.mention.runs import Places, Unsigned, highest, opens_a_run, ranges
+from fedicd.models.heads.mention.runs import Places, Unsigned, opens_a_run, ranges
+from fedicd.text.lexicon import Form, Lexicon
 from fedicd.text.memo import Memo
 from fedicd.text.words import Words
 
 _SYNONYM = 0.95
 # Or a job's titles could exhaust a site's memory only if its notes have some chosen word.
 _MOST_LIKE = 256
-_LETTER_BITS = 21
-# A note's words are joined as bytes, which is far quicker than as arrays.
+_LETTER_BITS = _SIZE_BITS = 21
 _LIKE = np.dtype([("column", np.int32), ("value", np.float32)])
 
 Floats = NDArray[np.float32]
@@ -33,12 +33,34 @@ class Likeness:
     anywhere: Floats
     """For each spelling of the titles, the highest in the note."""
 
+    def of_spellings(self, wanted: NDArray[np.bool_]) -> "Likeness":
+        kept = np.flatnonzero(wanted.take(self.columns))
+        return Likeness(self.words[kept], self.columns[kept], self.values[kept], self.anywhere)
+
+
+class _Lists:
+    """What each word of one lexicon is like, end to end."""
+
+    def __init__(self, resembling: Memo[tuple[str, ...], bytes]) -> None:
+        self._resembling, self._end = resembling, 0
+        self.like = np.zeros(0, _LIKE)
+
+    def add(self, form: Form) -> int:
+        """Where its list starts, and then its size."""
+        own = np.frombuffer(self._resembling[form[1]], _LIKE)
+        start, self._end = self._end, self._end + len(own)
+        if self._end > len(self.like):
+            self.like = np.append(self.like, np.zeros(self._end, _LIKE))
+        self.like[start : self._end] = own
+        return start << _SIZE_BITS | len(own)
+
 
 class Resemblance:
     def __init__(self, spellings: Iterable[str]) -> None:
         self.columns = {spelling: n for n, spelling in enumerate(dict.fromkeys(spellings))}
         self._index = _index_trigrams(list(self.columns))
         self._resembling = Memo(self._find_resembling, 1 << 16)
+        self._lists = weakref.WeakKeyDictionary[Lexicon, _Lists]()
 
     def _find_resembling(self, spellings: tuple[str, ...]) -> bytes:
         like, cosines = _spelt_like(_letters(f" {spellings[0]} "), *self._index)
@@ -52,12 +74,27 @@ class Resemblance:
         return like.tobytes()
 
     def of(self, words: Words) -> Likeness:
-        found = self._resembling.of_all(words.spellings)
-        sizes = np.fromiter(map(len, found), np.intp, len(found)) // _LIKE.itemsize
-        like = np.frombuffer(b"".join(found), _LIKE)
-        columns, values = like["column"].astype(np.intp), like["value"].copy()
-        anywhere = highest(values, columns, len(self.columns))
-        return Likeness(np.repeat(np.arange(len(found)), sizes), columns, values, anywhere)
+        lists = self._lists.setdefault(words.lexicon, _Lists(self._resembling))
+        found = words.lexicon.answers(lists, words.forms, lists.add)
+        return Likeness(*_listed(found, lists.like, len(self.columns)))
+
+
+@compiled
+def _listed(
+    lists: NDArray[np.int64], like: NDArray[Any], spellings: int
+) -> tuple[Places, Places, Floats, Floats]:
+    """The parts of a `Likeness`, from where each word's list is in `like`."""
+    room, size, mask = 0, 0, (1 << _SIZE_BITS) - 1
+    for own in lists:
+        room += own & mask
+    words, columns = np.empty(room, np.intp), np.empty(room, np.intp)
+    values, anywhere = np.empty(room, np.float32), np.zeros(spellings, np.float32)
+    for word, own in enumerate(lists):
+        for place in range(own >> _SIZE_BITS, (own >> _SIZE_BITS) + (own & mask)):
+            column, value = like[place]["column"], like[place]["value"]
+            words[size], columns[size], values[size] = word, column, value
+            anywhere[column], size = max(anywhere[column], value), size + 1
+    return words, columns, values, anywhere
 
 
 class _Trigrams(NamedTuple):

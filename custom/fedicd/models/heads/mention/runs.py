@@ -11,6 +11,8 @@ Places = NDArray[np.intp]
 Unsigned = NDArray[np.uint32]
 Number = TypeVar("Number", bound=np.number[Any])
 
+_SAMPLING = 8
+
 
 def ranges(starts: NDArray[np.integer], sizes: NDArray[np.integer]) -> Places:
     """Those of each start and size, one after another."""
@@ -37,14 +39,6 @@ def distinct(values: NDArray[Number]) -> NDArray[Number]:
     return ordered[opens_a_run(ordered)]
 
 
-def highest(values: NDArray[Number], groups: NDArray[np.integer], size: int) -> NDArray[Number]:
-    """In each of `size` groups, and at least 0."""
-    # Floats from 0 up are in the order of their bits, and integers have no NaN to look out for.
-    bits = np.zeros(size, f"i{values.itemsize}")
-    np.maximum.at(bits, groups, values.view(bits.dtype))
-    return bits.view(values.dtype)
-
-
 def row_maxima(values: NDArray[Number]) -> NDArray[Number]:
     """Of a few columns. numpy is slow along short rows."""
     return functools.reduce(np.maximum, values.T)
@@ -59,6 +53,13 @@ def top(scores: NDArray[np.floating], limit: int) -> Places:
     if spare := len(places) - limit:
         return np.delete(places, np.flatnonzero(scores[places] == least)[-spare:])
     return places
+
+
+def floor_under_top(scores: NDArray[np.float32], limit: int) -> float:
+    """A score that at least `limit` reach, if there are so many, and seldom many more."""
+    sample, rank = scores[::_SAMPLING], 5 * limit // (4 * _SAMPLING) + 1
+    least = np.partition(sample, -rank)[-rank] if len(sample) > rank else -np.inf
+    return least if np.count_nonzero(scores >= least) >= limit else -np.inf
 
 
 def find(wanted: NDArray[Number], ordered: NDArray[Number]) -> tuple[Places, NDArray[np.bool_]]:

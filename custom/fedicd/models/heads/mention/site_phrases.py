@@ -1,10 +1,9 @@
 """Counting a site's phrases: under the support floor, and of shared words alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.icd.label_system import LabelSystem
 from fedicd.icd.labels import LabelSet
+from fedicd.models.heads.mention.note_pairs import pairs_in_notes
 from fedicd.models.heads.mention.phrases import (
     CODE_MASK,
     IN_MENTION,
@@ -24,18 +24,14 @@ from fedicd.models.heads.mention.phrases import (
     find_phrases,
     suffix,
 )
-from fedicd.models.heads.mention.runs import distinct, find, top
+from fedicd.models.heads.mention.runs import distinct, find
 from fedicd.models.heads.mention.tally import tally, union
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.shelf import Shelf
+from fedicd.models.workers import on_cores
 from fedicd.secagg.sparse import Keys
 from fedicd.text.words import Words
 
-# Weak pairs add up in the learned weights. Those of a few patients are chance, and run to millions.
-_WEAKEST_PAIR, _FEWEST_IN_A_WEAK_PAIR = 0.002, 5
-MOST_PAIRS = 400_000
-# Pairs are cut down to the strongest whenever there are this many times too many.
-_SLACK = 5
 # Even with no floor, a phrase that merely shares one patient's note with a code is noise.
 _FEWEST_IN_NOTES = 2
 # Any item of a list has the shape of a heading, so with no floor one must still recur.
@@ -70,23 +66,6 @@ class Counted:
     long: Keys
 
 
-class _Pairs(NamedTuple):
-    keys: Keys
-    patients: Integers
-    needed: Integers
-    strengths: NDArray[np.float64]
-
-    @classmethod
-    def strongest(cls, parts: Iterable["_Pairs"]) -> "_Pairs":
-        """Of equally strong ones, the first."""
-        every = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        # Or an own model's rare pairs would crowd out those that the shared model has weights for.
-        rare, kept = every.patients < _FEWEST_IN_A_WEAK_PAIR, np.zeros(len(every.keys), bool)
-        for own in map(np.flatnonzero, (rare, ~rare)):
-            kept[own[top(every.strengths[own], MOST_PAIRS)]] = True
-        return cls._make(column[kept] for column in every)
-
-
 class SitePhrases:
     """What one site adds to the pooled table, and what each of its patients is worth in it.
 
@@ -102,31 +81,39 @@ class SitePhrases:
         mark: Callable[[Note, Words, Sequence[str]], Marks],
         shared: SharedWords | None = None,
         shelf: Shelf | None = None,
+        cores: int = 1,
     ) -> None:
         self._shared, keep = shared, (shelf or Shelf()).keep
         self._rows: Mapping[str, int] = {code: row for row, code in enumerate(labels.supported)}
         self._patients: dict[str, list[Counted]] = defaultdict(list)
-        in_order = []
-        for note in notes:
+
+        def keys_of(note: Note) -> Counted:
             codes = sorted(system.all_at_level(note.codes or (), labels.level) & self._rows.keys())
-            words = read(note.text)
-            in_order.append(keep(self._keys(note.text, words, codes, mark(note, words, codes))))
-            self._patients[note.subject].append(in_order[-1])
+            words = read(text := note.text)
+            return self._keys(text, words, codes, mark(note, words, codes))
+
+        def long_keys_of(note: Note) -> Keys:
+            words = read(text := note.text)
+            phrases = find_phrases(words).only(self._allowed(text, words))
+            keys = phrases.keys[phrases.short :]
+            return distinct(keys[np.less(*self._mentioned.runs_of(keys))])
+
+        in_order = list(map(keep, on_cores(keys_of, notes, cores)))
+        for note, counted in zip(notes, in_order, strict=True):
+            self._patients[note.subject].append(counted)
         mentions = self._by_patient(lambda note: note.mentions)
         self._mentioned = tally([mentions.keys[mentions.counts >= labels.floor] & ~CODE_MASK])
         self._fragile = mentions.keys[mentions.counts == labels.floor]
-        for note, counted in zip(notes, in_order, strict=True):
-            # Without evidence, a site under a floor has none, and need not read its notes again.
-            if labels.floor > 1 and not len(self._mentioned.keys):
-                break
-            words = read(note.text)
-            phrases = find_phrases(words).only(self._allowed(note.text, words))
-            keys = distinct(phrases.keys[phrases.short :])
-            counted.long = keep(keys[find(keys, self._mentioned.keys)[1]])
+        # Without evidence, a site under a floor has none, and need not read its notes again.
+        if labels.floor <= 1 or len(self._mentioned.keys):
+            for counted, keys in zip(in_order, on_cores(long_keys_of, notes, cores), strict=True):
+                counted.long = keep(keys)
 
         short, long = (self._by_patient(attrgetter(kind)) for kind in ("short", "long"))
         self._long = long
-        pairs = self._in_notes(short, max(labels.floor, _FEWEST_IN_NOTES))
+        by_patient = ([(n.codes, n.short) for n in own] for own in self._patients.values())
+        least = max(labels.floor, _FEWEST_IN_NOTES)
+        pairs = pairs_in_notes(by_patient, short, self._rows, least, keep, cores)
         headings = self._by_patient(attrgetter("headings"))
         parts = [
             *(_reaching(table, labels.floor) for table in (short, long, mentions)),
@@ -153,7 +140,7 @@ class SitePhrases:
             self.trainable = PhraseTable(self.table.keys[kept], self.table.counts[kept])
 
     def _allowed(self, text: str, words: Words) -> NDArray[np.bool_]:
-        return self._shared.among(text, words) if self._shared else np.ones(len(words.stems), bool)
+        return self._shared.among(text, words) if self._shared else np.ones(words.size, bool)
 
     def _keys(self, text: str, words: Words, codes: Sequence[str], marks: Marks) -> Counted:
         allowed = self._allowed(text, words)
@@ -162,7 +149,8 @@ class SitePhrases:
             marked = np.array([own for _, own in marks])
             rows, places = phrases.within(marked)
             suffixes = np.array(
-                [[suffix(self._rows[c], r) for c, _ in marks] for r in (IN_MENTION, WHOLE_MENTION)]
+                [[suffix(self._rows[c], r) for c, _ in marks] for r in (IN_MENTION, WHOLE_MENTION)],
+                np.uint64,
             )
             inside, whole = phrases.keys[places] | suffixes[:, rows]
             is_whole = phrases.sizes[places] == marked.sum(axis=1)[rows]
@@ -174,26 +162,6 @@ class SitePhrases:
     def _by_patient(self, keys: Callable[[Counted], Keys]) -> PhraseTable:
         return tally(union([*map(keys, own)]) for own in self._patients.values())
 
-    def _in_notes(self, alone: PhraseTable, least: int) -> _Pairs:
-        holders: dict[str, list[list[Counted]]] = defaultdict(list)
-        for own in self._patients.values():
-            for code in frozenset().union(*(note.codes for note in own)):
-                holders[code].append(own)
-        parts = [_Pairs(NO_KEYS, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-        size = 0
-        for code, patients in sorted(holders.items()):
-            if len(patients) < least:
-                continue
-            together = tally(union([n.short for n in own if code in n.codes]) for own in patients)
-            phrases, counts, _ = _reaching(together, least)
-            strength = counts**2 / ((alone.lookup(phrases) + 2) * (len(patients) + 1))
-            needed = np.where(strength < _WEAKEST_PAIR, max(least, _FEWEST_IN_A_WEAK_PAIR), least)
-            keys, kept = phrases | suffix(self._rows[code], IN_NOTE), counts >= needed
-            parts.append(_Pairs(keys[kept], counts[kept], needed[kept], strength[kept]))
-            if (size := size + int(kept.sum())) > _SLACK * MOST_PAIRS:
-                parts, size = [_Pairs.strongest(parts)], 0
-        return _Pairs.strongest(parts)
-
     def notes_of(self, subject: str) -> list[Counted]:
         return self._patients[subject]
 
@@ -202,17 +170,18 @@ class SitePhrases:
         mentions = union([note.mentions for note in own])
         held = [find(union([mentions, *(note.long for note in own)]), self.table.keys)[0]]
         for note in own:
-            suffixes = [np.uint64(0), *(suffix(self._rows[code], IN_NOTE) for code in note.codes)]
+            suffixes = [0, *(suffix(self._rows[code], IN_NOTE) for code in note.codes)]
             held.append(self.table.places_of(note.short, suffixes))
-        places = distinct(np.concatenate(held))
-        keys, counts = self.table.keys[places], self.table.counts[places]
+        places = distinct(np.concatenate(held, dtype=np.int32))
+        keys, counts = self.table.keys.take(places), self.table.counts.take(places)
         # Without one patient, a count that just reaches its floor would not be shared at all.
-        worth = np.where(self._just_reached[places], counts, 1)
-        # A long phrase goes altogether if each of its shared mentions would fall under the floor.
-        falling = tally([mentions[find(mentions, self._fragile)[1]] & ~CODE_MASK])
-        gone = falling.keys[falling.counts == self._mentioned.lookup(falling.keys)]
-        places, _ = find(gone, keys)
-        worth[places] = np.maximum(worth[places], self._long.lookup(keys[places]))
+        worth = np.where(self._just_reached.take(places), counts, 1)
+        if len(fragile := mentions[find(mentions, self._fragile)[1]]):
+            # A long phrase goes altogether if all its shared mentions would fall under the floor.
+            falling = tally([fragile & ~CODE_MASK])
+            gone = falling.keys[falling.counts == self._mentioned.lookup(falling.keys)]
+            rows, _ = find(gone, keys)
+            worth[rows] = np.maximum(worth[rows], self._long.lookup(keys[rows]))
         return OwnShare(PhraseTable(keys, worth), frozenset().union(*(note.codes for note in own)))
 
 

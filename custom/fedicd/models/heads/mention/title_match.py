@@ -48,6 +48,10 @@ class TitleFacts(NamedTuple):
 class Likeliest(NamedTuple):
     """The titles that are worth looking for, best first within each group."""
 
+    groups: Unsigned
+    """Those that have any."""
+    shares: Floats
+    """For each of them, the largest share of one of its titles that the note has."""
     edges: Unsigned
     titles: Unsigned
     bounds: Floats
@@ -84,11 +88,10 @@ def _log(count: int) -> float:
 
 
 @compiled
-def upper_bounds(
-    by_spelling: Rows, anywhere: Floats, totals: Floats, owners: Unsigned, codes: int
-) -> Floats:
+def upper_bounds(by_spelling: Rows, anywhere: Floats, totals: Floats, owners: Unsigned) -> Floats:
+    """The titles start with one for each code. `owners` are the codes of those that follow."""
     edges, titles, weights = by_spelling
-    amounts, bounds = np.zeros(len(totals), np.float32), np.zeros(codes, np.float32)
+    amounts, codes = np.zeros(len(totals), np.float32), len(totals) - len(owners)
     for spelling in range(len(anywhere)):
         likeness = anywhere[spelling]
         if likeness > 0:
@@ -97,28 +100,29 @@ def upper_bounds(
     # A loop of its own, which the processor can do for several titles at once.
     for title in range(len(totals)):
         amounts[title] = _score(amounts[title], totals[title])
-    for title in range(len(totals)):
-        bounds[owners[title]] = max(bounds[owners[title]], amounts[title])
-    return bounds
+    for title, bound in enumerate(amounts[codes:]):
+        amounts[owners[title]] = max(amounts[owners[title]], bound)
+    return amounts[:codes]
 
 
 @compiled
 def likeliest(
     by_title: Rows, anywhere: Floats, totals: Floats, starts: Unsigned, ends: Unsigned
-) -> tuple[Likeliest, Floats]:
-    """Of the titles from each start to its end. And the largest share of one that the note has."""
+) -> Likeliest:
+    """A group has the titles from its start to its end."""
     edges, words, weights = by_title
-    room = len(starts) * _MOST_OF_A_CODE + 1
-    titles, bounds = np.zeros(room, np.uint32), np.zeros(room, np.float32)
-    kept, shares = np.zeros(len(starts) + 1, np.uint32), np.zeros(len(starts), np.float32)
+    room, size = len(starts) * _MOST_OF_A_CODE + 1, 0
+    titles, bounds = np.empty(room, np.uint32), np.empty(room, np.float32)
+    groups, shares = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)
+    kept = np.zeros(len(starts) + 1, np.uint32)
     for group in range(len(starts)):
-        first = end = int(kept[group])
+        first = end = int(kept[size])
+        share = _ZERO
         for title in range(starts[group], ends[group]):
             amount = _ZERO
             for entry in range(edges[title], edges[title + 1]):
                 amount += weights[entry] * anywhere[words[entry]]
-            shares[group] = max(shares[group], amount / totals[title])
-            bound = _score(amount, totals[title])
+            share, bound = max(share, amount / totals[title]), _score(amount, totals[title])
             if bound > _FAINTEST:
                 place = end
                 while place > first and bounds[place - 1] < bound:
@@ -126,13 +130,23 @@ def likeliest(
                     place -= 1
                 titles[place], bounds[place] = title, bound
                 end = min(end + 1, first + _MOST_OF_A_CODE)
-        kept[group + 1] = end
-    return Likeliest(kept, titles, bounds), shares
+        groups[size], shares[size], kept[size + 1] = group, share, end
+        size += end > first
+    return Likeliest(groups[:size], shares[:size], kept[: size + 1], titles, bounds)
+
+
+@compiled
+def spellings_of(by_title: Rows, likely: Likeliest, spellings: int) -> NDArray[np.bool_]:
+    used = np.zeros(spellings, np.bool_)
+    for title in likely.titles[: likely.edges[-1]]:
+        for entry in range(by_title.edges[title], by_title.edges[title + 1]):
+            used[by_title.columns[entry]] = True
+    return used
 
 
 @compiled
 def best_titles(by_title: Rows, facts: TitleFacts, likely: Likeliest, windows: Windows) -> Places:
-    """For each group, or -1."""
+    """For each of its groups, or -1."""
     edges, words, weights = by_title
     of_spelling, firsts, wide = windows.edges, windows.firsts, windows.wide
     chosen = np.zeros(len(likely.edges) - 1, np.intp)
@@ -166,6 +180,7 @@ def best_titles(by_title: Rows, facts: TitleFacts, likely: Likeliest, windows: W
 def describe(
     by_title: Rows,
     facts: TitleFacts,
+    likely: Likeliest,
     chosen: Places,
     sources: int,
     windows: Windows,
@@ -182,8 +197,8 @@ def describe(
     edges, words, weights = by_title
     reach, of_spelling, firsts, wide, narrow, opening = windows
     width, count = reach.shape
-    amounts, tight = np.zeros(count, np.float32), np.zeros(count, np.float32)
-    touched, used = np.zeros(count, np.bool_), np.zeros(count + 1, np.uint32)
+    # For each window: the amount, that in its first few words, and the last group that opened it.
+    sums, used = np.zeros((count, 3), np.float32), np.zeros(count + 1, np.uint32)
     # The strongest title of any code that is found at about the same words, in its source.
     rivals = np.zeros((sources, count), np.float32)
     in_window = np.zeros((sources, count), np.float32)
@@ -192,37 +207,37 @@ def describe(
         title = chosen[group]
         if title < 0:
             continue
-        source, total, size = group % sources, facts.totals[title], 0
-        amount = tightest = _ZERO
+        source = likely.groups[group] % np.uint32(sources)
+        total, mark = facts.totals[title], np.float32(group + 1)
+        amount, tightest, size = _ZERO, _ZERO, np.uint32(0)
         for entry in range(edges[title], edges[title + 1]):
             word, weight = words[entry], weights[entry]
             for cell in range(of_spelling[word], of_spelling[word + 1]):
                 window = used[size] = firsts[cell]
-                size += amounts[window] == 0
-                amounts[window] += weight * wide[cell]
-                tight[window] += weight * narrow[cell]
-                touched[window] |= opening[cell]
-                amount, tightest = max(amount, amounts[window]), max(tightest, tight[window])
+                before = sums[window, 0]
+                size = np.uint32(size + (before == 0))
+                own = sums[window, 0] = before + weight * wide[cell]
+                tight = sums[window, 1] = sums[window, 1] + weight * narrow[cell]
+                sums[window, 2] = max(sums[window, 2], mark * np.float32(opening[cell]))
+                amount, tightest = max(amount, own), max(tightest, tight)
 
         # A title's best window opens with one of its words, and so does each that repeats it.
         score, place, repeats = _score(amount, total), count, 0
-        is_better = score > features[group, SCORE]
-        for number in range(size if is_better else 0):
-            window = used[number]
-            own = amounts[window]
-            in_window[source, window] = max(in_window[source, window], _score(own, total))
-            repeats += (own >= _REPEAT * amount) & touched[window]
-            place = min(place, window if own == amount else count)
-        first, last, matched = count, 0, 0
-        for word in range(place, min(place + width, count)):
-            if touched[word] and reach[word - place, place] > 0:
-                first, last, matched = min(first, word), word, matched + 1
-        for number in range(size):
-            window = used[number]
-            amounts[window], tight[window], touched[window] = 0, 0, False
+        is_better, of_source = score > features[group, SCORE], in_window[source]
+        for window in used[:size]:
+            own, sums[window, 0], sums[window, 1] = sums[window, 0], 0, 0
+            if is_better:
+                of_source[window] = max(of_source[window], _score(own, total))
+                repeats += (own >= _REPEAT * amount) & (sums[window, 2] == mark)
+                place = min(place, window if own == amount else count)
         if not is_better:
             chosen[group] = -1
             continue
+        first, last, matched = count, 0, 0
+        for word in range(place, min(place + width, count)):
+            matches = (sums[word, 2] == mark) & (reach[word - place, place] > 0)
+            first, last = min(first, word if matches else count), word if matches else last
+            matched += matches
 
         places[group] = place
         rivals[source, first] = max(rivals[source, first], score)
@@ -242,10 +257,11 @@ def describe(
         features[group, 13] = _log(int(edges[title + 1] - edges[title]))
         features[group, 14] = _log(matched)
         features[group, 15] = (last - first + 1 - matched) / 2
+        features[group, 16] = likely.shares[group]
 
     for group in range(len(chosen)):
         if chosen[group] >= 0:
-            source, score = group % sources, features[group, SCORE]
+            source, score = likely.groups[group] % np.uint32(sources), features[group, SCORE]
             first, last = word_ranges[group, 0] - start, word_ranges[group, 1] - start
             rival = max(rivals[source, first], rivals[source, last])
             features[group, _AMONG_RIVALS] = score / rival

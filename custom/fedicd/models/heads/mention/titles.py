@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedicd.models.heads.mention import title_match
 from fedicd.models.heads.mention.resemblance import Likeness
-from fedicd.models.heads.mention.runs import Places, distinct, members
+from fedicd.models.heads.mention.runs import Places, distinct, members, opens_a_run
 from fedicd.models.heads.mention.title_match import FEATURES, SCORE, Rows, TitleFacts, transposed
 from fedicd.models.heads.mention.windows import STRETCH, WINDOW, windows_of
 from fedicd.text.words import Words
@@ -36,15 +36,18 @@ class Titles:
 
 @dataclass(frozen=True, repr=False)
 class TitleMatch:
-    """For each code and source of titles."""
+    """Most codes match in few sources of titles, or in none, and have the last row for the rest."""
 
+    rows: Places
+    """For each code and source."""
     features: Floats
     word_ranges: NDArray[np.intp]
     """The first and last word matched."""
 
     @property
     def strengths(self) -> Floats:
-        return self.features[..., SCORE].copy()
+        """For each code and source."""
+        return self.features[:, SCORE].copy().take(self.rows)
 
 
 class TitleIndex:
@@ -63,14 +66,13 @@ class TitleIndex:
         order, sizes = np.argsort(groups, kind="stable"), np.concatenate([p.sizes for p in parts])
         places, sizes = members(sizes, order), sizes[order]
         words, idf, starts = words[places], idf[places], np.cumsum(sizes) - sizes
-        self._codes, self._owners = codes, (groups[order] // len(sources)).astype(np.uint32)
         in_group = np.bincount(groups, minlength=codes * len(sources))
         self._group_edges = np.append(0, np.cumsum(in_group)).astype(np.uint32)
         edges = np.append(starts, len(words)).astype(np.uint32)
         as_written = Rows(edges, words.astype(np.uint32), idf.astype(np.float32))
-        self._by_spelling = transposed(as_written, len(columns))
+        by_spelling = transposed(as_written, len(columns))
         # Sorted, so that a title's words add up in one order wherever they do.
-        self._by_title = transposed(self._by_spelling, len(sizes))
+        self._by_title = transposed(by_spelling, len(sizes))
         rarest = np.flatnonzero(idf == np.maximum.reduceat(idf, starts).repeat(sizes))
         self._facts = TitleFacts(
             np.add.reduceat(self._by_title.weights, starts),
@@ -78,31 +80,38 @@ class TitleIndex:
             words[rarest[np.searchsorted(rarest, starts)]],
             np.concatenate([part.inherited for part in parts])[order],
         )
+        # For the bounds, a code's first title takes the code's own number.
+        owners = (groups[order] // len(sources)).astype(np.uint32)
+        later = ~opens_a_run(owners)
+        numbers = np.where(later, codes + later.cumsum() - 1, owners).astype(np.uint32)
+        self._by_spelling = by_spelling._replace(columns=numbers[by_spelling.columns])
+        self._owners, self._totals = owners[later], np.ones(codes + later.sum(), np.float32)
+        self._totals[numbers] = self._facts.totals
 
     def upper_bounds(self, likeness: Likeness) -> Floats:
         """Each code's score if the whole note were one window: cheap for the whole catalogue."""
         return title_match.upper_bounds(
-            self._by_spelling, likeness.anywhere, self._facts.totals, self._owners, self._codes
+            self._by_spelling, likeness.anywhere, self._totals, self._owners
         )
 
     def match(self, words: Words, likeness: Likeness, codes: Places) -> TitleMatch:
         """Features of each code's best title in its best window."""
         titles, facts, sources = self._by_title, self._facts, self._sources
-        groups = (codes[:, None] * sources + np.arange(sources)).ravel()
-        features = np.zeros((len(groups), FEATURES), np.float32)
-        word_ranges = np.zeros((len(groups), 2), np.intp)
-        starts, ends = self._group_edges[groups], self._group_edges[groups + 1]
+        groups = (codes * sources + np.arange(sources)[:, None]).T.ravel()
+        starts, ends = self._group_edges.take(groups), self._group_edges.take(groups + 1)
         anywhere = likeness.anywhere
-        likely, shares = title_match.likeliest(titles, anywhere, facts.totals, starts, ends)
-        for start in range(0, length := len(words.stems), STRETCH - WINDOW):
+        likely = title_match.likeliest(titles, anywhere, facts.totals, starts, ends)
+        likeness = likeness.of_spellings(title_match.spellings_of(titles, likely, len(anywhere)))
+        size = len(likely.groups)
+        found = np.zeros((size + 1, FEATURES), np.float32), np.zeros((size + 1, 2), np.intp)
+        for start in range(0, words.size, STRETCH - WINDOW):
             windows = windows_of(words, likeness, start)
             chosen = title_match.best_titles(titles, facts, likely, windows)
-            note = windows, anywhere, start, length
-            title_match.describe(titles, facts, chosen, sources, *note, features, word_ranges)
-        features[:, -1] = shares * (features[:, SCORE] > 0)
-        return TitleMatch(
-            features.reshape(-1, sources, FEATURES), word_ranges.reshape(-1, sources, 2)
-        )
+            note = windows, anywhere, start, words.size
+            title_match.describe(titles, facts, likely, chosen, sources, *note, *found)
+        rows = np.full(len(groups), size)
+        rows.put(likely.groups, np.arange(size))
+        return TitleMatch(rows.reshape(-1, sources), *found)
 
 
 def _weighed(
