@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -12,6 +13,7 @@ from fedicd.corpus.reading import read_notes
 from fedicd.errors import InputError
 from fedicd.models.bundle import read_bundle_files
 from fedicd.models.hardware import Hardware
+from fedicd.models.shelf import Shelf
 from fedicd.models.workers import on_cores, streamed
 
 TEXTS = [f"{number} ñ" + 300_000 * "x" * (number % 40 == 3) for number in range(300)]
@@ -106,6 +108,19 @@ def test_a_caller_that_stops_early_leaves_no_copy(forks):
     assert forks.called
 
 
+def test_a_copy_writes_nothing_to_its_parents_shelf(forks, monkeypatch, tmp_path):
+    monkeypatch.setattr("fedicd.models.shelf.IN_MEMORY_BYTES", 0)
+    shelf, kept = Shelf(tmp_path), []
+
+    def work(number):
+        return time.sleep(0.002) or len(shelf.keep(np.full(100, -number)))
+
+    for number, _ in enumerate(on_cores(work, range(200), 2)):
+        kept.append(shelf.keep(np.full(100, number)))
+    assert forks.called
+    assert [set(own) for own in kept] == [{number} for number in range(200)]
+
+
 @pytest.mark.slow
 def test_several_cores_give_the_models_and_predictions_of_one(
     scene, own_models, few_notes, notes, forks, monkeypatch
@@ -134,4 +149,5 @@ def test_several_cores_give_the_models_and_predictions_of_one(
         )
 
     choose = Hardware.choose
+    monkeypatch.setattr("fedicd.models.shelf.IN_MEMORY_BYTES", 0)
     assert on(1) == on(3)

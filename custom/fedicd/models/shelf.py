@@ -32,6 +32,7 @@ class Shelf:
     def __init__(self, folder: Path | None = None) -> None:
         self._folder, self.bytes_kept = folder, 0
         self._file: _File | None = None
+        self._process = os.getpid()
 
     def keep(self, value: T) -> T:
         """An array, or a dataclass with arrays at any depth."""
@@ -48,6 +49,9 @@ class Shelf:
         return replace(value, **parts)
 
     def _array(self, array: NDArray[Any]) -> NDArray[Any]:
+        if os.getpid() != self._process:
+            # A forked copy shares the file, and would write over what its parent keeps.
+            return array
         self.bytes_kept += array.nbytes
         if self._folder and self.bytes_kept > IN_MEMORY_BYTES and 0 < array.nbytes <= _FILE_BYTES:
             with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 from benchmarks.leakage import names
 from fedicd.models.heads.mention.phrases import find_phrases
-from fedicd.models.shared_words import SharedWords, as_stem, at_the_floor, whole_words
+from fedicd.models.shared_words import SharedWords, at_the_floor, whole_words
 from fedicd.protocol.replies import Masked, WordCount
 from fedicd.protocol.tasks import Contribute, Parcel
 from fedicd.secagg import sparse
@@ -56,7 +56,7 @@ def test_a_word_is_counted_only_if_the_catalogue_has_it_or_two_sites_do(scene, f
     failed = {find_phrases(READERS.read(f"de la {word}")).keys[0] for word in tried[2:]}
     assert not failed & {key for keys, _ in opened for key in keys}
     agreed = {s: m._stage.state.words for s, m in federation.members.items()}
-    assert [as_stem("xarelt") in agreed[site] for site in "abc"] == [True, True, False]
+    assert ["~xarelt" in agreed[site] for site in "abc"] == [True, True, False]
     assert federation.replies(WordCount)[0].count == len(
         frozenset().union(*(w.agreed for w in agreed.values()))
     )

@@ -43,6 +43,7 @@ class Course:
         if notes and not self.scorer.head.reads_words:
             # What it keeps of a note in place of the states can depend on the titles.
             self.scorer.head.embed_titles(self.scorer.catalogue)
+        self.scorer.own_head.expect(notes, pulse)
         examples = self._taught(notes, pulse)
         self._held = self._taught(self.lessons.held_notes if self.lessons else [], pulse)
         return list(zip(notes, examples, strict=True))
