@@ -225,7 +225,7 @@ def test_another_version_gets_a_clear_refusal(scene):
     assert '"rule":"version"' in federation.members["a"].answer(packet)["header"]
 
 
-@pytest.mark.parametrize("during", ["model.Model", "training.coding.Coding.score"])
+@pytest.mark.parametrize("during", ["model.Model", "scorer.Scorer.head_logits"])
 def test_running_out_of_memory_is_named_whenever_and_however_it_happens(scene, during):
     error = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
     with mock.patch(f"fedicd.models.{during}", side_effect=error):
