@@ -39,7 +39,7 @@ _COUNTED_NOTES = 600
 _LESSON_SHARE = 0.03
 _BYTES_WITH_NO_ENCODER = 7e8
 # What each further core adds to the speed of the work on notes, and to the memory.
-_GAIN_A_CORE, _BYTES_A_CORE = 0.75, 1.5e8
+_GAIN_A_CORE, _BYTES_A_CORE = 0.75, 2.5e8
 # A table has a limit to its weights. Its other keys grow as this power of the notes, and the
 # pooled table as this power of the sites.
 _KEYS_BY_NOTES, _KEYS_BY_SITES = 0.8, 0.35
