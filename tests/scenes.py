@@ -12,6 +12,7 @@ from typing import ClassVar
 from unittest import mock
 
 from fedicd.assets import asset_folder
+from fedicd.corpus.reading import read_notes
 from fedicd.corpus.splits import stated_splits
 from fedicd.documents import read_mapping
 from fedicd.icd.catalogue import Catalogue, builtin_terms
@@ -241,7 +242,9 @@ class Scene:
             note
             for site_state in site_states
             for note in site_state.splitter().coded_notes(
-                site_state.config().datasets["default"], self.stated(site_state), DIAGNOSES
+                read_notes(site_state.config().datasets["default"]),
+                self.stated(site_state),
+                DIAGNOSES,
             )[name]
         ]
 

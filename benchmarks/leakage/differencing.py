@@ -22,6 +22,7 @@ from unittest import mock
 import numpy as np
 
 from fedicd.corpus.notes import Note
+from fedicd.corpus.reading import read_notes
 from fedicd.deploy.jobs import CONFIG, find_job, write_job
 from fedicd.icd.diagnoses import DIAGNOSES
 from fedicd.models.bundle import Bundle, read_bundle_files
@@ -87,7 +88,7 @@ def _attack(folder: Path, patients: tuple[int, int, int], third_run: bool) -> Fi
     write_job(find_job("icd-head"), ["encoder=none", "rounds=1", "local_epochs=1"], folder / "job")
     name, export = next(iter(exports.items()))
     hospital = sites.site_state(name)
-    training = hospital.splitter().coded_notes(export, {}, DIAGNOSES)["train"]
+    training = hospital.splitter().coded_notes(read_notes(export), {}, DIAGNOSES)["train"]
 
     def run(number: int) -> Path:
         members = {

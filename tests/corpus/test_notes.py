@@ -56,7 +56,7 @@ def rows(patients, notes_each):
 
 
 def places(splitter, path):
-    splits = splitter.coded_notes(path, stated_splits([path]), DIAGNOSES)
+    splits = splitter.coded_notes(read_notes(path), stated_splits([path]), DIAGNOSES)
     return {(note.patient, name) for name, notes in splits.items() for note in notes}
 
 

@@ -25,6 +25,9 @@ def _nothing_is_left():
     process = psutil.Process()
     before = process.children()
     yield
+    for thread in threading.enumerate():
+        if "_reap" in thread.name:
+            thread.join(30)
     assert set(process.children()) <= set(before)
 
 
@@ -39,6 +42,11 @@ def test_results_come_in_order_from_every_process_however_slow_or_long_a_note_is
     assert [(text, echo) for text, (echo, _) in found] == [(text, text) for text in TEXTS]
     assert len({pid for _, (_, pid) in found}) == 3
     assert psutil.Process().num_fds() <= files
+
+
+def test_many_items_come_back_whole_from_their_lots(forks):
+    assert list(on_cores(str, range(5003), 2)) == list(map(str, range(5003)))
+    assert forks.called
 
 
 def test_little_work_is_not_shared_out():

@@ -48,16 +48,21 @@ def read_placed(source: Source | Path, findings: Findings | None = None) -> Iter
 
 def require_coded(source: Source, system: LabelSystem, findings: Findings) -> int:
     """That some notes have labels of the system. Counts all notes."""
-    total, coded = 0, False
+    return sum(1 for _ in read_some_coded(source, system, findings))
+
+
+def read_some_coded(source: Source, system: LabelSystem, findings: Findings) -> Iterator[Note]:
+    """All notes, and then an error if none has labels of the system."""
+    coded = False
     for place, note in read_placed(source, findings):
-        total, gold = total + 1, system.gold(note)
+        yield note
+        gold = system.gold(note)
         if flaw := system.flaw(gold):
             findings.notice(flaw, place)
         elif gold is not None:
             coded = True
     if not coded:
         raise InputError(f"{source.notes} {system.lacking}")
-    return total
 
 
 def require_patients(source: Source, notes: Iterable[Note], floor: int) -> None:

@@ -45,12 +45,12 @@ class Splitter:
 
     def coded_notes(
         self,
-        source: Source | Path,
+        notes: Iterable[Note],
         stated: Mapping[str, SplitName],
         system: LabelSystem,
         keep: Callable[[Note], Note] = lambda note: note,
     ) -> dict[SplitName, list[Note]]:
-        coded = [keep(own) for own in labelled(read_notes(source), system) if own.codes is not None]
+        coded = [keep(own) for own in labelled(notes, system) if own.codes is not None]
         splits: dict[SplitName, list[Note]] = {name: [] for name in SPLITS}
         # Sorted, so that the order of an export does not change the model.
         for name, note in self.place_all(sorted(coded, key=lambda n: n.id), stated):
@@ -62,17 +62,22 @@ def stated_splits(sources: Iterable[Source | Path]) -> dict[str, SplitName]:
     """A note's own `split` holds for its whole patient. Between files, a held-out one wins."""
     merged: dict[str, SplitName] = {}
     for source in map(Source.of, sources):
-        stated: dict[str, tuple[SplitName, str]] = {}
-        for note in read_notes(source):
-            if note.split:
-                split, first = stated.setdefault(note.subject, (note.split, note.id))
-                if split != note.split:
-                    raise InputError(
-                        f"{source.notes}: notes {first!r} and {note.id!r} put one patient in two "
-                        "splits. Give all of a patient's notes the same `split`."
-                    )
-                merged[note.subject] = max(split, merged.get(note.subject, split), key=SPLITS.index)
+        for subject, split in splits_in(source, read_notes(source)).items():
+            merged[subject] = max(split, merged.get(subject, split), key=SPLITS.index)
     return merged
+
+
+def splits_in(source: Source, notes: Iterable[Note]) -> dict[str, SplitName]:
+    stated: dict[str, tuple[SplitName, str]] = {}
+    for note in notes:
+        if note.split:
+            split, first = stated.setdefault(note.subject, (note.split, note.id))
+            if split != note.split:
+                raise InputError(
+                    f"{source.notes}: notes {first!r} and {note.id!r} put one patient in two "
+                    "splits. Give all of a patient's notes the same `split`."
+                )
+    return {subject: split for subject, (split, _) in stated.items()}
 
 
 Subjects = Mapping[SplitName, Counter[str]]

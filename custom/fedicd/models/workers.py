@@ -13,6 +13,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +30,9 @@ _MOST_CORES = 8
 _SECONDS_WORTH_COPIES = 0.25
 _PATIENCE_SECONDS = 10
 # What a copy is given ahead, and how many results wait for each core behind one slow note.
-_IN_HAND, _MOST_WAITING = 4, 50
+_IN_HAND, _MOST_WAITING = 4, 25
+# Many items are handed over a few at a time, since each handing takes as long as a small one.
+_FEWEST_LOTS, _LARGEST_LOT = 500, 6
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,8 +48,15 @@ def usable_cores() -> int:
 
 
 def on_cores(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
-    """As `map`. See `streamed` for what `work` may do."""
-    return (own for _, own in streamed(lambda n: work(items[n]), range(len(items)), cores))
+    """As `map`, but an error may come a few items early. `streamed` says what `work` may do."""
+    size = min(1 + len(items) // _FEWEST_LOTS, _LARGEST_LOT)
+
+    def lot(start: int) -> list[Result]:
+        return [work(items[place]) for place in range(start, min(start + size, len(items)))]
+
+    if cores == 1:
+        return map(work, items)
+    return (own for _, done in streamed(lot, range(0, len(items), size), cores) for own in done)
 
 
 def streamed(
@@ -171,11 +181,17 @@ class _Copy:
             self._tasks.pop().copy = None
         if pid := self._pid:
             self._pid = 0
-            # Whoever ignores SIGCHLD finds no child that has ended.
-            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+                # Freeing its memory takes a while.
+                threading.Thread(target=_reap, args=[pid]).start()
             self._opened.close()
+
+
+def _reap(pid: int) -> None:
+    # Whoever ignores SIGCHLD finds no child that has ended.
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def _send(line: socket.socket, file: int, value: Any) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from fedicd.corpus.findings import Findings
-from fedicd.corpus.reading import require_coded
+from fedicd.corpus.reading import read_some_coded
 from fedicd.corpus.source import Source
-from fedicd.corpus.splits import Splitter, stated_splits
+from fedicd.corpus.splits import Splitter, splits_in
 from fedicd.deploy.jobs import find_job
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.errors import InputError
@@ -43,11 +43,11 @@ def train_alone(
             raise InputError("`train` only trains a head. Drop `stage`, `preflight` and `dp.*`.")
         source, findings = source.declaring(settings.labels.system), Findings()
         system = settings.labels.label_system
-        require_coded(source, system, findings)
+        read = list(read_some_coded(source, system, findings))
         for line in (*local.left_out, *findings.lines()):
             announce(line)
         splitter = Splitter.from_seed(settings.seed, shares.validation, shares.test)
-        notes = splitter.coded_notes(source, stated_splits([source]), system)
+        notes = splitter.coded_notes(read, splits_in(source, read), system)
         if not notes["train"]:
             raise InputError(
                 f"{source.notes}: no coded note is in the train split. Correct the `split` column, "

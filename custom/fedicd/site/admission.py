@@ -228,7 +228,7 @@ def admit(
         coded: dict[SplitName, list[Note]] = {}
         if not last.pretrains:
             keep = functools.partial(shelved, Shelf(site_state.folder))
-            splits = splitter.coded_notes(datasets[last.dataset], stated, system, keep)
+            splits = splitter.coded_notes(read_notes(datasets[last.dataset]), stated, system, keep)
             coded = {split: list(filter(usable, own)) for split, own in splits.items()}
 
         def read(dataset: str) -> Placed:

@@ -47,11 +47,14 @@ class LabelWalk:
         self._public = None if listed is None else sorted(system.all_at_level(listed, level))
         self._patients: dict[str, set[str]] = defaultdict(set)
         self._notes: Counter[str] = Counter()
+        holders: dict[str, list[str]] = defaultdict(list)
         for note in notes:
             for code in system.all_at_level(note.codes or (), level):
-                self._notes[code + _END] += 1
-                for node in (code + _END, code, *system.ancestors(code)):
-                    self._patients[node].add(note.subject)
+                holders[code].append(note.subject)
+        for code, subjects in holders.items():
+            self._notes[code + _END] = len(subjects)
+            for node in (code + _END, code, *system.ancestors(code)):
+                self._patients[node].update(subjects)
         self._kept: dict[str, int] = {}
         if self._public is None:
             self._frontier = self._nodes(sorted(system.all_at_level(system.roots, level)))

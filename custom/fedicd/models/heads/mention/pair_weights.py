@@ -26,7 +26,7 @@ Int32s = NDArray[np.int32]
 
 @dataclass(frozen=True, repr=False)
 class Bag:
-    """A note's phrases that the table has, as a vector of length 1."""
+    """A note's phrases that have weights, from the vector of length 1 of all that the table has."""
 
     phrases: Int32s
     values: Floats
@@ -53,12 +53,16 @@ class Pairs:
         self._rarity = (1 + np.log(patients.max(initial=1) / patients)).astype(np.float32)
         starts = np.searchsorted(self.keys, self.phrases)
         self.edges = np.append(starts, len(self.keys)).astype(np.uint32)
+        self._has_pairs = np.diff(self.edges) > 0
 
     def bag(self, keys: Keys, repeats: NDArray[np.integer]) -> Bag:
         """`keys` are distinct and sorted."""
         places, known = find(keys, self.phrases)
         values = (1 + np.log(repeats[known], dtype=np.float32)) * self._rarity[places]
-        return Bag(places.astype(np.int32), values / (np.linalg.norm(values) or 1))
+        values /= np.linalg.norm(values) or 1
+        # At a large site most have no weight, and only add to the length.
+        weighed = np.flatnonzero(self._has_pairs.take(places))
+        return Bag(places.take(weighed).astype(np.int32), values.take(weighed))
 
     def scores(self, bag: Bag, weights: Floats, bias: Floats) -> Floats:
         """For each supported code."""
