@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled, compiled_unchecked
-from fedicd.lanes import LANES, load, prefetch, repeated, store, total
+from fedicd.lanes import LANES, WORD_BITS, load, lowest_bit, prefetch, repeated, store, total
 from fedicd.models.heads.mention.pair_weights import Bag, Floats, Int32s, Pairs
 from fedicd.models.heads.mention.runs import Places, Unsigned
 
@@ -74,13 +74,15 @@ class Descent:
 @compiled
 def _batch_of(phrases: Int32s, values: Floats, sizes: Places, known: int) -> _Batch:
     """The bags are end to end. There are `known` phrases in all."""
-    rows, found, size = np.zeros(known, np.uint32), np.empty(len(phrases) + 1, np.uint32), 0
+    marks, rows = np.zeros(known // WORD_BITS + 1, np.int64), np.empty(known, np.uint32)
     for phrase in phrases:
-        rows[phrase] = 1
-    for phrase in range(known):
-        found[size], taken = phrase, rows[phrase]
-        rows[phrase] = size
-        size += taken
+        marks[phrase // WORD_BITS] |= 1 << phrase % WORD_BITS
+    found, size = np.empty(len(phrases), np.uint32), 0
+    for word, bits in enumerate(marks):
+        while bits:
+            found[size] = word * WORD_BITS + lowest_bit(bits)
+            rows[found[size]], size = size, size + 1
+            bits &= bits - 1
     table, start = np.zeros((size, LANES), np.float32), 0
     for lane in range(len(sizes)):
         for number in range(start, start + sizes[lane]):
