@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -20,9 +21,12 @@ from fedicd.flare.kit import Kit
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Not one that the system gives out by itself, which could be gone before a server starts."""
+    for port in random.SystemRandom().sample(range(20_000, 32_768), 100):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise FedicdError("No port on 127.0.0.1 is free. Stop what holds those from 20000 up.")
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
