@@ -25,6 +25,7 @@ class Mentions:
         self, report: Report, by_terms: Iterable[Mention], ranked: Sequence[Scored]
     ) -> None:
         self.report = report
+        self._by_the_model: dict[tuple[str, float, tuple[int, ...]], list[Mention]] = {}
         scores = {own.code: own.score for own in ranked}
         found = [
             Mention(own.code, own.places, own.quality + _SCORE_SHARE * scores[own.code], own.source)
@@ -51,18 +52,23 @@ class Mentions:
 
     def _of_the_model(self, scored: Scored) -> list[Mention]:
         """At its strongest evidence, and wherever else the note has the same words."""
+        places = self.report.places(scored.evidence[0]) if scored.evidence else ()
+        if (key := (scored.code, scored.score, places)) not in self._by_the_model:
+            self._by_the_model[key] = self._with_the_words(*key)
+        return self._by_the_model[key]
+
+    def _with_the_words(self, code: str, score: float, places: tuple[int, ...]) -> list[Mention]:
         report = self.report
-        places = report.places(scored.evidence[0]) if scored.evidence else ()
-        quality = 1 + _MODEL_WORD * min(len(places) - 1, 2) + _MODEL_SCORE_SHARE * scored.score
+        quality = 1 + _MODEL_WORD * min(len(places) - 1, 2) + _MODEL_SCORE_SHARE * score
         if not places:
-            return [Mention(scored.code, (), 0, "model")]
+            return [Mention(code, (), 0, "model")]
         if len(places) == 1 and report.forms[places[0]].token in report.vocabulary.never_alone:
-            return [Mention(scored.code, places, 0, "model")]
+            return [Mention(code, places, 0, "model")]
         if report.is_denied_afterwards(places[-1]):
             # In "neumonía COVID negativo" the code goes with what is denied.
             places = tuple(place for place in places if report.cues[place] == "denied")
         return [
-            Mention(scored.code, own, quality - _MODEL_DOUBT, "model")
+            Mention(code, own, quality - _MODEL_DOUBT, "model")
             for own in report.repetitions(places)
         ]
 

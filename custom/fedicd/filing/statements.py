@@ -3,16 +3,17 @@
 import functools
 import itertools
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fedicd.corpus.language import WORD
 from fedicd.filing.vocabulary import Phrases, Vocabulary, plain
 from fedicd.languages.filing import Section
+from fedicd.text.tokens import Cutter
 
 # As in "VIH (-)" and "VIH -".
-_NEGATIVE = r"\(-+\)|-(?<=[^\W\d][ :]-)(?= *(?:[.,;)]|$))"
-_TOKEN = re.compile(rf"({WORD.pattern}|{_NEGATIVE}|[.,](?!\d)|[;:!?()¿])")
+_NEGATIVE = re.compile(r"\(-+\)|-(?<=[^\W\d][ :]-)(?= *(?:[.,;)]|$))")
+_TOKENS = Cutter(";:!?()¿", unless_before_a_digit=".,")
 _LINE = re.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
 _ITEM = re.compile(r"\s*(?:[-*•·\u2013>#=]+|\d{1,2}(?:\.\d{1,2})*(?:[.)]-?|\s?-)(?=\s|[^\W\d]))\s*")
 _ENDS = frozenset(".;!?")
@@ -89,8 +90,8 @@ class StatementFinder:
         current: list[str] = []
         at: list[int] = []
         starts_line = True
-        for line, wrapped in zip(lines, _wrapped(text, lines), strict=True):
-            tokens, starts = _tokens(line)
+        by_line = zip(_tokens(text, lines), _wrapped(text, lines), strict=True)
+        for (tokens, starts), wrapped in by_line:
             if current and (
                 not wrapped or (tokens and self._heading(text, tokens, starts, True)[0])
             ):
@@ -124,14 +125,19 @@ class StatementFinder:
         return known or _has_capitals(text)
 
 
-def _tokens(line: re.Match[str]) -> tuple[list[str], list[int]]:
-    """And where each starts. An item's number or bullet is none."""
-    item = _ITEM.match(line[0])
-    skipped = item.end() if item else 0
-    # Every second piece is a token, and the rest is what stands between them.
-    pieces = _TOKEN.split(line[0][skipped:])
-    starts = list(itertools.accumulate(map(len, pieces), initial=line.start() + skipped))
-    return pieces[1::2], starts[1:-1:2]
+def _tokens(text: str, lines: Sequence[re.Match[str]]) -> Iterator[tuple[list[str], list[int]]]:
+    """Of each line, and where each starts. An item's number or bullet is none."""
+    every, spans = _TOKENS.cut(text)
+    at = spans[:, 0].tolist()
+    for line in lines:
+        item = _ITEM.match(line[0])
+        start, end = line.start() + (item.end() if item else 0), line.end()
+        own = slice(bisect_left(at, start), bisect_left(at, end))
+        tokens, starts = every[own], at[own]
+        for sign in _NEGATIVE.finditer(text, start, end) if "-" in line[0] else ():
+            own = slice(bisect_left(starts, sign.start()), bisect_left(starts, sign.end()))
+            tokens[own], starts[own] = [sign[0]], [sign.start()]
+        yield tokens, starts
 
 
 def _ends_a_line(text: str, end: int) -> bool:

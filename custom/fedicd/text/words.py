@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
-from fedicd.corpus.language import SAMPLE_TEXTS, WORD, opening_of
+from fedicd.corpus.language import SAMPLE_TEXTS, opening_of
 from fedicd.digest import digest
 from fedicd.languages.rules import NEUTRAL, SECTION_KINDS, Language
 from fedicd.text.cues import CueFinder
@@ -22,8 +21,9 @@ from fedicd.text.layout import NO_SECTION, SectionFinder, Sections, wraps
 from fedicd.text.lexicon import Lexicon
 from fedicd.text.memo import Memo
 from fedicd.text.spelling import FOLDED, speller_of
+from fedicd.text.tokens import Cutter
 
-_TOKEN = re.compile(rf"({WORD.pattern}|[,.;:!?](?!\w)|\n)")
+_TOKENS = Cutter("\n", unless_before_a_word=",.;:!?")
 _MOST_SYNONYMS = 100
 # A reader then starts afresh, or a service would grow with every word that it ever met.
 _MOST_FORMS = 1 << 17
@@ -132,9 +132,7 @@ class Reader:
 
     def _cut(self, text: str) -> tuple[list[str], NDArray[np.int32]]:
         """Its tokens, and where each starts and ends."""
-        parts = _TOKEN.split(text)
-        ends = np.fromiter(map(len, parts), np.int32, len(parts)).cumsum(dtype=np.int32)
-        written, spans = parts[1::2], ends[:-1].reshape(-1, 2)
+        written, spans = _TOKENS.cut(text)
         if self._sections and (inside := list(wraps(text, written, spans))):
             kept = np.ones(len(written), bool)
             kept[inside] = False

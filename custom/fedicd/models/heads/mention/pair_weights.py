@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled
+from fedicd.lanes import prefetch
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.mention.phrases import CODE_MASK, IN_NOTE, RELATIONS, PhraseTable
 from fedicd.models.heads.mention.runs import Unsigned, find
@@ -19,6 +20,8 @@ from fedicd.secagg.sparse import Keys
 # With no floor the table has every phrase of a training note, and only some of a new one's. The
 # rare ones would lengthen the first's vector, so that new notes scored too high.
 _FEWEST_PATIENTS = 5
+# By how many phrases their pairs are fetched ahead.
+_AHEAD = 6
 
 Floats = NDArray[np.float32]
 Int32s = NDArray[np.int32]
@@ -76,6 +79,9 @@ def _sums(
 ) -> NDArray[np.float64]:
     sums = np.zeros(size)
     for number in range(len(phrases)):
+        coming = edges[phrases[min(number + _AHEAD, len(phrases) - 1)]]
+        prefetch(codes, coming)
+        prefetch(weights, coming)
         phrase, value = phrases[number], values[number]
         for pair in range(edges[phrase], edges[phrase + 1]):
             sums[codes[pair]] += weights[pair] * value

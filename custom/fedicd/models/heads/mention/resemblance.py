@@ -12,6 +12,7 @@ from fedicd.compiled import compiled
 from fedicd.models.heads.mention.runs import Places, Unsigned, opens_a_run, ranges
 from fedicd.text.lexicon import Form, Lexicon
 from fedicd.text.memo import Memo
+from fedicd.text.tokens import letters_of
 from fedicd.text.words import Words
 
 _SYNONYM = 0.95
@@ -63,7 +64,7 @@ class Resemblance:
         self._lists = weakref.WeakKeyDictionary[Lexicon, _Lists]()
 
     def _find_resembling(self, spellings: tuple[str, ...]) -> bytes:
-        like, cosines = _spelt_like(_letters(f" {spellings[0]} "), *self._index)
+        like, cosines = _spelt_like(letters_of(f" {spellings[0]} "), *self._index)
         if len(like) > _MOST_LIKE:
             like = like[np.lexsort((like["column"], -cosines))[:_MOST_LIKE]]
         if len(spellings) > 1:
@@ -106,10 +107,6 @@ class _Trigrams(NamedTuple):
     owners: Unsigned
     sizes: Floats
     """How many different ones each spelling has."""
-
-
-def _letters(text: str) -> Unsigned:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
 @compiled
@@ -156,7 +153,7 @@ def shared_resemblance(spellings: Iterable[str]) -> Resemblance:
 
 
 def _index_trigrams(spellings: list[str]) -> _Trigrams:
-    letters = _letters(f" {' '.join(spellings)} ").astype(np.int64)
+    letters = letters_of(f" {' '.join(spellings)} ").astype(np.int64)
     lengths = np.fromiter(map(len, spellings), np.intp)
     starts = ranges(np.cumsum(lengths + 1) - lengths - 1, lengths)
     first, second, third = (letters[starts + place] for place in range(3))
