@@ -1,5 +1,6 @@
 """Counts that add across sites, so that pooled scores are those of the concatenated notes."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -158,13 +159,21 @@ def _histogram(note: ScoredNote, labels: frozenset[str], numbered: Numbered) -> 
     return counts
 
 
+@functools.lru_cache(maxsize=4)
+def _as_set(system: LabelSystem, labels: tuple[str, ...]) -> tuple[frozenset[str], Numbered]:
+    """Remembered, since several cores count a few notes at a time."""
+    return frozenset(labels), system.numbered(labels)
+
+
 def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridCounts:
-    labels, numbered = frozenset(label_set), None
+    of_the_set = None
     totals: Counter[str] = Counter()
     subjects = set()
     grid = np.zeros((3, len(THRESHOLDS)), np.int64)
     histogram = np.zeros((2, len(_AUC_EDGES) + 1), np.int64)
     for note in notes:
+        of_the_set = of_the_set or _as_set(note.ranking.system, tuple(label_set))
+        labels, numbered = of_the_set
         subjects.add(note.subject)
         ranks = np.flatnonzero(note.hits) + 1
         totals.update(
@@ -180,7 +189,6 @@ def count_grid(notes: Iterable[ScoredNote], label_set: Collection[str]) -> GridC
         )
         true, false = note.steps(THRESHOLDS)[:, ::-1].cumsum(axis=1)[:, ::-1]
         grid += [true, false, (true == len(note.gold)) & (false == 0)]
-        numbered = numbered or note.ranking.system.numbered(labels)
         histogram += _histogram(note, labels, numbered)
     totals.update(patients=len(subjects))
     return GridCounts(

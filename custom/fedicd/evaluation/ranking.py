@@ -102,8 +102,7 @@ class Ranking:
 
     def at_level(self, level: str) -> Self:
         """Of a decided ranking. A parent has its best code's score, and any code's suggestion."""
-        kept = self.system.levels[level]
-        parents = [code[:kept] for code in self.codes]
+        parents = [self.system.at_level(code, level) for code in self.codes]
         best = dict(zip(reversed(parents), self.probabilities[::-1].tolist(), strict=True))
         chosen = {parents[row] for row in np.flatnonzero(self.merits).tolist()}
         ranked = list(dict.fromkeys(parents))

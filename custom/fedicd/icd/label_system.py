@@ -3,7 +3,7 @@
 import functools
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from fedicd.icd.codes import System
@@ -131,10 +131,8 @@ class LabelSystem(ABC):
         for length in range(len(characters) - 1, len(self.roots[0]) - 1, -1):
             yield self.spelt(characters[:length])
 
-    @functools.cached_property
-    def ancestors(self) -> Callable[[str], tuple[str, ...]]:
-        """Of a label. They are remembered, since scoring asks for those of each suggestion."""
-        return functools.lru_cache(1 << 17)(lambda label: tuple(self.lineage(label))[1:])
+    def ancestors(self, label: str) -> tuple[str, ...]:
+        return tuple(self.lineage(label))[1:]
 
     def numbered(self, labels: Iterable[str]) -> Numbered:
         return self._numbering.of(labels)

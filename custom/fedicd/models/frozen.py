@@ -15,15 +15,12 @@ from fedicd.models.bundle import MISFIT, PRINCIPAL_PREFIX, PROCEDURES_PREFIX, Bu
 from fedicd.models.encoders.cache import Arrays
 from fedicd.models.heads.example import Example, Span
 from fedicd.models.heads.mention import context, features, fusion
-from fedicd.models.heads.mention.matcher import Matcher
-from fedicd.models.heads.mention.pair_weights import Bagged
-from fedicd.models.heads.mention.ranking import HIDDEN, ranked
+from fedicd.models.heads.mention.matcher import LEARNED, Matcher
+from fedicd.models.heads.mention.ranking import HIDDEN
 from fedicd.models.principal_inputs import PrincipalInputs, weighs_principals
 from fedicd.models.scoring import Scoring, WholeModel, procedure_catalogue
 from fedicd.models.workers import usable_cores
 from fedicd.settings import Settings
-
-_LEARNED = ("learned.pairs.weights", "learned.pairs.bias", "learned.fusion")
 
 
 def can_be_frozen(bundle: Bundle) -> bool:
@@ -61,7 +58,7 @@ class FrozenScorer(Scoring):
             sizes["headings.weights"] = len(matcher.headings)
         if matcher.pairs:
             learned = len(matcher.pairs.keys), len(self.labels.supported), fusion.FEATURES
-            sizes |= zip(_LEARNED, learned, strict=True)
+            sizes |= zip(LEARNED, learned, strict=True)
         return {"hidden_weight": (HIDDEN, width), **{name: (size,) for name, size in sizes.items()}}
 
     @property
@@ -72,12 +69,7 @@ class FrozenScorer(Scoring):
         return self.matcher.example(text)
 
     def head_logits(self, example: Example) -> NDArray[np.float32]:
-        logits = ranked(example, self._weights)
-        if isinstance(example, Bagged):
-            learned = (self._weights[name] for name in _LEARNED)
-            with np.errstate(all="ignore"):
-                logits += self.matcher.correction(example, logits, *learned)
-        return logits
+        return self.matcher.logits(example, self._weights)
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         return self.matcher.evidence(example, chosen)

@@ -12,6 +12,7 @@ from fedicd.evaluation.ranking import DECIDED, Decision, Ranking
 from fedicd.filing.mentions import Mentions
 from fedicd.filing.sheet import Evidence, Scored
 from fedicd.icd.pcs import PROCEDURES
+from fedicd.models.pulse import Pulse
 from fedicd.models.scoring import Scoring, WholeModel
 from fedicd.models.suggestion import Parent, Prediction, Suggestion
 from fedicd.models.workers import on_cores
@@ -20,8 +21,6 @@ from fedicd.models.workers import on_cores
 _FOR_THE_SHEET = 60
 # Or a crafted model could make a site slow on just the notes that hold some word.
 _MOST_DRAFTED = 120
-
-Pulse = Callable[[str, int, int], None]
 
 
 def _ranked(

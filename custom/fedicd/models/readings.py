@@ -3,7 +3,7 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedicd.corpus.notes import Note
 from fedicd.digest import digest
 from fedicd.languages.rules import CUE_KINDS
+from fedicd.models.pulse import Pulse
 from fedicd.models.shared_words import capitalised
 from fedicd.models.shelf import Shelf
 from fedicd.models.workers import on_cores
@@ -48,7 +49,7 @@ class Readings:
         readers: Readers,
         notes: Sequence[Note],
         cores: int,
-        pulse: Callable[[str, int, int], None],
+        pulse: Pulse,
     ) -> None:
         kept = self._kept[readers]
         new = list({k: note for note in notes if (k := digest(note.text)) not in kept}.items())

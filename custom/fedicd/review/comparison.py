@@ -7,7 +7,7 @@ from fedicd.corpus.notes import Note
 from fedicd.evaluation.gain import paired_gain
 from fedicd.filing.sheet import Sheet
 from fedicd.models.coder import Coder
-from fedicd.models.training.loop import Pulse
+from fedicd.models.pulse import Pulse
 from fedicd.review.store.refits import CodeChange, Comparison
 
 _MOST_CODES_SHOWN = 10

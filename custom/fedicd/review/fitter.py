@@ -10,8 +10,8 @@ from fedicd.models.bundle import Bundle
 from fedicd.models.coder import Coder
 from fedicd.models.hardware import Hardware
 from fedicd.models.model import Model
+from fedicd.models.pulse import Pulse
 from fedicd.models.training.assembly import Assembly
-from fedicd.models.training.loop import Pulse
 from fedicd.review.corrections import Drafted, taught_wordings
 from fedicd.site.alone import Alone
 from fedicd.site.own_model import refit_own_model

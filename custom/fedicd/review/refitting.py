@@ -11,7 +11,7 @@ from fedicd.files import atomic_folder
 from fedicd.models.bundle import ENCODER, MANIFEST, Bundle, read_bundle_files
 from fedicd.models.coder import Coder
 from fedicd.models.hardware import Hardware
-from fedicd.models.training.loop import Pulse
+from fedicd.models.pulse import Pulse
 from fedicd.review.comparison import compare
 from fedicd.review.fitter import Fitter
 from fedicd.review.store import access_log

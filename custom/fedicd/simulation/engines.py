@@ -18,10 +18,9 @@ from fedicd.flare.kit import Kit
 from fedicd.secagg.identity import ThrowawayAuthority
 from fedicd.server.run import RunFolder, run_job
 from fedicd.simulation.inprocess import InProcessTransport
+from fedicd.simulation.pace import Announce
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.session import Site
-
-Announce = Callable[[str], None]
 
 _ADMIN = "admin@simulation.example"
 _START_SECONDS = 180

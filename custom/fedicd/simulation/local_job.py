@@ -8,13 +8,13 @@ from typing import Self
 
 from fedicd.corpus.findings import Findings
 from fedicd.deploy.jobs import CONFIG, given_bundle, write_job
-from fedicd.documents import read_mapping
+from fedicd.documents import Document, read_mapping, validate
 from fedicd.errors import InputError
 from fedicd.job import SETTINGS_FILE, Job
 from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.encoders.store import find_encoder_files, is_path
-from fedicd.settings import NO_ENCODER, with_overrides
+from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,17 @@ class LocalJob:
             return {}
         own = bundle.own_encoder(self.bundle_folder) if self.bundle_folder else None
         return {bundle.settings.encoder: own or find_encoder_files(bundle.settings.encoder)}
+
+
+class _Split(Document):
+    split: SplitShares = SplitShares()
+
+
+def split_and_others(overrides: Sequence[str]) -> tuple[SplitShares, list[str]]:
+    """The shares are a site's to set, and the rest are the job's."""
+    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
+    split = validate(_Split, with_overrides({}, of_split), "Settings").split
+    return split, [override for override in overrides if override not in of_split]
 
 
 def _local_name(folder: Path) -> str:

@@ -22,10 +22,8 @@ from fedicd.models.prediction import scored_and_filed
 from fedicd.models.training.assembly import Assembly
 from fedicd.reports.job_report import JobReport
 from fedicd.reports.results import write_own_model, write_report
-from fedicd.simulation.engines import Announce
-from fedicd.simulation.local_job import LocalJob
-from fedicd.simulation.pace import Pace
-from fedicd.simulation.simulate import split_and_others
+from fedicd.simulation.local_job import LocalJob, split_and_others
+from fedicd.simulation.pace import Announce, Pace
 from fedicd.site.alone import Alone, own_labels
 
 _CACHE_BYTES = 20 * 10**9

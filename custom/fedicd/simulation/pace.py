@@ -1,8 +1,9 @@
 """Progress lines for long work in this process, no more often than a person reads them."""
 
 import time
+from collections.abc import Callable
 
-from fedicd.simulation.engines import Announce
+Announce = Callable[[str], None]
 
 _SECONDS_BETWEEN_LINES = 20
 

@@ -1,7 +1,6 @@
 """A whole federation on one machine, from files of notes to a run's folder."""
 
 import contextlib
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,16 +10,17 @@ from fedicd.corpus.reading import read_texts
 from fedicd.corpus.source import Source
 from fedicd.deploy.jobs import find_job
 from fedicd.deploy.languages import language_warning, reads_titles
-from fedicd.documents import Document, validate, write_document
+from fedicd.documents import write_document
 from fedicd.errors import FedicdError
 from fedicd.files import atomic_folder, require_vacant
 from fedicd.flare.kit import Kit
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.public_cache import cache_home
-from fedicd.settings import NO_ENCODER, SplitShares, with_overrides
-from fedicd.simulation.engines import ENGINES, Announce, provisioned
+from fedicd.settings import NO_ENCODER
+from fedicd.simulation.engines import ENGINES, provisioned
 from fedicd.simulation.following import following_sites
-from fedicd.simulation.local_job import LocalJob
+from fedicd.simulation.local_job import LocalJob, split_and_others
+from fedicd.simulation.pace import Announce
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.budget.statement import statement
 from fedicd.site.history.kept import OWN_MODEL
@@ -29,19 +29,8 @@ from fedicd.site.policy import find_policy
 _LOGS = ("console.log", "log.txt", "site.log", "audit.jsonl", "outcome.json")
 
 
-class _Split(Document):
-    split: SplitShares = SplitShares()
-
-
 def default_cache() -> Path:
     return cache_home() / "states"
-
-
-def split_and_others(overrides: Sequence[str]) -> tuple[SplitShares, list[str]]:
-    """The shares are a site's to set, and the rest are the job's."""
-    of_split = [override for override in overrides if re.match(r"\s*split\b", override)]
-    split = validate(_Split, with_overrides({}, of_split), "Settings").split
-    return split, [override for override in overrides if override not in of_split]
 
 
 def simulate(

@@ -26,9 +26,10 @@ from fedicd.icd.labels import LabelSet
 from fedicd.job import Job, catalogue_for
 from fedicd.models.encoders.files import EncoderFiles
 from fedicd.models.model import Model
+from fedicd.models.pulse import Pulse
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
-from fedicd.models.training.loop import Objective, Pulse
+from fedicd.models.training.loop import Objective
 from fedicd.protocol.schedule import Schedule
 from fedicd.reports.job_report import RoundEntry
 from fedicd.settings import LabelSettings, Settings
@@ -75,7 +76,7 @@ class Alone:
             return Trained(None, Decision(0.5), [], None)
         coding = self.assembly.coding(settings, labels, catalogue_for(settings, job))
         for statistic in settings.statistics:
-            coding.use(statistic.name, coding.count(statistic.name, train))
+            coding.use(statistic.name, coding.count(statistic.name, train, self.pulse))
         self._load(coding, {"train": train, "validation": validation}, Path())
         coding.start(job.earlier_model())
         few = len({note.subject for note in validation}) < _FEWEST_TO_CHOOSE_A_ROUND

@@ -131,7 +131,7 @@ def _of_coding(
 
     def count(notes: Sequence[Note]) -> None:
         for statistic in settings.head_spec.statistics:
-            coding.use(statistic.name, coding.count(statistic.name, notes))
+            coding.use(statistic.name, coding.count(statistic.name, notes, _unwatched))
 
     # The first time pays for loading compiled code.
     count(sample)

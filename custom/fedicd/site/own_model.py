@@ -50,6 +50,7 @@ def _adapted(
         own = _with_own_codes(shared.labels.procedures or blank, by_procedures, PROCEDURES, counted)
         labels = replace(labels, procedures=own if own.codes or shared.procedures else None)
     coding = alone.assembly.coding(settings, labels, bundle.catalogue)
+    coding.expect(train, alone.pulse)
     for prefix, scorer in coding.model.scorers.items():
         for name in (statistic.name for statistic in settings.statistics):
             tables = [scorer.own_head.count(name, by_procedures if prefix else train)]

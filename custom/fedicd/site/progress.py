@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
+from fedicd.models.pulse import STEP
 from fedicd.protocol.refusals import Refused
 from fedicd.site.admission import Admitted
 from fedicd.site.audit import printable_job
@@ -24,6 +25,7 @@ class Progress:
         self._board: Board[SiteStatus] | None = None
         self._memory: Callable[[], int | None] = lambda: None
         self._aborted: Callable[[], bool] = lambda: False
+        self._in_a_step = False
         self._logged_at = self._published_at = self._pulsed_at = time.monotonic()
 
     def attach(self, job: Admitted, memory: Callable[[], int]) -> None:
@@ -58,7 +60,7 @@ class Progress:
         if self._aborted():
             raise Refused("site_error", "the job was aborted")
         self._turn_to(_ACTIVITIES.get(activity.split()[0], "reading"))
-        self._status.step, self._status.steps = done, total
+        self._status.step, self._status.steps, self._in_a_step = done, total, activity == STEP
         if time.monotonic() - self._published_at > _SECONDS_BETWEEN_STATUSES:
             self._publish()
         if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
@@ -67,7 +69,8 @@ class Progress:
 
     def _turn_to(self, activity: Activity) -> None:
         status, now = self._status, time.monotonic()
-        if status.activity == "training":
+        if self._in_a_step:
+            self._in_a_step = False
             status.training_steps += 1
             status.training_seconds += now - self._pulsed_at
         status.activity, status.last_progress, self._pulsed_at = activity, time.time(), now

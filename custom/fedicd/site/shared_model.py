@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fedicd.digest import digest
 from fedicd.dp.guarantee import Guarantee
-from fedicd.models.training.loop import GradientSource, Objective, Pulse
+from fedicd.models.pulse import Pulse
+from fedicd.models.training.loop import GradientSource, Objective
 from fedicd.models.training.weights import Offset, Weights
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.signatures import RoundProof

@@ -13,8 +13,8 @@ from fedicd.corpus.notes import SplitName
 from fedicd.digest import digest
 from fedicd.evaluation.counts import UNIT
 from fedicd.models.memory import is_out_of_memory
+from fedicd.models.pulse import Pulse
 from fedicd.models.training.assembly import Assembly
-from fedicd.models.training.loop import Pulse
 from fedicd.models.training.noise import SecretRandom
 from fedicd.protocol.refusals import Refused
 from fedicd.protocol.replies import Done, Reply, Signed

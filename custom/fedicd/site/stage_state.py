@@ -9,10 +9,10 @@ from fedicd.digest import digest
 from fedicd.dp.guarantee import UNBOUNDED
 from fedicd.icd.labels import LabelSet
 from fedicd.job import catalogue_for
+from fedicd.models.pulse import Pulse
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.assembly import Assembly
 from fedicd.models.training.coding import Coding
-from fedicd.models.training.loop import Pulse
 from fedicd.protocol.schedule import Schedule
 from fedicd.protocol.signatures import BundleSignature
 from fedicd.protocol.tasks import Regroup
@@ -128,7 +128,7 @@ class StageState:
             self.use_words(self.checkpoint.words())
         for name, table in pooled.items():
             # A training note is scored without its own patient's part of the table.
-            self.coding.count(name, self.job.coded["train"])
+            self.coding.count(name, self.job.coded["train"], self.pulse)
             self.use_statistic(name, table)
         if not (record.has_words or record.floor == 1 or self.settings.private):
             # The first release agreed on no words. Its counts have left, and its encoder need not

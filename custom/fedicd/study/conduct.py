@@ -15,8 +15,7 @@ from fedicd.errors import FedicdError, InputError
 from fedicd.files import require_vacant
 from fedicd.models.encoders.encoder import Encoder
 from fedicd.models.encoders.files import EncoderFiles
-from fedicd.simulation.engines import Announce
-from fedicd.simulation.pace import Pace
+from fedicd.simulation.pace import Announce, Pace
 from fedicd.study.division import Corpus, Division, together
 from fedicd.study.federating import without_model
 from fedicd.study.output import write_study

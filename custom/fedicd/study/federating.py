@@ -20,7 +20,8 @@ from fedicd.reports.job_report import JobReport
 from fedicd.server.aggregator import SiteRefusal
 from fedicd.server.stages import Server
 from fedicd.settings import NO_ENCODER
-from fedicd.simulation.engines import Announce, inprocess_transport
+from fedicd.simulation.engines import inprocess_transport
+from fedicd.simulation.pace import Announce
 from fedicd.simulation.scratch_sites import ScratchSites
 from fedicd.site.admission import admit
 from fedicd.site.history.kept import OWN_MODEL

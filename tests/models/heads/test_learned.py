@@ -4,10 +4,12 @@ import random
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from fedicd import Coder
 from fedicd.lanes import LANES
 from fedicd.models.bundle import read_bundle_files
+from fedicd.models.heads.mention import fusion
 from fedicd.models.heads.mention.descent import Descent, Lesson, _hinge
 from fedicd.models.heads.mention.pair_weights import Pairs
 from fedicd.models.heads.mention.phrases import IN_NOTE, PhraseTable, find_phrases, suffix
@@ -114,9 +116,30 @@ def test_a_batch_scores_and_moves_weights_as_its_notes_would_one_by_one():
     expected_bias = bias + 0.02 * errors.sum(axis=0)
 
     lessons = [Lesson(bag, np.flatnonzero(own > 0)) for bag, own in zip(bags, signs, strict=True)]
-    assert list(Descent(pairs, may_move, may_rise).steps(lessons, 0.1, weights, bias)) == [0]
+    descent = Descent(pairs, lessons, may_move, may_rise)
+    assert list(descent.steps(np.arange(7), 0.1, weights, bias)) == [0]
     np.testing.assert_allclose(weights, expected, atol=1e-5)
     np.testing.assert_allclose(bias, expected_bias, atol=1e-5)
+
+    order, together = dice.randint(7, size=9 * LANES + 3), (weights.copy(), bias.copy())
+    assert len(list(descent.steps(order, 0.1, *together))) > 1
+    for start in range(0, len(order), LANES):
+        list(descent.steps(order[start : start + LANES], 0.1, weights, bias))
+    assert all(map(np.array_equal, together, (weights, bias)))
+
+
+def test_the_fusion_is_the_best_fit_to_all_notes_and_the_same_on_any_cores():
+    dice, notes = np.random.RandomState(0), []
+    for _ in range(100):
+        logits, learned, common = dice.randn(3, 20).astype(np.float32)
+        features = fusion.fusion_features(logits, learned, np.ones(20, np.float32), common)
+        notes.append((features, logits, dice.rand(20) < expit(2 * learned)))
+    prior, stiffness = np.zeros(fusion.FEATURES, np.float32), fusion.stiffness_for(100)
+    fitted, on_three = (fusion.fit_fusion(notes, prior, stiffness, cores) for cores in (1, 3))
+    assert np.array_equal(fitted, on_three)
+    features, logits, targets = map(np.concatenate, zip(*notes, strict=True))
+    slope = features.T @ (expit(logits + features @ fitted) - targets) + stiffness * fitted
+    assert abs(slope).max() < 0.05
 
 
 def test_a_sum_that_is_no_number_moves_no_weight():

@@ -50,7 +50,7 @@ def train(encoder, own, tmp_path_factory):
         placed = [("train" if n < 24 else "validation", note) for n, note in enumerate(own)]
         with mock.patch.object(Encoder, "encode", autospec=True, side_effect=Encoder.encode) as spy:
             for statistic in () if private else settings.statistics:
-                coding.use(statistic.name, coding.count(statistic.name, own[:24]))
+                coding.use(statistic.name, coding.count(statistic.name, own[:24], quiet))
             coding.load(placed, len(placed), cache.folder, quiet)
             coding.start(None)
             for number in (1, 2):

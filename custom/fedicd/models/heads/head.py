@@ -1,7 +1,7 @@
 """What every coding head offers to the training loop, the evaluation and the coder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedicd.icd.labels import LabelSet
 from fedicd.models.hardware import one_thread
 from fedicd.models.heads.example import Ancestor, Example, Span
 from fedicd.models.heads.title_space import TitleSpace
+from fedicd.models.pulse import Pulse
 from fedicd.models.readings import Readings
 from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.shelf import Shelf
@@ -41,7 +42,7 @@ class Lessons(ABC):
         examples: Sequence[tuple[Example, NDArray[np.bool_]]],
         settings: Settings,
         number: int,
-        pulse: Callable[[str, int, int], None],
+        pulse: Pulse,
     ) -> AbstractContextManager[None]:
         """The common loop runs inside it. `examples` are those of `held_notes`, with targets."""
 
@@ -78,7 +79,7 @@ class Head(torch.nn.Module, ABC):
         """Whether `logits` and `evidence` can be worked out in one too."""
         return False
 
-    def expect(self, notes: Sequence[Note], pulse: Callable[[str, int, int], None]) -> None:
+    def expect(self, notes: Sequence[Note], pulse: Pulse) -> None:
         """The training notes, which it is about to be asked about one at a time."""
 
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:

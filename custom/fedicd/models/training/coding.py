@@ -24,6 +24,7 @@ from fedicd.models.heads.head import Lessons, Table
 from fedicd.models.model import Model
 from fedicd.models.prediction import with_procedures
 from fedicd.models.principal import Choice, under_floor
+from fedicd.models.pulse import Pulse
 from fedicd.models.readings import Readings
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.shelf import Shelf
@@ -31,7 +32,7 @@ from fedicd.models.training.choices import principal_choice
 from fedicd.models.training.class_weights import class_weights, weighted_loss
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.course import Course, Taught
-from fedicd.models.training.loop import Counts, GradientSource, Items, Objective, Placed, Pulse
+from fedicd.models.training.loop import Counts, GradientSource, Items, Objective, Placed
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
 
@@ -88,8 +89,9 @@ class Coding(Objective):
         for course in self._courses:
             course.scorer.own_head.shared_words = shared
 
-    def count(self, statistic: str, notes: Sequence[Note]) -> Table:
+    def count(self, statistic: str, notes: Sequence[Note], pulse: Pulse) -> Table:
         head, second = self.model.own_head, self.model.procedures
+        head.expect(notes, pulse)
         own = head.count(statistic, notes)
         if second is None:
             return own

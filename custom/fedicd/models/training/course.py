@@ -12,9 +12,10 @@ from fedicd.corpus.notes import Note, SplitName, in_parts
 from fedicd.evaluation.counts import About, ScoredNote
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Lessons
+from fedicd.models.pulse import Pulse
 from fedicd.models.scorer import Scorer
 from fedicd.models.shelf import Shelf
-from fedicd.models.training.loop import Counts, Pulse
+from fedicd.models.training.loop import Counts
 from fedicd.models.workers import on_cores
 from fedicd.settings import Settings
 

@@ -19,14 +19,13 @@ from fedicd.models.bundle import Bundle
 from fedicd.models.encoders.transformer import Transformer
 from fedicd.models.hardware import Hardware, one_thread
 from fedicd.models.memory import DeviceMemoryError, is_out_of_memory
+from fedicd.models.pulse import STEP, Pulse
 from fedicd.models.shared_words import SharedWords
 from fedicd.models.training.adamw import AdamW
 from fedicd.models.training.clipping import Gradients
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
 
-# Called between units of work with what is being done, and how far it is. It raises to stop.
-Pulse = Callable[[str, int, int], None]
 Items = NDArray[np.intp]
 Counts = NDArray[np.int64]
 Placed = Iterable[tuple[SplitName, Note]]
@@ -212,7 +211,7 @@ def train_round(
     try:
         with one_thread(objective.light), objective.hardware.seeded(dropout.randint(2**31)):
             for step in range(steps):
-                pulse("training", step, steps)
+                pulse(STEP, step, steps)
                 progress, step_share = (
                     (number - 1 + step / steps) / settings.rounds,
                     1 / steps / settings.rounds,

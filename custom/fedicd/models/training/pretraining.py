@@ -27,9 +27,10 @@ from fedicd.evaluation.scores import Scores
 from fedicd.models.encoders.files import GUARANTEE, WEIGHTS, EncoderFiles
 from fedicd.models.encoders.transformer import Transformer, even_chunks
 from fedicd.models.hardware import Hardware
+from fedicd.models.pulse import Pulse
 from fedicd.models.shared_words import SharedWords, whole_words
 from fedicd.models.training.chunk_file import ChunkFile
-from fedicd.models.training.loop import Counts, Items, Objective, Placed, Pulse
+from fedicd.models.training.loop import Counts, Items, Objective, Placed
 from fedicd.models.training.weights import Parameters
 from fedicd.settings import Settings
 

@@ -22,7 +22,8 @@ class Phrases(BlindSum):
 
     def contribute(self, task: Contribute) -> Totals:
         if task.purpose != _NAME:
-            self._own = self.state.coding.count(_NAME, self.state.job.coded["train"])
+            notes = self.state.job.coded["train"]
+            self._own = self.state.coding.count(_NAME, notes, self.state.pulse)
             return sparse.sketch(self._own["keys"], self._own["counts"])
         return sparse.pack(self._own["keys"], self._own["counts"], self._width)
 

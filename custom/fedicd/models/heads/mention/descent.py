@@ -1,10 +1,11 @@
 """Gradient descent on the pair weights, with the squared hinge loss of an SVM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numba.typed import List
 from numpy.typing import NDArray
 
 from fedicd.compiled import compiled, compiled_unchecked
@@ -15,6 +16,8 @@ from fedicd.models.heads.mention.runs import Places, Unsigned
 _BIAS_RATE = 0.02
 # By how many phrases their pairs are fetched ahead.
 _AHEAD = 6
+# Each return to Python waits for the thread that trains the ranker, and holds that one up.
+_LESSONS_AT_ONCE = 8 * LANES
 
 Flags = NDArray[np.bool_]
 
@@ -34,6 +37,11 @@ class _Index(NamedTuple):
     """For each phrase."""
 
 
+_NO_LESSON = Lesson(Bag(np.zeros(0, np.int32), np.zeros(0, np.float32)), np.zeros(0, np.intp))
+_Note = tuple[Int32s, Floats, Places]
+"""A lesson's phrases, values and codes."""
+
+
 class _Batch(NamedTuple):
     """Up to `LANES` notes. They share their common phrases, whose weights are then read once."""
 
@@ -43,51 +51,85 @@ class _Batch(NamedTuple):
 
 
 class Descent:
-    def __init__(self, pairs: Pairs, may_move: Flags, may_rise: Flags) -> None:
+    def __init__(
+        self, pairs: Pairs, lessons: Iterable[Lesson], may_move: Flags, may_rise: Flags
+    ) -> None:
         """The first flags are of each phrase, and the second of each code."""
         self._index, self._may_rise = _Index(pairs.edges, pairs.codes, may_move), may_rise
+        self._notes, self.size = _no_notes(_as_note(_NO_LESSON)), 0
+        for lesson in lessons:
+            self.size = _add(self._notes, _as_note(lesson))
 
-    def steps(
-        self, lessons: Sequence[Lesson], rate: float, weights: Floats, bias: Floats
-    ) -> Iterator[int]:
-        """Before each, how many lessons are done. Its work on them leaves other threads free."""
-        for start in range(0, len(lessons), LANES):
+    def steps(self, order: Places, rate: float, weights: Floats, bias: Floats) -> Iterator[int]:
+        """Now and then, how many lessons are done. Its work on them leaves other threads free."""
+        for start in range(0, len(order), _LESSONS_AT_ONCE):
             yield start
-            batch, has_code = self._side_by_side(notes := lessons[start : start + LANES])
-            errors = _scores(self._index, weights, bias, batch)
-            _hinge(errors, has_code, len(notes), rate, self._may_rise, bias)
-            _step(self._index, weights, batch, errors)
+            chosen = order[start : start + _LESSONS_AT_ONCE]
+            _learn(self._index, self._notes, chosen, rate, self._may_rise, weights, bias)
 
-    def _side_by_side(self, notes: Sequence[Lesson]) -> tuple[_Batch, Flags]:
-        batch = _batch_of(
-            np.concatenate([note.bag.phrases for note in notes]),
-            np.concatenate([note.bag.values for note in notes]),
-            np.array([len(note.bag.phrases) for note in notes]),
-            len(self._index.may_move),
-        )
-        lanes = np.arange(len(notes)).repeat([len(note.codes) for note in notes])
-        has_code = np.zeros((len(self._may_rise), LANES), bool)
-        has_code[np.concatenate([note.codes for note in notes]), lanes] = True
-        return batch, has_code
+
+def _as_note(lesson: Lesson) -> _Note:
+    """Read-only, as those on disk are, since a compiled list has items of one type."""
+    arrays = lesson.bag.phrases, lesson.bag.values, lesson.codes
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+# The list's own methods would be compiled again in each process.
+@compiled
+def _no_notes(like: _Note) -> list[_Note]:
+    notes: list[_Note] = List()
+    notes.append(like)
+    notes.pop()
+    return notes
 
 
 @compiled
-def _batch_of(phrases: Int32s, values: Floats, sizes: Places, known: int) -> _Batch:
-    """The bags are end to end. There are `known` phrases in all."""
+def _add(notes: list[_Note], note: _Note) -> int:
+    notes.append(note)
+    return len(notes)
+
+
+@compiled
+def _learn(
+    index: _Index,
+    notes: list[_Note],
+    order: Places,
+    rate: float,
+    may_rise: Flags,
+    weights: Floats,
+    bias: Floats,
+) -> None:
+    for first in range(0, len(order), LANES):
+        chosen, has_code = order[first : first + LANES], np.zeros((len(bias), LANES), np.bool_)
+        for lane, note in enumerate(chosen):
+            for code in notes[note][2]:
+                has_code[code, lane] = True
+        batch = _batch_of(notes, chosen, len(index.may_move))
+        errors = _scores(index, weights, bias, batch)
+        _hinge(errors, has_code, len(chosen), rate, may_rise, bias)
+        _step(index, weights, batch, errors)
+
+
+@compiled
+def _batch_of(notes: list[_Note], chosen: Places, known: int) -> _Batch:
+    """There are `known` phrases in all."""
     marks, rows = np.zeros(known // WORD_BITS + 1, np.int64), np.empty(known, np.uint32)
-    for phrase in phrases:
-        marks[phrase // WORD_BITS] |= 1 << phrase % WORD_BITS
-    found, size = np.empty(len(phrases), np.uint32), 0
+    for note in chosen:
+        for phrase in notes[note][0]:
+            marks[phrase // WORD_BITS] |= 1 << phrase % WORD_BITS
+    found, size = np.empty(known, np.uint32), 0
     for word, bits in enumerate(marks):
         while bits:
             found[size] = word * WORD_BITS + lowest_bit(bits)
             rows[found[size]], size = size, size + 1
             bits &= bits - 1
-    table, start = np.zeros((size, LANES), np.float32), 0
-    for lane in range(len(sizes)):
-        for number in range(start, start + sizes[lane]):
+    table = np.zeros((size, LANES), np.float32)
+    for lane, note in enumerate(chosen):
+        phrases, values, _ = notes[note]
+        for number in range(len(phrases)):
             table[rows[phrases[number]], lane] = values[number]
-        start += sizes[lane]
     return _Batch(found[:size], table)
 
 

@@ -4,6 +4,7 @@ It corrects the ranker's logit, and starts as no correction. With few notes it s
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,13 @@ _DISTRUST = np.repeat([1500, 0, 300], [3, 7, len(_RANKER_KNOTS) * len(_LEARNED_K
 FEATURES, _PLAIN = len(_DISTRUST), 3 + 7
 
 _NEWTON_STEPS, _HALVINGS, _CLOSE_ENOUGH = 8, 10, 0.02
+# The sums are over such parts on any number of cores, so that they round alike.
+_NOTES_IN_A_PART = 38
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+Judged = tuple[Floats, Floats, NDArray[np.bool_]]
+"""The features, logits and targets of a note's candidates."""
 
 
 @compiled
@@ -63,33 +68,47 @@ def stiffness_for(patients: int) -> Doubles:
     return 1 + _DISTRUST / patients
 
 
-def fit_fusion(
-    features: Floats, logits: Floats, targets: NDArray[np.bool_], prior: Floats, stiffness: Doubles
-) -> Doubles:
+def fit_fusion(notes: Sequence[Judged], prior: Floats, stiffness: Doubles, cores: int) -> Doubles:
     """By Newton's method, with a penalty of `stiffness` on each squared distance from `prior`."""
-    filled, signs = _filled(features), np.where(targets, -1.0, 1.0)
+    with ThreadPoolExecutor(cores) as pool:
+        starts = range(0, len(notes), _NOTES_IN_A_PART)
+        parts = list(pool.map(_Part, [notes[n : n + _NOTES_IN_A_PART] for n in starts]))
 
-    def at(weights: Doubles) -> tuple[float, Doubles, Doubles]:
-        """The cost, the weights, and the chance of a mistake on each row."""
-        against = signs * (logits + _products(filled, weights))
+        def at(weights: Doubles) -> tuple[float, Doubles, Sequence[Doubles]]:
+            """The cost, the weights, and each part's chances of a mistake."""
+            losses, mistakes = zip(*pool.map(lambda part: part.at(weights), parts), strict=True)
+            penalty = stiffness @ np.square(weights - prior) / 2
+            return float(sum(losses) + penalty), weights, mistakes
+
+        cost, weights, mistakes = at(prior.astype(np.float64))
+        for _ in range(_NEWTON_STEPS):
+            slopes, curvatures = zip(*pool.map(_Part.derivatives, parts, mistakes), strict=True)
+            step = np.linalg.solve(
+                sum(curvatures, np.diag(stiffness)), sum(slopes, stiffness * (weights - prior))
+            )
+            for halving in range(_HALVINGS):
+                if (trial := at(weights - step / 2**halving))[0] < cost:
+                    cost, weights, mistakes = trial
+                    break
+            if abs(step).max() < _CLOSE_ENOUGH:
+                break
+    return weights
+
+
+class _Part:
+    def __init__(self, notes: Sequence[Judged]) -> None:
+        features, self._logits, targets = map(np.concatenate, zip(*notes, strict=True))
+        self._filled, self._signs = _filled(features), np.where(targets, -1.0, 1.0)
+
+    def at(self, weights: Doubles) -> tuple[float, Doubles]:
+        """The loss, and the chance of a mistake on each row."""
+        against = self._signs * (self._logits + _products(self._filled, weights))
         odds = np.exp(-abs(against))
         loss = np.log1p(odds).sum() + np.maximum(against, 0).sum()
-        mistakes = np.maximum(against > 0, odds) / (1 + odds)
-        return float(loss + stiffness @ np.square(weights - prior) / 2), weights, mistakes
+        return float(loss), np.maximum(against > 0, odds) / (1 + odds)
 
-    cost, weights, mistakes = at(prior.astype(np.float64))
-    for _ in range(_NEWTON_STEPS):
-        slope, curvature = _derivatives(filled, signs, mistakes)
-        step = np.linalg.solve(
-            curvature + np.diag(stiffness), slope + stiffness * (weights - prior)
-        )
-        for halving in range(_HALVINGS):
-            if (trial := at(weights - step / 2**halving))[0] < cost:
-                cost, weights, mistakes = trial
-                break
-        if abs(step).max() < _CLOSE_ENOUGH:
-            break
-    return weights
+    def derivatives(self, mistakes: Doubles) -> tuple[Doubles, Doubles]:
+        return _derivatives(self._filled, self._signs, mistakes)
 
 
 class _Filled(NamedTuple):

@@ -7,7 +7,7 @@ score as they will on a new patient.
 import contextlib
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -19,12 +19,13 @@ from fedicd.icd.labels import LabelSet
 from fedicd.models.heads.example import Example
 from fedicd.models.heads.head import Head, Lessons
 from fedicd.models.heads.mention.descent import Descent, Lesson, draw_towards, keep_within
-from fedicd.models.heads.mention.fusion import fit_fusion, stiffness_for
+from fedicd.models.heads.mention.fusion import Judged, fit_fusion, stiffness_for
 from fedicd.models.heads.mention.learned import LearnedChannel
 from fedicd.models.heads.mention.matcher import Matcher
 from fedicd.models.heads.mention.pair_weights import Bag, Floats
 from fedicd.models.heads.mention.runs import Places, find
 from fedicd.models.heads.mention.site_phrases import Counted, SitePhrases
+from fedicd.models.pulse import Pulse
 from fedicd.models.workers import on_cores
 from fedicd.settings import Settings
 
@@ -90,8 +91,6 @@ class PairLessons(Lessons):
             return Lesson(pairs.bag(note.short, note.repeats), codes)
 
         self._held = [n for own in on_cores(held_out, patients[:held], head.cores) for n in own]
-        learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
-        self._lessons = list(map(head.shelf.keep, on_cores(lesson, learning, head.cores)))
         holders = Counter(
             code for p in patients[held:] for code in {c for n in site.notes_of(p) for c in n.codes}
         )
@@ -99,7 +98,9 @@ class PairLessons(Lessons):
         # list that patient's words.
         may_rise = np.array([holders[code] >= labels.floor for code in labels.supported], bool)
         may_move = site.trainable.lookup(pairs.phrases) > 0
-        self._descent = Descent(pairs, may_move, may_rise)
+        learning = [note for patient in patients[held:] for note in site.notes_of(patient)]
+        lessons = map(head.shelf.keep, on_cores(lesson, learning, head.cores))
+        self._descent = Descent(pairs, lessons, may_move, may_rise)
         self._share = min(1.0, holders.total() / max(sum(labels.patients.values()), 1))
         self._anchors = np.zeros(len(pairs.keys), np.float32), np.zeros_like(self._fusion)
         self._stiffness = stiffness_for(max(held, 1))
@@ -120,7 +121,7 @@ class PairLessons(Lessons):
         examples: Sequence[tuple[Example, NDArray[np.bool_]]],
         settings: Settings,
         number: int,
-        pulse: Callable[[str, int, int], None],
+        pulse: Pulse,
     ) -> Iterator[None]:
         trained = self._channel.arrays()
         before = [array.copy() for array in trained]
@@ -130,7 +131,7 @@ class PairLessons(Lessons):
         with _meanwhile(steps) if self._head.cores > 1 else contextlib.nullcontext(steps) as rest:
             yield
             for example, _ in examples if fuses else ():
-                pulse("weighing phrase weights", len(logits), len(examples))
+                pulse("training the weights' fusion", len(logits), len(examples))
                 logits.append(self._head.logits(example))
             for done, total in rest:
                 pulse("training phrase weights", done, total)
@@ -140,7 +141,7 @@ class PairLessons(Lessons):
             keep_within(array, start, _FURTHEST_MOVE)
 
     def _descend(self, settings: Settings, number: int) -> Iterator[Progress]:
-        if not (size := len(self._lessons)):
+        if not (size := self._descent.size):
             return
         weights, bias, _ = self._channel.arrays()
         random = np.random.RandomState([settings.seed, number, 2])
@@ -152,8 +153,7 @@ class PairLessons(Lessons):
         # A round that is cut short takes longer steps, to get as far.
         rate = min(_FASTEST, _RATE * (_RATE_NOTES / size) ** 0.5 * asked / seen)
         rate *= 1 - (number - 1) / settings.rounds
-        lessons = [self._lessons[note] for note in order.tolist()]
-        for done in self._descent.steps(lessons, rate, weights, bias):
+        for done in self._descent.steps(order, rate, weights, bias):
             yield done, seen
         # This site's part of the SVM's penalty.
         decay = 1 - np.exp(-rate * self._share * seen / size / (2 * _SVM_C))
@@ -163,18 +163,18 @@ class PairLessons(Lessons):
         self, examples: Sequence[tuple[Example, NDArray[np.bool_]]], ranked: Sequence[Floats]
     ) -> None:
         weights, bias, _ = self._channel.arrays()
-        rows: list[tuple[Floats, Floats, NDArray[np.bool_]]] = []
+        judged: list[Judged] = []
         for (example, targets), logits, (bag, without) in zip(
             examples, ranked, self._held, strict=True
         ):
             kept, weights[without] = weights[without], 0
             scores = self._channel.index.scores(bag, weights, bias)
             weights[without] = kept
-            rows.append((*self._matcher.fusion_inputs(example, logits, scores), targets))
-        found, logits, targets = map(np.concatenate, zip(*rows, strict=True))
+            judged.append((*self._matcher.fusion_inputs(example, logits, scores), targets))
         # A ranker that has diverged is refused by the sum, with a message that says so.
-        if np.isfinite(logits).all():
-            self._fusion[:] = fit_fusion(found, logits, targets, self._anchors[1], self._stiffness)
+        if all(np.isfinite(logits).all() for _, logits, _ in judged):
+            cores = self._head.cores
+            self._fusion[:] = fit_fusion(judged, self._anchors[1], self._stiffness, cores)
 
 
 @contextlib.contextmanager

@@ -14,9 +14,11 @@ from fedicd.models.heads.mention import features, fusion
 from fedicd.models.heads.mention.headings import recurring
 from fedicd.models.heads.mention.pair_weights import Bagged, Floats, Pairs
 from fedicd.models.heads.mention.phrases import NO_KEYS, PhraseTable
+from fedicd.models.heads.mention.ranking import ranked
 from fedicd.settings import Settings
 
 _SCORED_CANDIDATES = 1000
+LEARNED = ("learned.pairs.weights", "learned.pairs.bias", "learned.fusion")
 
 
 class Matcher:
@@ -55,6 +57,14 @@ class Matcher:
             return Example(text, found.codes, found.features)
         bag = self.pairs.bag(*found.phrases.distinct_short())
         return Bagged(text, found.codes, found.features, bag)
+
+    def logits(self, example: Example, weights: Mapping[str, Floats]) -> Floats:
+        """`weights` are those of a head with no encoder, by their names in a bundle."""
+        logits = ranked(example, weights)
+        if isinstance(example, Bagged):
+            with np.errstate(all="ignore"):
+                logits += self.correction(example, logits, *(weights[name] for name in LEARNED))
+        return logits
 
     def evidence(self, example: Example, chosen: Sequence[int]) -> list[list[Span]]:
         return self.candidates_of(example.text).evidence(chosen)

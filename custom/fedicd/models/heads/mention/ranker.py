@@ -1,6 +1,6 @@
 """The mention head itself: one small ranker, shared by all codes, over every channel."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from fedicd.models.heads.mention.lessons import PairLessons
 from fedicd.models.heads.mention.matcher import Matcher
 from fedicd.models.heads.mention.pair_weights import Bagged
 from fedicd.models.heads.mention.phrases import PhraseTable, find_phrases, with_rows_of
-from fedicd.models.heads.mention.ranking import CODE_BIAS_SCALE, HIDDEN, ranked
+from fedicd.models.heads.mention.ranking import CODE_BIAS_SCALE, HIDDEN
 from fedicd.models.heads.mention.site_phrases import SitePhrases
+from fedicd.models.pulse import Pulse
 from fedicd.models.shared_words import stems_as_written
 from fedicd.models.training.clipping import Gradients, clip_factors
 from fedicd.settings import Settings
@@ -76,12 +77,11 @@ class MentionHead(Head):
         readers = self._featuriser.readers
         return self.readings.of(readers, text) if self.readings else readers.read(text)
 
-    def expect(self, notes: Sequence[Note], pulse: Callable[[str, int, int], None]) -> None:
+    def expect(self, notes: Sequence[Note], pulse: Pulse) -> None:
         if self.readings:
             self.readings.read_all(self._featuriser.readers, notes, self.cores, pulse)
 
     def count(self, statistic: str, notes: Sequence[Note]) -> Table:
-        self.expect(notes, lambda *_: None)
         self._site_phrases = SitePhrases(
             notes,
             self._labels,
@@ -231,15 +231,8 @@ class MentionHead(Head):
     def logits(self, example: Example) -> NDArray[np.float32]:
         if not self.scores_apart:
             return super().logits(example)
-        own = self.named_parameters(recurse=False)
-        weights = {name: parameter.detach().numpy() for name, parameter in own}
-        if self.headings is not None:
-            weights["headings.weights"] = self.headings.weights.detach().numpy()
-        logits = ranked(example, weights)
-        if self.learned and isinstance(example, Bagged):
-            with np.errstate(all="ignore"):
-                logits += self._matcher.correction(example, logits, *self.learned.arrays())
-        return logits
+        weights = {name: parameter.detach().numpy() for name, parameter in self.named_parameters()}
+        return self._matcher.logits(example, weights)
 
     def clipped_sum(
         self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
