@@ -47,6 +47,7 @@ def test_kits_are_hardened_under_a_root_of_ten_years(pilot):
         assert resources["allow_log_streaming"] is False
         assert "/tmp" not in json.dumps(resources)
         assert (kit.folder / f"fedicd-{kit.role}.service").is_file()
+        assert "fedicd start KIT" in (kit.folder / "readme.txt").read_text()
         assert (kit.folder / "fedicd-coders.service").is_file() == (kit.role == "site")
     assert (kit.root().not_valid_after_utc - kit.root().not_valid_before_utc).days == 3650
 

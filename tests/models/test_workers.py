@@ -1,8 +1,11 @@
 import gc
 import os
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -46,6 +49,23 @@ def test_results_come_in_order_from_every_process_however_slow_or_long_a_note_is
 
 def test_many_items_come_back_whole_from_their_lots(forks):
     assert list(on_cores(str, range(5003), 2)) == list(map(str, range(5003)))
+    assert forks.called
+
+
+def test_a_program_that_stops_halfway_through_the_results_still_ends():
+    program = """
+import time
+from fedicd.models.workers import on_cores
+results = on_cores(time.sleep, [0.01] * 200, 2)
+print(len([next(results) for _ in range(9)]))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.stdout, done.stderr) == (b"9\n", b"")
+
+
+def test_a_limit_on_threads_fails_no_work(forks):
+    with mock.patch("threading.Thread.start", side_effect=RuntimeError):
+        assert list(on_cores(str, range(50), 3)) == list(map(str, range(50)))
     assert forks.called
 
 

@@ -85,6 +85,8 @@ class Plan:
     def _furnish(self, kit: Kit) -> None:
         kit.harden()
         _keep_out_of_git(kit.folder)
+        # NVFlare's says to run its own scripts.
+        shutil.copyfile(asset_folder("provisioning") / "readme.txt", kit.folder / "readme.txt")
         for name in {"site": ["site", "coders"], "server": ["server"]}.get(kit.role or "", []):
             unit = f"fedicd-{name}.service"
             shutil.copyfile(asset_folder("provisioning") / unit, kit.folder / unit)

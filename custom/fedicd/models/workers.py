@@ -55,7 +55,7 @@ def on_cores(work: Callable[[Item], Result], items: Sequence[Item], cores: int) 
         return [work(items[place]) for place in range(start, min(start + size, len(items)))]
 
     if cores == 1:
-        return map(work, items)
+        return (work(item) for item in items)
     return (own for _, done in streamed(lot, range(0, len(items), size), cores) for own in done)
 
 
@@ -183,9 +183,17 @@ class _Copy:
             self._pid = 0
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-                # Freeing its memory takes a while.
-                threading.Thread(target=_reap, args=[pid]).start()
+                _reap_meanwhile(pid)
             self._opened.close()
+
+
+def _reap_meanwhile(pid: int) -> None:
+    """Freeing its memory takes a while."""
+    # A Python that is ending would wait for ever for a new thread.
+    if not sys.is_finalizing():
+        with contextlib.suppress(RuntimeError):
+            return threading.Thread(target=_reap, args=[pid]).start()
+    return _reap(pid)
 
 
 def _reap(pid: int) -> None:

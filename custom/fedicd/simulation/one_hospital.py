@@ -41,7 +41,11 @@ def train_alone(
             raise InputError("`train` only trains a head. Drop `stage`, `preflight` and `dp.*`.")
         source, findings = source.declaring(settings.labels.system), Findings()
         system = settings.labels.label_system
-        read = list(read_some_coded(source, system, findings))
+        # Of an uncoded note only the split counts, and an export may have mostly those.
+        read = [
+            note if system.gold(note) is not None else replace(note, text="")
+            for note in read_some_coded(source, system, findings)
+        ]
         for line in (*local.left_out, *findings.lines()):
             announce(line)
         splitter = Splitter.from_seed(settings.seed, shares.validation, shares.test)

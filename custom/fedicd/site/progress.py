@@ -56,7 +56,7 @@ class Progress:
                 self._publish()
 
     def pulse(self, activity: str, done: int, total: int) -> None:
-        """Called before each note or step, so that an abort takes no longer than one of those."""
+        """Called every few notes or steps, so that an abort takes no longer than those."""
         if self._aborted():
             raise Refused("site_error", "the job was aborted")
         self._turn_to(_ACTIVITIES.get(activity.split()[0], "reading"))

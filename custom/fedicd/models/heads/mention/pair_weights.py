@@ -63,7 +63,7 @@ class Pairs:
         places, known = find(keys, self.phrases)
         values = (1 + np.log(repeats[known], dtype=np.float32)) * self._rarity[places]
         values /= np.linalg.norm(values) or 1
-        # At a large site most have no weight, and only add to the length.
+        # Those with no weight only add to the length.
         weighed = np.flatnonzero(self._has_pairs.take(places))
         return Bag(places.take(weighed).astype(np.int32), values.take(weighed))
 
