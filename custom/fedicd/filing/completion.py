@@ -46,6 +46,8 @@ class Completed:
 
 _Step = tuple[str, list[Need], bool]
 """From one stem to this other: what that adds, and whether it adds a cause."""
+_Case = tuple[str, frozenset[str], frozenset[str], Side | None, bool, bool]
+"""A code, what is said and denied, the side, if a cause is named, and if its own side stands."""
 
 
 class Completer:
@@ -55,6 +57,8 @@ class Completer:
         self.title = Memo(self._title, 1 << 15).__getitem__
         self.twins = functools.lru_cache(maxsize=1 << 12)(self._find_twins)
         self._category = functools.lru_cache(maxsize=1 << 11)(self._find_category)
+        self._telling = Memo(self._find_telling, 1 << 11)
+        self._completed = Memo(self._complete, 1 << 14)
         self._given = Memo(self._find_given, 1 << 13)
         self._added = functools.lru_cache(maxsize=1 << 16)(self._find_added)
         self._sevenths = functools.lru_cache(maxsize=1 << 12)(self._find_sevenths)
@@ -118,12 +122,33 @@ class Completer:
         stems, start = self._edition.stems(code[:3]), self._edition.stem(code)
         if not stems:
             return Completed([], [])
-        own = self.title(start)
-        side = context.side or (own.side if trusts_side or not self.twins(start) else None)
+        # Few of a note's words are in these titles, so the same cases come up again and again.
+        telling = self._telling[code[:3]]
+        if start in stems:
+            said = (telling & context.said) - context.by_the_term
+        else:
+            telling |= self.title(start).words
+            said = telling & context.said
+        denied, side = telling & context.denied, context.side
+        done = self._completed[code, said, denied, side, context.names_a_cause, trusts_side]
+        return Completed(done.codes.copy(), done.options.copy())
+
+    def _find_telling(self, category: str) -> frozenset[str]:
+        """Every word by which a note can speak for or against one of its codes."""
+        stems = self._edition.stems(category)
+        sevenths = {text for own in stems if stems[own] for text in seventh_titles(own).values()}
+        titles = [parse_title(text, self._vocabulary) for text in sevenths]
+        titles += self._category(category).titles.values()
+        words = frozenset[str]().union(*[o.words for o in titles], *[o.lacks for o in titles])
+        return words.union([word.removeprefix(_NEGATING) for word in words])
+
+    def _complete(self, case: _Case) -> Completed:
+        code, said, denied, side, names_a_cause, trusts_side = case
+        stems, start = self._edition.stems(code[:3]), self._edition.stem(code)
+        context = Context(said, denied, side, names_a_cause)
+        side = side or (self.title(start).side if trusts_side or not self.twins(start) else None)
         # A code that stands for several is only narrowed down. A whole one may give way to another.
         if start in stems:
-            said = context.said - context.by_the_term
-            context = Context(said, context.denied, context.side, context.names_a_cause)
             choices = self._all_said(start, context)
         else:
             choices = _below(stems, start) or list(stems)
