@@ -55,8 +55,8 @@ class Standing:
     """Each site whose staff have yet to approve the job, with its request."""
 
 
-def _is_large(packet: Packet) -> bool:
-    return sum(getattr(array, "nbytes", 0) for array in packet.get("arrays", ())) > CHUNK_BYTES
+def _bytes_in(packet: Packet) -> int:
+    return sum(getattr(array, "nbytes", 0) for array in packet.get("arrays", ()))
 
 
 class WaitingRoom:
@@ -95,6 +95,8 @@ class FlareTransport:
         self._seen: dict[str, float] = {}
         self._asked: dict[str, float] = {}
         self._began = time.time()
+        self._bytes_moved = 0
+        """To and from all sites, since memory was last given back."""
         self._room = WaitingRoom()
         patches.report_signs_of_life(controller.communicator, self._heard)
         patches.hold_requests_for_work(fl_ctx.get_prop(FLContextKey.RUNNER), self._room.wait)
@@ -138,7 +140,8 @@ class FlareTransport:
         standing = Task(TASK_NAME, Shareable(task), timeout=timeout, result_received_cb=receive)
         self._controller.broadcast(standing, self._fl_ctx, list(sites), min_responses=len(sites))
         self._room.call(sites)
-        waiting, large, sent = set(sites), _is_large(task), time.time()
+        waiting, sent = set(sites), time.time()
+        self._bytes_moved += len(sites) * _bytes_in(task)
         try:
             while waiting and (standing.completion_status is None or not arrived.empty()):
                 self._require_running()
@@ -156,14 +159,15 @@ class FlareTransport:
                         f"{str(reply.get_return_code())[:40]!r}. Its staff can read the job's log."
                     )
                 waiting.discard(site)
-                large = large or _is_large(reply)
+                self._bytes_moved += _bytes_in(reply)
                 yield site, reply
             self._require_running()
         finally:
             self._room.dismiss(sites)
-            if large:
-                # Freed pieces would otherwise stay in the allocator, and the peak would climb.
+            if self._bytes_moved > CHUNK_BYTES:
+                # Each site's pieces would otherwise stay in memory, and add to a later peak.
                 cleanup_memory()
+                self._bytes_moved = 0
             if waiting and standing.completion_status is None:
                 self._controller.cancel_task(standing)
 
