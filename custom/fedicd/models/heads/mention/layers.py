@@ -29,3 +29,21 @@ class Layers(torch.autograd.Function):
         found = ranking.gradients(ctx.features, ctx.active, errors, ctx.weights)
         pairs = zip(found, ctx.needs_input_grad[1:], strict=True)
         return None, *(torch.from_numpy(own) if needed else None for own, needed in pairs)
+
+
+class NoteByNote:
+    """The same layers for a head with no headings' weights, with each note's gradient apart."""
+
+    def __init__(self, features: Sequence[NDArray[np.float16]], *tensors: torch.Tensor) -> None:
+        by_unit, bias, output, direct = (own.detach().numpy() for own in tensors)
+        self._features = features
+        self._weights = ranking.Weights.of(by_unit, bias, output, direct, None)
+        logits, self._active = zip(
+            *(ranking.forward(f, self._weights) for f in features), strict=True
+        )
+        self.logits = torch.from_numpy(np.array(logits))
+
+    def gradients(self, errors: torch.Tensor) -> list[torch.Tensor]:
+        """For each of the tensors, a row for each note."""
+        given = self._features, self._active, errors.contiguous().numpy(), self._weights
+        return list(map(torch.from_numpy, ranking.gradients_by_note(*given)))

@@ -15,7 +15,7 @@ from fedicd.models.heads.example import Example, Span
 from fedicd.models.heads.head import Head, Lessons, Table, logit_gradients, uniform_parameter
 from fedicd.models.heads.mention import context, features, meaning
 from fedicd.models.heads.mention.headings import recurring
-from fedicd.models.heads.mention.layers import Layers
+from fedicd.models.heads.mention.layers import Layers, NoteByNote
 from fedicd.models.heads.mention.learned import HeadingWeights, LearnedChannel
 from fedicd.models.heads.mention.lessons import PairLessons
 from fedicd.models.heads.mention.matcher import Matcher
@@ -32,6 +32,7 @@ from fedicd.text.words import Words
 _TRAINING_CANDIDATES = 300
 # A heading has one weight to move the score by, where the ranker has thousands.
 _HEADING_RATE_SHARE = 5
+_LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "direct_weight")
 
 
 class MentionHead(Head):
@@ -210,7 +211,7 @@ class MentionHead(Head):
         if not self.scores_apart:
             return self._rank(batch, self._inputs(batch))[1]
         headings = None if self.headings is None else self.headings.weights
-        weights = self.hidden_weight, self.hidden_bias, self.output_weight, self.direct_weight
+        weights = (getattr(self, name) for name in _LAYERS)
         logits = Layers.apply([example.features for example in batch], *weights, headings)
         return self._biased(batch, logits)
 
@@ -234,27 +235,34 @@ class MentionHead(Head):
         weights = {name: parameter.detach().numpy() for name, parameter in self.named_parameters()}
         return self._matcher.logits(example, weights)
 
-    def clipped_sum(
-        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
-    ) -> Gradients:
-        """Every note has equally many candidates, so one batched product covers all notes."""
+    def _by_note(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor
+    ) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
+        """The gradients of the logits and of `_LAYERS`. Every note has equally many candidates."""
+        if self.scores_apart and self.headings is None:
+            layers = NoteByNote([own.features for own in batch], *map(self.get_parameter, _LAYERS))
+            errors = logit_gradients(self._biased(batch, layers.logits), targets, owners)
+            return errors, layers.gradients(errors)
         inputs = self._inputs(batch).view(*targets.shape, -1)
         hidden, logits = self._rank(batch, inputs)
         errors = logit_gradients(logits, targets, owners)[:, None]
-        by_note = {"output_weight": errors @ hidden, "direct_weight": errors @ inputs}
-        backward = hidden.sign_().mul_(errors.mT)
-        by_note |= {
-            "hidden_weight": (backward.mT @ inputs) * self.output_weight[:, None],
-            "hidden_bias": backward.sum(dim=1) * self.output_weight,
-            "bias": errors.sum(dim=2),
-        }
+        of_output, backward = errors @ hidden, hidden.sign_().mul_(errors.mT)
+        of_hidden = (backward.mT @ inputs) * self.output_weight[:, None]
+        of_bias = backward.sum(dim=1) * self.output_weight
+        return errors[:, 0], (of_hidden, of_bias, of_output, errors @ inputs)
+
+    def clipped_sum(
+        self, batch: Sequence[Example], targets: torch.Tensor, owners: torch.Tensor, clip: float
+    ) -> Gradients:
+        errors, of_layers = self._by_note(batch, targets, owners)
+        by_note = dict(zip(_LAYERS, of_layers, strict=True), bias=errors.sum(dim=1, keepdim=True))
         if self.code_bias is not None:
             by_note["code_bias"] = errors.new_zeros(len(batch), len(self.codes)).scatter_(
-                1, self._candidates(batch).view_as(targets), CODE_BIAS_SCALE * errors[:, 0]
+                1, self._candidates(batch).view_as(targets), CODE_BIAS_SCALE * errors
             )
         rows = torch.cat([part.flatten(1) for part in by_note.values()], dim=1)
         patients = rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows)
-        factors = clip_factors(patients.double().square().sum(dim=1), clip)
+        factors = clip_factors(patients.double().square_().sum(dim=1), clip)
         total = (factors @ patients.nan_to_num_(0, 0, 0)).split(
             [part[0].numel() for part in by_note.values()]
         )

@@ -93,6 +93,22 @@ def gradients(
     return *_gradients(sums, weights), of_headings[1:]
 
 
+def gradients_by_note(
+    features: Sequence[NDArray[np.float16]],
+    active: Sequence[NDArray[np.int64]],
+    errors: Floats,
+    weights: Weights,
+) -> list[Floats]:
+    """Those of the first four, with a row for each note, as `errors` have."""
+    sums = np.zeros((HIDDEN + 1, _LOTS * LANES), np.float32)
+    of_headings, found = np.zeros_like(weights.headings), []
+    for own, bits, row in zip(features, active, errors, strict=True):
+        _backward(own.view(np.uint16), _HALVES, weights, bits, row, sums, of_headings)
+        found.append(_gradients(sums, weights))
+        sums.fill(0)
+    return list(map(np.array, zip(*found, strict=True)))
+
+
 @compiled_unchecked
 def _transposed(matrix: Floats) -> Floats:
     """numba, unlike numpy, starts an array where lanes are quickest to load."""
