@@ -261,8 +261,8 @@ def test_a_silent_site_fails_the_job_by_name(scene):
 def test_every_site_refuses_a_pooled_table_in_which_any_part_is_under_its_floor(scene, monkeypatch):
     count = Coding.count
 
-    def with_a_rare_phrase(coding, statistic, notes):
-        table = count(coding, statistic, notes)
+    def with_a_rare_phrase(*arguments):
+        table = count(*arguments)
         keys, counts = np.append(np.uint64(1 << 20), table["keys"]), np.append(1, table["counts"])
         return {"keys": keys, "counts": counts}
 

@@ -10,7 +10,7 @@ class Prevalence(BlindSum):
     protection = Protection.EXACT
 
     def contribute(self, task):
-        own = self.state.coding.count("prevalence", self.state.job.coded["train"])
+        own = self.state.coding.count("prevalence", self.state.job.coded["train"], self.state.pulse)
         counts = np.zeros(len(self.state.labels.supported), np.int64)
         counts[own["keys"]] = own["counts"]
         return counts
