@@ -1,4 +1,4 @@
-"""Cutting a note into its words and marks, five times as fast as a regular expression does."""
+"""Cutting a note into its words and marks, three times as fast as a regular expression does."""
 
 import functools
 
